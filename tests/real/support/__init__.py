@@ -1,0 +1,1 @@
+"""Shared parts of the real-agent tests."""
