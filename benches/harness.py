@@ -1,0 +1,163 @@
+"""Shared parts of the benchmarks: an MCP client, interleaved timing and a report."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import platform
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+TOOL = "run_parallel_subagents"
+RELEASE_BINARY = Path(__file__).parent.parent / "target/release/parallel-subagents"
+
+Json = dict[str, Any]
+
+
+class BenchmarkError(Exception):
+    """The work was not done correctly, so its time means nothing."""
+
+
+class Client:
+    """A minimal MCP client that makes one request at a time."""
+
+    def __init__(self, requests: IO[str], responses: IO[str]) -> None:
+        self._requests = requests
+        self._responses = responses
+        self._last_id = 0
+
+    def initialize(self) -> None:
+        params = {
+            "protocolVersion": "2025-11-25",
+            "capabilities": {},
+            "clientInfo": {"name": "benchmark", "version": "1.0.0"},
+        }
+        self._request("initialize", params)
+        self._send({"method": "notifications/initialized"})
+
+    def call(self, arguments: Json) -> Json:
+        """Call the tool, asking for progress, and return its structured reply."""
+        meta = {"progressToken": self._last_id + 1}
+        params = {"name": TOOL, "arguments": arguments, "_meta": meta}
+        result = self._request("tools/call", params)
+        if result.get("isError"):
+            raise BenchmarkError(f"the call was refused: {result['content']}")
+        reply: Json = result["structuredContent"]
+        return reply
+
+    def _send(self, message: Json) -> None:
+        print(json.dumps({"jsonrpc": "2.0", **message}), file=self._requests)
+        self._requests.flush()
+
+    def _request(self, method: str, params: Json) -> Json:
+        self._last_id += 1
+        self._send({"id": self._last_id, "method": method, "params": params})
+        for line in self._responses:
+            message = json.loads(line)
+            if "error" in message:
+                raise BenchmarkError(f"{method} failed: {message['error']}")
+            if message.get("id") == self._last_id:
+                result: Json = message["result"]
+                return result
+        raise BenchmarkError(f"the server ended before answering {method}")
+
+
+def bare_environment() -> dict[str, str]:
+    """The environment that every contender starts from."""
+    return {"PATH": os.environ.get("PATH", os.defpath)}
+
+
+@contextmanager
+def serve(binary: Path, config: str) -> Iterator[Client]:
+    """Run a server with this config, and a fresh project, home and state folder."""
+    with tempfile.TemporaryDirectory() as folder:
+        home = Path(folder)
+        project = home / "project"
+        project.mkdir()
+        (home / "config.toml").write_text(config, encoding="utf-8")
+        environment = bare_environment() | {
+            "HOME": str(home),
+            "PARALLEL_CONFIG": str(home / "config.toml"),
+            "PARALLEL_STATE_DIR": str(home / "state"),
+            "PARALLEL_WAIT": "3600",
+        }
+        with subprocess.Popen(
+            [binary.resolve()],
+            cwd=project,
+            env=environment,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            encoding="utf-8",
+        ) as server:
+            assert server.stdin is not None and server.stdout is not None
+            client = Client(server.stdin, server.stdout)
+            client.initialize()
+            yield client
+
+
+def time_interleaved(
+    contenders: Mapping[str, Callable[[], None]], repetitions: int
+) -> dict[str, list[float]]:
+    """Time each contender, in seconds, after one run of each that is not counted.
+
+    They take turns, and a different one goes first in each round, so that a change
+    in the machine's load falls on all of them alike.
+    """
+    for contender in contenders.values():
+        contender()
+    names = list(contenders)
+    timings: dict[str, list[float]] = {name: [] for name in names}
+    for repetition in range(repetitions):
+        first = repetition % len(names)
+        for name in names[first:] + names[:first]:
+            start = time.perf_counter()
+            contenders[name]()
+            timings[name].append(time.perf_counter() - start)
+    return timings
+
+
+def report(title: str, timings: Mapping[str, list[float]], baseline: str) -> None:
+    """Print each contender's median, its range and its ratio to the baseline."""
+    print(title)
+    print(f"{platform.system()} {platform.machine()}, {os.cpu_count()} CPUs\n")
+    width = max(map(len, timings))
+    reference = statistics.median(timings[baseline])
+    print(f"{'':{width}}  {'median':>9}  {'fastest':>9}  {'slowest':>9}  {'ratio':>6}")
+    for name, seconds in timings.items():
+        median = statistics.median(seconds)
+        cells = "  ".join(f"{s:7.3f} s" for s in (median, min(seconds), max(seconds)))
+        print(f"{name:{width}}  {cells}  {median / reference:5.2f}x")
+
+
+def positive_integer(text: str) -> int:
+    number = int(text)
+    if number < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return number
+
+
+def existing_binary(text: str) -> Path:
+    if not Path(text).is_file():
+        raise argparse.ArgumentTypeError(f"no {text}; run `cargo build --release`")
+    return Path(text)
+
+
+def argument_parser(description: str | None) -> argparse.ArgumentParser:
+    """A parser with the arguments that every benchmark takes."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument(
+        "binary",
+        nargs="?",
+        type=existing_binary,
+        default=str(RELEASE_BINARY),
+        help="the server to measure (default: the release build)",
+    )
+    parser.add_argument("--repetitions", type=positive_integer, default=7)
+    return parser
