@@ -1,0 +1,21 @@
+//! Black-box tests: the real binary and real processes, with shell scripts standing in for agents.
+//!
+//! Nothing here needs an agent CLI or a network. Tests wait on conditions, never on the clock.
+
+mod support;
+
+mod arguments;
+mod cancellation;
+mod commands;
+mod configuration;
+mod counts;
+mod credentials;
+mod descriptions;
+mod environment;
+mod formats;
+mod long_calls;
+mod output;
+mod processes;
+mod protocol;
+mod records;
+mod secrets;
