@@ -101,7 +101,7 @@ fn items_that_look_like_flags_commands_or_files_arrive_as_typed() {
 fn a_300_kb_item_arrives_byte_for_byte() {
     let item = format!(
         "---\n{}",
-        "\"double\" 'single' $(x) \\ é\r\n".repeat(10_000)
+        "\"double\" 'single' $(x) \\ é\r\n".repeat(11_000)
     );
     assert!(item.len() > 300_000);
     let digest: String = Sha256::digest(&item)
