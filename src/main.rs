@@ -1,1 +1,39 @@
-fn main(){}
+//! An MCP server that runs one subagent per item and reports true counts.
+//!
+//! docs/ARCHITECTURE.md has the code map. Imports point down this list, never up.
+
+mod cli;
+
+mod mcp;
+
+mod hosts;
+
+mod run;
+
+mod plan;
+
+mod worker;
+
+mod agent;
+
+mod store;
+
+mod config;
+
+mod domain;
+mod sys;
+
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    // Before any argument parsing or runtime: hundreds of these may run at once.
+    if std::env::args_os().nth(1).is_some_and(|first| first == worker::COMMAND) {
+        return match worker::serve() {
+            Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+                cli::fail(&format!("worker: {error}"))
+            }
+            _ => ExitCode::SUCCESS,
+        };
+    }
+    cli::main()
+}

@@ -23,27 +23,19 @@ fn assert_refused(arguments: Value, words: &[&str]) {
     let mut server = sandbox.serve();
     assert_mentions(&server.refusal(arguments), words);
     assert!(sandbox.launches().is_empty());
-    server
-        .call(json!({"items": numbered_items(25)}))
-        .assert_finished(25, 0);
+    server.call(json!({"items": numbered_items(25)})).assert_finished(25, 0);
 }
 
 #[test]
 fn the_item_fills_every_placeholder() {
     let arguments = json!({"task": "Read {{item}}, then sum up {{item}}.", "items": ["a", "b"]});
-    assert_eq!(
-        prompts(arguments),
-        ["Read a, then sum up a.", "Read b, then sum up b."]
-    );
+    assert_eq!(prompts(arguments), ["Read a, then sum up a.", "Read b, then sum up b."]);
 }
 
 #[test]
 fn an_item_that_no_placeholder_uses_is_appended() {
     let prompt = &prompts(json!({"task": "Sum up this file.", "items": ["notes.txt"]}))[0];
-    assert!(
-        prompt.starts_with("Sum up this file.") && prompt.contains("notes.txt"),
-        "{prompt}"
-    );
+    assert!(prompt.starts_with("Sum up this file.") && prompt.contains("notes.txt"), "{prompt}");
 }
 
 #[test]
@@ -86,28 +78,15 @@ fn equal_items_each_run() {
 
 #[test]
 fn items_that_look_like_flags_commands_or_files_arrive_as_typed() {
-    let items = [
-        "--help",
-        "-",
-        "/clear",
-        "@notes.txt",
-        "$(echo x) `echo y` $HOME",
-        "żółw 🐢",
-    ];
+    let items = ["--help", "-", "/clear", "@notes.txt", "$(echo x) `echo y` $HOME", "żółw 🐢"];
     assert_eq!(prompts(json!({"items": items})), items);
 }
 
 #[test]
 fn a_300_kb_item_arrives_byte_for_byte() {
-    let item = format!(
-        "---\n{}",
-        "\"double\" 'single' $(x) \\ é\r\n".repeat(11_000)
-    );
+    let item = format!("---\n{}", "\"double\" 'single' $(x) \\ é\r\n".repeat(11_000));
     assert!(item.len() > 300_000);
-    let digest: String = Sha256::digest(&item)
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .collect();
+    let digest: String = Sha256::digest(&item).iter().map(|byte| format!("{byte:02x}")).collect();
     let sandbox = Sandbox::with_agent("sha256sum");
     let reply = sandbox.serve().call(json!({"items": [item]}));
     assert_eq!(reply.answers(), [format!("{digest}  -")]);
@@ -140,26 +119,17 @@ fn a_call_with_no_items_is_refused() {
 
 #[test]
 fn more_items_than_the_limit_are_refused() {
-    assert_refused(
-        json!({"items": numbered_items(26)}),
-        &["max_items", "25", "26"],
-    );
+    assert_refused(json!({"items": numbered_items(26)}), &["max_items", "25", "26"]);
 }
 
 #[test]
 fn an_item_over_one_mebibyte_is_refused() {
-    assert_refused(
-        json!({"items": ["a", "x".repeat((1 << 20) + 1)]}),
-        &["item"],
-    );
+    assert_refused(json!({"items": ["a", "x".repeat((1 << 20) + 1)]}), &["item"]);
 }
 
 #[test]
 fn an_unknown_agent_is_refused_with_the_choices() {
-    assert_refused(
-        json!({"items": ["a"], "agent": "nobody"}),
-        &["agent", "nobody", "fake"],
-    );
+    assert_refused(json!({"items": ["a"], "agent": "nobody"}), &["agent", "nobody", "fake"]);
 }
 
 #[test]
@@ -175,14 +145,8 @@ fn a_call_cannot_carry_variables_or_a_command_line() {
 
 #[test]
 fn a_value_of_the_wrong_kind_is_refused_by_field() {
-    assert_refused(
-        json!({"items": ["a"], "max_parallel": "many"}),
-        &["max_parallel"],
-    );
-    assert_refused(
-        json!({"items": ["a"], "timeout_seconds": -5}),
-        &["timeout_seconds"],
-    );
+    assert_refused(json!({"items": ["a"], "max_parallel": "many"}), &["max_parallel"]);
+    assert_refused(json!({"items": ["a"], "timeout_seconds": -5}), &["timeout_seconds"]);
 }
 
 #[test]
@@ -197,14 +161,8 @@ fn a_program_that_is_not_on_path_refuses_the_call_once() {
     sandbox.configure("[agents.absent]\ncommand = ['no-such-program']");
     let mut server = sandbox.serve();
     let refusal = server.refusal(json!({"items": numbered_items(50)}));
-    assert_mentions(
-        &refusal,
-        &["no-such-program", &sandbox.search_path(), "command"],
-    );
-    assert_eq!(
-        fs::read_dir(sandbox.state.join("runs")).map_or(0, Iterator::count),
-        0
-    );
+    assert_mentions(&refusal, &["no-such-program", &sandbox.search_path(), "command"]);
+    assert_eq!(fs::read_dir(sandbox.state.join("runs")).map_or(0, Iterator::count), 0);
 
     sandbox.script("no-such-program", "echo installed");
     let reply = server.call(json!({"items": ["a"]}));

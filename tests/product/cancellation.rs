@@ -50,9 +50,7 @@ fn another_process_may_cancel_a_run() {
     let mut owner = sandbox.serve();
     let (id, agent) = start_job(&sandbox, &mut owner);
 
-    let reply = sandbox
-        .serve()
-        .call(json!({"run_id": "last", "action": "cancel"}));
+    let reply = sandbox.serve().call(json!({"run_id": "last", "action": "cancel"}));
     reply.assert_stopped("cancelled", cut_short());
     process::wait_until_gone(&[agent]);
     owner.reply(id).assert_stopped("cancelled", cut_short());
@@ -63,9 +61,7 @@ fn cancelling_a_finished_run_changes_nothing() {
     let sandbox = Sandbox::with_agent("cat");
     let mut server = sandbox.serve();
     server.call(job());
-    server
-        .call(json!({"run_id": "last", "action": "cancel"}))
-        .assert_finished(3, 0);
+    server.call(json!({"run_id": "last", "action": "cancel"})).assert_finished(3, 0);
 }
 
 #[test]
@@ -144,8 +140,5 @@ fn a_cancel_after_the_reply_is_ignored() {
     assert_eq!(server.reply(id).data["state"], "running");
     server.cancel(id);
     sandbox.open("finish");
-    assert_eq!(
-        Counts::of(&sandbox.wait_for_event("run_ended")),
-        Counts::ended(3, 0)
-    );
+    assert_eq!(Counts::of(&sandbox.wait_for_event("run_ended")), Counts::ended(3, 0));
 }

@@ -24,9 +24,7 @@ fn the_flag_beats_the_variable_which_beats_the_users_file() {
     assert_eq!(answer(&mut command), "user");
     command.env("PARALLEL_CONFIG", config_answering(&sandbox, "variable"));
     assert_eq!(answer(&mut command), "variable");
-    command
-        .arg("--config")
-        .arg(config_answering(&sandbox, "flag"));
+    command.arg("--config").arg(config_answering(&sandbox, "flag"));
     assert_eq!(answer(&mut command), "flag");
 }
 
@@ -54,12 +52,7 @@ fn the_project_never_supplies_configuration() {
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::copy(&planted, path).unwrap();
     }
-    assert_mentions(
-        &sandbox
-            .serve()
-            .refusal(json!({"items": ["a"], "agent": "only"})),
-        &["only"],
-    );
+    assert_mentions(&sandbox.serve().refusal(json!({"items": ["a"], "agent": "only"})), &["only"]);
 }
 
 #[test]
@@ -83,26 +76,19 @@ fn a_broken_file_stops_the_server_and_is_named_with_its_line() {
 fn an_unknown_key_is_named() {
     let sandbox = Sandbox::with_agent("cat");
     sandbox.configure("pass_environment = ['A']");
-    assert_mentions(
-        &sandbox.cli(&["serve"]).expect_code(2).stderr,
-        &["pass_environment"],
-    );
+    assert_mentions(&sandbox.cli(&["serve"]).expect_code(2).stderr, &["pass_environment"]);
 }
 
 #[test]
 fn a_named_file_that_is_missing_is_an_error() {
-    let finished = Sandbox::empty()
-        .cli(&["--config", "absent.toml"])
-        .expect_code(2);
+    let finished = Sandbox::empty().cli(&["--config", "absent.toml"]).expect_code(2);
     assert_mentions(&finished.stderr, &["absent.toml"]);
 }
 
 #[test]
 fn the_example_file_loads() {
     let example = concat!(env!("CARGO_MANIFEST_DIR"), "/config.example.toml");
-    let listing = Sandbox::empty()
-        .cli(&["--config", example, "describe", "--json"])
-        .expect_code(0)
-        .json();
+    let listing =
+        Sandbox::empty().cli(&["--config", example, "describe", "--json"]).expect_code(0).json();
     assert_eq!(listing["tools"][0]["name"], TOOL);
 }

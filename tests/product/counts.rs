@@ -52,11 +52,7 @@ const TRACED: &str =
 fn most_at_once(sandbox: &Sandbox) -> usize {
     let trace = sandbox.read("trace");
     let levels = trace.lines().scan(0, |running, step| {
-        *running = if step == "+" {
-            *running + 1
-        } else {
-            *running - 1
-        };
+        *running = if step == "+" { *running + 1 } else { *running - 1 };
         Some(*running)
     });
     levels.max().unwrap()
@@ -99,18 +95,13 @@ fn a_thousand_items_each_launch_once() {
     reply.assert_finished(1_000, 0);
     assert_eq!(sandbox.launches(), Vec::from_iter(0..1_000));
     let results = reply.results();
-    assert_eq!(
-        Vec::from_iter(results.iter().map(|result| string(&result["answer"]))),
-        items
-    );
+    assert_eq!(Vec::from_iter(results.iter().map(|result| string(&result["answer"]))), items);
 }
 
 #[test]
 fn an_empty_answer_is_not_a_success() {
     for body in ["true", r"printf ' \n\t\n'", "echo only-stderr >&2"] {
-        let reply = Sandbox::with_agent(body)
-            .serve()
-            .call(json!({"items": ["a"]}));
+        let reply = Sandbox::with_agent(body).serve().call(json!({"items": ["a"]}));
         assert_eq!(reply.counts(), Counts::ended(0, 1));
         reply.failed_item(0, "no_answer");
     }
@@ -121,10 +112,7 @@ fn an_answer_with_a_failing_exit_code_is_not_a_success() {
     let sandbox = Sandbox::with_agent("echo all done; echo disk is full >&2; exit 3");
     let reply = sandbox.serve().call(json!({"items": ["a"]}));
     assert_eq!(reply.counts(), Counts::ended(0, 1));
-    assert_mentions(
-        string(&reply.failed_item(0, "exit_code")["detail"]),
-        &["3", "disk is full"],
-    );
+    assert_mentions(string(&reply.failed_item(0, "exit_code")["detail"]), &["3", "disk is full"]);
     assert_mentions(&reply.text, &["exit_code", "disk is full"]);
 }
 
@@ -162,9 +150,7 @@ fn a_rate_limited_item_is_tried_again() {
 #[test]
 fn an_auth_failure_is_not_tried_again_and_stops_the_run() {
     let sandbox = Sandbox::with_agent("exit 77");
-    let reply = sandbox
-        .serve()
-        .call(json!({"items": numbered_items(20), "max_parallel": 1}));
+    let reply = sandbox.serve().call(json!({"items": numbered_items(20), "max_parallel": 1}));
     reply.assert_stopped("auth", Counts::ended(0, 1).pending(19));
     reply.failed_item(0, "auth");
     assert_eq!(sandbox.launches(), [0]);
@@ -173,17 +159,12 @@ fn an_auth_failure_is_not_tried_again_and_stops_the_run() {
 #[test]
 fn an_agent_that_always_fails_stops_the_run_after_about_one_wave() {
     let sandbox = Sandbox::with_agent("echo 'usage: unknown flag --fast' >&2; exit 2");
-    let reply = sandbox
-        .serve()
-        .call(json!({"items": numbered_items(100), "max_parallel": 4}));
+    let reply = sandbox.serve().call(json!({"items": numbered_items(100), "max_parallel": 4}));
     assert_eq!(reply.data["stop_reason"], "repeated_failure");
     assert_mentions(&reply.text, &["unknown flag --fast"]);
 
     let counts = reply.counts();
-    assert!(
-        (1..=12).contains(&counts.launched) && counts.pending >= 88,
-        "{counts:?}"
-    );
+    assert!((1..=12).contains(&counts.launched) && counts.pending >= 88, "{counts:?}");
     assert_eq!((counts.completed, counts.running), (0, 0));
     assert_eq!(reply.results()[99]["status"], "pending");
 }
@@ -191,9 +172,7 @@ fn an_agent_that_always_fails_stops_the_run_after_about_one_wave() {
 #[test]
 fn scattered_failures_do_not_stop_a_run() {
     let sandbox = Sandbox::with_agent("[ $((PARALLEL_ITEM_INDEX % 3)) = 2 ] && exit 1; echo ok");
-    let reply = sandbox
-        .serve()
-        .call(json!({"items": numbered_items(30), "max_parallel": 2}));
+    let reply = sandbox.serve().call(json!({"items": numbered_items(30), "max_parallel": 2}));
     reply.assert_finished(20, 10);
 }
 
@@ -204,12 +183,6 @@ fn a_program_that_cannot_start_is_not_counted_as_launched() {
     fs::write(&program, "#!/no/such/interpreter\n").unwrap();
     sandbox.configure("[agents.broken]\ncommand = ['broken']");
     let reply = sandbox.serve().call(json!({"items": ["a"]}));
-    assert_eq!(
-        reply.counts(),
-        Counts {
-            failed: 1,
-            ..Counts::default()
-        }
-    );
+    assert_eq!(reply.counts(), Counts { failed: 1, ..Counts::default() });
     reply.failed_item(0, "spawn_error");
 }

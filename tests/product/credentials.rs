@@ -10,10 +10,7 @@ fn sandbox() -> Sandbox {
 }
 
 fn name_source(sandbox: &Sandbox, kind: &str, value: impl Into<Value>) {
-    sandbox.configure(&format!(
-        "credentials.API_KEY = {{ {kind} = {} }}",
-        value.into()
-    ));
+    sandbox.configure(&format!("credentials.API_KEY = {{ {kind} = {} }}", value.into()));
 }
 
 /// Names a file with these contents as a source of the given kind.
@@ -23,10 +20,7 @@ fn name_file(sandbox: &Sandbox, kind: &str, contents: &str) {
 
 #[track_caller]
 fn received(sandbox: &Sandbox, variables: &[(&str, &str)]) -> String {
-    sandbox
-        .serve_with(variables)
-        .call(json!({"items": ["a"]}))
-        .assert_finished(1, 0);
+    sandbox.serve_with(variables).call(json!({"items": ["a"]})).assert_finished(1, 0);
     sandbox.read("received")
 }
 
@@ -45,10 +39,7 @@ fn a_credential_comes_from_a_variable_whose_own_name_is_not_passed() {
     let sandbox =
         Sandbox::with_agent(r#"printf %s "$API_KEY,$MY_KEY" >"$SCRATCH/received"; echo ok"#);
     name_source(&sandbox, "env", "MY_KEY");
-    assert_eq!(
-        received(&sandbox, &[("MY_KEY", "a$b#c'd\"e")]),
-        "a$b#c'd\"e,"
-    );
+    assert_eq!(received(&sandbox, &[("MY_KEY", "a$b#c'd\"e")]), "a$b#c'd\"e,");
 }
 
 #[test]
@@ -64,10 +55,7 @@ fn a_credential_comes_from_a_file_without_its_line_ending() {
 fn env_file_values_are_literal() {
     for (contents, value) in [
         ("\u{feff}API_KEY=\"a$b#c\"\r\nOTHER=1\r\n", "a$b#c"),
-        (
-            "# Keys\n\nOTHER=1\nexport API_KEY='a \"b\" $HOME'\n",
-            "a \"b\" $HOME",
-        ),
+        ("# Keys\n\nOTHER=1\nexport API_KEY='a \"b\" $HOME'\n", "a \"b\" $HOME"),
         ("API_KEY=ab$cd#ef==", "ab$cd#ef=="),
         (r"API_KEY=C:\new\table", r"C:\new\table"),
     ] {
@@ -81,10 +69,7 @@ fn env_file_values_are_literal() {
 fn an_env_file_gives_only_the_named_key() {
     let sandbox = Sandbox::with_agent(r#"echo "other=$OTHER""#);
     name_file(&sandbox, "env_file", "API_KEY=made-up-key\nOTHER=unnamed\n");
-    assert_eq!(
-        sandbox.serve().call(json!({"items": ["a"]})).answers(),
-        ["other="]
-    );
+    assert_eq!(sandbox.serve().call(json!({"items": ["a"]})).answers(), ["other="]);
 }
 
 #[test]
@@ -103,9 +88,7 @@ fn a_credential_command_runs_once_per_run() {
     name_source(&sandbox, "command", json!([vault, "key"]));
     let mut server = sandbox.serve();
     for runs in 1..=2 {
-        server
-            .call(json!({"items": numbered_items(4)}))
-            .assert_finished(4, 0);
+        server.call(json!({"items": numbered_items(4)})).assert_finished(4, 0);
         assert_eq!(sandbox.marks("asked").len(), runs);
     }
 }
@@ -121,10 +104,7 @@ fn a_missing_empty_or_unexpanded_variable_refuses_the_call() {
 
 #[test]
 fn a_name_in_the_hosts_env_entry_without_a_value_refuses_the_call() {
-    assert_mentions(
-        &refusal(&sandbox(), &[("PARALLEL_CREDENTIALS", "API_KEY")]),
-        &["API_KEY"],
-    );
+    assert_mentions(&refusal(&sandbox(), &[("PARALLEL_CREDENTIALS", "API_KEY")]), &["API_KEY"]);
 }
 
 #[test]
@@ -133,10 +113,7 @@ fn a_missing_file_refuses_calls_until_it_exists() {
     let path = sandbox.scratch.join("key");
     name_source(&sandbox, "file", path.to_str());
     let mut server = sandbox.serve();
-    assert_mentions(
-        &server.refusal(json!({"items": ["a"]})),
-        &["API_KEY", path.to_str().unwrap()],
-    );
+    assert_mentions(&server.refusal(json!({"items": ["a"]})), &["API_KEY", path.to_str().unwrap()]);
 
     sandbox.write("key", "made-up-key");
     server.call(json!({"items": ["a"]})).assert_finished(1, 0);

@@ -33,16 +33,9 @@ fn unset_empty_and_default_serve_the_same_and_are_told_apart_in_the_log() {
     assert_eq!(shown(&sandbox, &[(VARIANT, "default")]), unset);
 
     let starts = sandbox.events("server_started");
-    let sources: Vec<_> = starts
-        .iter()
-        .map(|start| string(&start["variant_source"]))
-        .collect();
+    let sources: Vec<_> = starts.iter().map(|start| string(&start["variant_source"])).collect();
     assert_eq!(sources, ["unset", "empty", "set"]);
-    assert!(
-        starts
-            .iter()
-            .all(|start| start["description_variant"] == "default")
-    );
+    assert!(starts.iter().all(|start| start["description_variant"] == "default"));
 }
 
 #[test]
@@ -51,19 +44,9 @@ fn none_differs_from_the_default_by_the_opening_sentence_alone() {
     let default = shown(&sandbox, &[]);
     let none = shown(&sandbox, &[(VARIANT, "none")]);
 
-    let sentence = default
-        .description
-        .strip_suffix(&none.description)
-        .unwrap()
-        .trim();
-    assert_mentions(
-        sentence,
-        &["independent", "parallel", "launched", "completed"],
-    );
-    assert!(
-        sentence.ends_with('.') && !sentence.contains(". "),
-        "{sentence}"
-    );
+    let sentence = default.description.strip_suffix(&none.description).unwrap().trim();
+    assert_mentions(sentence, &["independent", "parallel", "launched", "completed"]);
+    assert!(sentence.ends_with('.') && !sentence.contains(". "), "{sentence}");
     assert_eq!(none.rest_of_listing, default.rest_of_listing);
     assert_mentions(&default.instructions.unwrap(), &[sentence]);
     assert_eq!(none.instructions, None);
@@ -76,27 +59,15 @@ fn a_configured_variant_replaces_the_sentence() {
     sandbox.configure(&format!("[descriptions]\nbrief = '{sentence}'"));
     let none = shown(&sandbox, &[(VARIANT, "none")]);
     let brief = shown(&sandbox, &[(VARIANT, "brief")]);
-    assert_eq!(
-        brief
-            .description
-            .strip_suffix(&none.description)
-            .map(str::trim),
-        Some(sentence)
-    );
+    assert_eq!(brief.description.strip_suffix(&none.description).map(str::trim), Some(sentence));
     assert_mentions(&brief.instructions.unwrap(), &[sentence]);
 }
 
 #[test]
 fn instructions_can_be_withheld_without_changing_the_listing() {
     let sandbox = Sandbox::with_agent("cat");
-    let expected = Shown {
-        instructions: None,
-        ..shown(&sandbox, &[])
-    };
-    assert_eq!(
-        shown(&sandbox, &[("PARALLEL_INSTRUCTIONS", "off")]),
-        expected
-    );
+    let expected = Shown { instructions: None, ..shown(&sandbox, &[]) };
+    assert_eq!(shown(&sandbox, &[("PARALLEL_INSTRUCTIONS", "off")]), expected);
 }
 
 #[test]
@@ -126,10 +97,7 @@ fn the_text_really_served_is_logged_at_start() {
         let served = shown(&sandbox, &[(VARIANT, variant)]);
         let start = sandbox.wait_for_event("server_started");
         assert_eq!(start["description"], served.description);
-        assert_eq!(
-            start["instructions"].as_str(),
-            served.instructions.as_deref()
-        );
+        assert_eq!(start["instructions"].as_str(), served.instructions.as_deref());
     }
 }
 

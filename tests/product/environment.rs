@@ -21,10 +21,7 @@ fn recorded_environment(sandbox: &Sandbox) -> BTreeMap<String, String> {
 /// What a subagent sees when the server has these variables.
 #[track_caller]
 fn environment_under(sandbox: &Sandbox, variables: &[(&str, &str)]) -> BTreeMap<String, String> {
-    sandbox
-        .serve_with(variables)
-        .call(json!({"items": ["a"]}))
-        .assert_finished(1, 0);
+    sandbox.serve_with(variables).call(json!({"items": ["a"]})).assert_finished(1, 0);
     recorded_environment(sandbox)
 }
 
@@ -60,12 +57,9 @@ fn the_log_lists_injected_names_and_never_values() {
 
     let started = sandbox.wait_for_event("run_started");
     let names = array(&started["env_names"]);
-    for (name, listed) in [
-        ("MODE", true),
-        ("REGION", true),
-        ("KEY", true),
-        ("ANTHROPIC_API_KEY", false),
-    ] {
+    for (name, listed) in
+        [("MODE", true), ("REGION", true), ("KEY", true), ("ANTHROPIC_API_KEY", false)]
+    {
         assert_eq!(names.contains(&json!(name)), listed, "{name} in {started}");
     }
     assert_omits(
@@ -96,9 +90,7 @@ fn the_base_set_is_forwarded() {
 #[test]
 fn a_missing_user_is_filled_in_from_the_uid() {
     let sandbox = Sandbox::with_agent(RECORD_ENVIRONMENT);
-    let account = User::from_uid(Uid::current())
-        .unwrap()
-        .map(|user| user.name);
+    let account = User::from_uid(Uid::current()).unwrap().map(|user| user.name);
     assert_eq!(environment_under(&sandbox, &[]).remove("USER"), account);
 }
 
@@ -106,10 +98,7 @@ fn a_missing_user_is_filled_in_from_the_uid() {
 fn a_subagent_works_in_the_project() {
     let sandbox = Sandbox::with_agent("pwd -P");
     let mut command = sandbox.command();
-    command
-        .current_dir(&sandbox.home)
-        .arg("--project")
-        .arg(&sandbox.project);
+    command.current_dir(&sandbox.home).arg("--project").arg(&sandbox.project);
     let reply = Server::connect(&mut command, Era::Legacy).call(json!({"items": ["a"]}));
     assert_eq!(reply.answers(), [sandbox.project.to_str().unwrap()]);
 }
@@ -119,12 +108,8 @@ fn pwd_names_the_project_whatever_the_servers_says() {
     let sandbox = Sandbox::empty();
     // No shell in between: it would correct a wrong PWD by itself.
     sandbox.configure("[agents.plain]\ncommand = ['env']");
-    let reply = sandbox
-        .serve_with(&[("PWD", "/elsewhere")])
-        .call(json!({"items": ["a"]}));
-    let pwd = reply.answers()[0]
-        .lines()
-        .find_map(|line| line.strip_prefix("PWD="));
+    let reply = sandbox.serve_with(&[("PWD", "/elsewhere")]).call(json!({"items": ["a"]}));
+    let pwd = reply.answers()[0].lines().find_map(|line| line.strip_prefix("PWD="));
     assert_eq!(pwd, sandbox.project.to_str());
 }
 
@@ -134,10 +119,7 @@ fn a_subagent_is_told_its_run_item_and_attempt() {
         Sandbox::with_agent(r#"echo "$PARALLEL_RUN_ID $PARALLEL_ITEM_INDEX $PARALLEL_ATTEMPT""#);
     let reply = sandbox.serve().call(json!({"items": ["a", "b"]}));
     let run_id = reply.run_id();
-    assert_eq!(
-        reply.answers(),
-        [format!("{run_id} 0 1"), format!("{run_id} 1 1")]
-    );
+    assert_eq!(reply.answers(), [format!("{run_id} 0 1"), format!("{run_id} 1 1")]);
 }
 
 #[test]
@@ -157,10 +139,7 @@ fn set_and_forwarded_values_are_literal() {
 fn the_hosts_env_entry_is_enough_with_no_config_file() {
     let sandbox = Sandbox::empty();
     sandbox.write("transcript", transcripts::success("qwen", "hello"));
-    sandbox.script(
-        "qwen",
-        r#"env >"$SCRATCH/environment"; cat "$SCRATCH/transcript""#,
-    );
+    sandbox.script("qwen", r#"env >"$SCRATCH/environment"; cat "$SCRATCH/transcript""#);
     let seen = environment_under(
         &sandbox,
         &[
@@ -191,14 +170,6 @@ fn names_in_the_hosts_env_entry_go_to_the_default_agent_alone() {
         ("KEY", "made-up-key"),
         ("REGION", "north"),
     ]);
-    assert_eq!(
-        server.call(json!({"items": ["a"]})).answers(),
-        ["key=present region=north"]
-    );
-    assert_eq!(
-        server
-            .call(json!({"items": ["a"], "agent": "other"}))
-            .answers(),
-        ["key= region="]
-    );
+    assert_eq!(server.call(json!({"items": ["a"]})).answers(), ["key=present region=north"]);
+    assert_eq!(server.call(json!({"items": ["a"], "agent": "other"})).answers(), ["key= region="]);
 }

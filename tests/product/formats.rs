@@ -17,9 +17,8 @@ fn replay(format: &str, stdout: &str, code: i32) -> Reply {
 
 /// A sandbox whose only agent is a preset, with a script in place of its program.
 fn preset(name: &str, stdout: &str, code: i32) -> Sandbox {
-    let sandbox = Sandbox::with_agent(&format!(
-        r#"echo "$@" >"$SCRATCH/argv"; {REPLAY}; exit {code}"#
-    ));
+    let sandbox =
+        Sandbox::with_agent(&format!(r#"echo "$@" >"$SCRATCH/argv"; {REPLAY}; exit {code}"#));
     sandbox.configure(&format!("preset = '{name}'\nmodel = 'mock/m1'"));
     sandbox.write("transcript", stdout);
     sandbox
@@ -29,20 +28,14 @@ fn preset(name: &str, stdout: &str, code: i32) -> Sandbox {
 fn every_format_yields_its_answer() {
     let answer = "Two lines,\nwith \"quotes\" and {braces}.";
     for format in FORMATS {
-        assert_eq!(
-            replay(format, &transcripts::success(format, answer), 0).answers(),
-            [answer]
-        );
+        assert_eq!(replay(format, &transcripts::success(format, answer), 0).answers(), [answer]);
     }
 }
 
 #[test]
 fn a_banner_before_the_json_is_skipped() {
     for format in FORMATS {
-        let stdout = format!(
-            "Update available {{1.2}}\n{}",
-            transcripts::success(format, "hello")
-        );
+        let stdout = format!("Update available {{1.2}}\n{}", transcripts::success(format, "hello"));
         assert_eq!(replay(format, &stdout, 0).answers(), ["hello"]);
     }
 }
@@ -69,11 +62,7 @@ fn a_stream_with_no_final_event_fails() {
     for format in ["codex", "opencode", "qwen"] {
         let whole = transcripts::success(format, "half of it");
         let (unfinished, _) = whole.trim_end().rsplit_once('\n').unwrap();
-        assert_eq!(
-            replay(format, unfinished, 0).counts(),
-            Counts::ended(0, 1),
-            "{format}"
-        );
+        assert_eq!(replay(format, unfinished, 0).counts(), Counts::ended(0, 1), "{format}");
     }
 }
 
@@ -92,10 +81,7 @@ fn a_rejected_key_is_an_auth_failure_with_the_providers_message() {
 fn an_answer_that_talks_about_errors_is_still_an_answer() {
     let answer = "The handler returns 401 Unauthorized, or 429 on a rate limit.";
     for format in FORMATS {
-        assert_eq!(
-            replay(format, &transcripts::success(format, answer), 0).answers(),
-            [answer]
-        );
+        assert_eq!(replay(format, &transcripts::success(format, answer), 0).answers(), [answer]);
     }
 }
 
@@ -118,11 +104,7 @@ fn usage_is_summed_over_items() {
     let reply = sandbox.serve().call(json!({"items": ["a", "b", "c"]}));
     let usage = &reply.data["usage"];
     assert_eq!(
-        json!([
-            usage["input_tokens"],
-            usage["output_tokens"],
-            usage["cost_usd"]
-        ]),
+        json!([usage["input_tokens"], usage["output_tokens"], usage["cost_usd"]]),
         json!([300, 60, 0.75])
     );
 }
@@ -136,16 +118,11 @@ fn an_unknown_cost_is_absent_rather_than_zero() {
 
 #[test]
 fn a_presets_program_can_be_replaced_and_keeps_its_arguments_and_format() {
-    for (name, flag) in [
-        ("opencode", "--format"),
-        ("openhands", "--headless"),
-        ("qwen", "stream-json"),
-    ] {
+    for (name, flag) in
+        [("opencode", "--format"), ("openhands", "--headless"), ("qwen", "stream-json")]
+    {
         let sandbox = preset(name, &transcripts::success(name, "hello"), 0);
-        assert_eq!(
-            sandbox.serve().call(json!({"items": ["a"]})).answers(),
-            ["hello"]
-        );
+        assert_eq!(sandbox.serve().call(json!({"items": ["a"]})).answers(), ["hello"]);
         assert_mentions(&sandbox.read("argv"), &[flag]);
     }
 }
@@ -154,9 +131,8 @@ fn a_presets_program_can_be_replaced_and_keeps_its_arguments_and_format() {
 fn an_auth_failure_names_the_key_that_was_present_but_not_named() {
     let (stdout, code) = transcripts::unauthorized("qwen");
     let sandbox = preset("qwen", &stdout, code);
-    let reply = sandbox
-        .serve_with(&[("OPENAI_API_KEY", "made-up-key")])
-        .call(json!({"items": ["a"]}));
+    let reply =
+        sandbox.serve_with(&[("OPENAI_API_KEY", "made-up-key")]).call(json!({"items": ["a"]}));
     reply.failed_item(0, "auth");
     for form in [&reply.text, &reply.data.to_string()] {
         assert_mentions(form, &["OPENAI_API_KEY"]);

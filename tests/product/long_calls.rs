@@ -73,9 +73,7 @@ fn an_abandoned_call_sent_again_joins_its_run() {
     let abandoned = server.start(job());
     sandbox.wait_for_marks("waiting", 1);
     let repeated = server.start(job());
-    wait_until("the second call", || {
-        sandbox.events("call_received").len() == 2
-    });
+    wait_until("the second call", || sandbox.events("call_received").len() == 2);
     server.round_trip();
     sandbox.open("finish");
 
@@ -89,14 +87,8 @@ fn an_abandoned_call_sent_again_joins_its_run() {
 fn identical_calls_sent_together_share_one_run() {
     let sandbox = Sandbox::with_agent(AGENT);
     let mut server = impatient_server(&sandbox);
-    let replies = [(); 3]
-        .map(|()| server.start(job()))
-        .map(|id| server.reply(id));
-    assert!(
-        replies
-            .iter()
-            .all(|reply| reply.run_id() == replies[0].run_id())
-    );
+    let replies = [(); 3].map(|()| server.start(job())).map(|id| server.reply(id));
+    assert!(replies.iter().all(|reply| reply.run_id() == replies[0].run_id()));
     sandbox.open("finish");
     assert_delivered_once(&sandbox, &server.collect(replies[0].run_id()));
 }
@@ -200,9 +192,7 @@ fn another_project_neither_joins_a_run_nor_finds_it_as_last() {
     let first = start_job(&sandbox, &mut owner);
 
     let mut command = sandbox.command();
-    command
-        .current_dir(&sandbox.scratch)
-        .env("PARALLEL_WAIT", "1");
+    command.current_dir(&sandbox.scratch).env("PARALLEL_WAIT", "1");
     let mut elsewhere = Server::connect(&mut command, Era::Legacy);
     assert_mentions(&elsewhere.refusal(json!({"run_id": "last"})), &["run_id"]);
     assert_ne!(elsewhere.call(job()).run_id(), first.run_id());
@@ -213,10 +203,7 @@ fn an_unknown_run_or_action_is_refused() {
     let sandbox = Sandbox::with_agent("cat");
     let mut server = sandbox.serve();
     let reply = server.call(json!({"items": ["a"]}));
-    for run_id in [
-        "no-such-run".to_owned(),
-        format!("../runs/{}", reply.run_id()),
-    ] {
+    for run_id in ["no-such-run".to_owned(), format!("../runs/{}", reply.run_id())] {
         assert_mentions(&server.refusal(json!({"run_id": run_id})), &["run_id"]);
     }
     assert_mentions(&server.refusal(json!({"action": "cancel"})), &["run_id"]);
@@ -231,9 +218,7 @@ fn another_process_reads_and_joins_a_live_run_without_launching() {
     let first = start_job(&sandbox, &mut owner);
 
     let mut reader = impatient_server(&sandbox);
-    reader
-        .call(json!({"run_id": first.run_id()}))
-        .assert_state("running", halfway());
+    reader.call(json!({"run_id": first.run_id()})).assert_state("running", halfway());
     assert_eq!(reader.call(job()).run_id(), first.run_id());
     assert!(reader.workers().is_empty());
     sandbox.open("finish");

@@ -22,28 +22,17 @@ fn a_hundred_long_answers_fit_one_reply_that_shows_the_failure_and_the_full_resu
     reply.assert_finished(99, 1);
     assert_eq!(reply.item(0)["truncated"], true);
     assert_eq!(reply.data["failures"][0]["indexes"], json!([50]));
-    assert_mentions(
-        string(&reply.data["failures"][0]["detail"]),
-        &["out of paper"],
-    );
+    assert_mentions(string(&reply.data["failures"][0]["detail"]), &["out of paper"]);
     assert_mentions(
         &reply.text,
-        &[
-            "99",
-            "50",
-            "out of paper",
-            string(&reply.data["results_file"]),
-        ],
+        &["99", "50", "out of paper", string(&reply.data["results_file"])],
     );
 
     let results = reply.results();
     assert_eq!(results.len(), 100);
     for (index, result) in results.iter().enumerate() {
         assert_eq!(result["index"], index);
-        assert!(
-            index == 50 || result["answer"] == answer,
-            "answer {index} was cut"
-        );
+        assert!(index == 50 || result["answer"] == answer, "answer {index} was cut");
     }
 }
 
@@ -57,11 +46,7 @@ fn a_reply_with_too_many_items_to_show_says_where_it_stopped() {
     assert_eq!(reply.data["next_offset"], shown);
     for index in 0..400 {
         let in_text = reply.text.contains(&format!("<answer {index}>"));
-        assert_eq!(
-            in_text,
-            index < shown,
-            "the two forms differ on item {index}"
-        );
+        assert_eq!(in_text, index < shown, "the two forms differ on item {index}");
     }
 }
 
@@ -69,9 +54,7 @@ fn a_reply_with_too_many_items_to_show_says_where_it_stopped() {
 fn the_budget_holds_for_wide_and_escaped_characters() {
     for unit in ["🐢", "\"\\", "\u{1}", "a\n"] {
         let text = format!("<{}>", unit.repeat(10_000));
-        let reply = Sandbox::with_agent("cat")
-            .serve()
-            .call(json!({"items": [text, text, text]}));
+        let reply = Sandbox::with_agent("cat").serve().call(json!({"items": [text, text, text]}));
         reply.assert_finished(3, 0);
         assert_eq!(reply.item(0)["truncated"], true);
         assert!(reply.results()[2]["answer"] == text, "{unit:?} was damaged");
@@ -84,9 +67,7 @@ fn the_budget_holds_for_many_different_long_failures() {
         r#"[ $((PARALLEL_ITEM_INDEX % 2)) = 0 ] && exec echo ok; yes "error $PARALLEL_ITEM_INDEX" | head -n 2000 >&2; exit 1"#,
     );
     sandbox.configure("[limits]\nattempts = 1");
-    let reply = sandbox
-        .serve()
-        .call(json!({"items": numbered_items(120), "max_parallel": 1}));
+    let reply = sandbox.serve().call(json!({"items": numbered_items(120), "max_parallel": 1}));
     reply.assert_finished(60, 60);
 }
 
@@ -99,12 +80,7 @@ fn two_hundred_megabytes_of_output_keep_their_head_and_tail_and_cost_no_memory()
     let mut server = sandbox.serve();
     let id = server.start(json!({"items": ["a"]}));
     sandbox.wait_for_marks("printed", 1);
-    let worker_peak = server
-        .workers()
-        .into_iter()
-        .map(process::peak_memory)
-        .max()
-        .unwrap();
+    let worker_peak = server.workers().into_iter().map(process::peak_memory).max().unwrap();
     sandbox.open("finish");
     let reply = server.reply(id);
 
@@ -115,17 +91,9 @@ fn two_hundred_megabytes_of_output_keep_their_head_and_tail_and_cost_no_memory()
     let results = reply.results();
     let answer = string(&results[0]["answer"]);
     assert!(answer.starts_with("FIRST\n") && answer.ends_with("LAST"));
-    assert!(
-        answer.len() as u64 <= MEBIBYTE + 1_024,
-        "{} bytes kept",
-        answer.len()
-    );
+    assert!(answer.len() as u64 <= MEBIBYTE + 1_024, "{} bytes kept", answer.len());
     let stored = fs::metadata(sandbox.run_folder(reply.run_id()).join("output.jsonl")).unwrap();
-    assert!(
-        stored.len() < 16 * MEBIBYTE,
-        "{} bytes stored",
-        stored.len()
-    );
+    assert!(stored.len() < 16 * MEBIBYTE, "{} bytes stored", stored.len());
 }
 
 #[test]
@@ -135,19 +103,13 @@ fn a_final_record_is_found_after_more_output_than_is_kept() {
     );
     sandbox.configure("format = 'qwen'");
     sandbox.write("transcript", transcripts::success("qwen", "hello"));
-    assert_eq!(
-        sandbox.serve().call(json!({"items": ["a"]})).answers(),
-        ["hello"]
-    );
+    assert_eq!(sandbox.serve().call(json!({"items": ["a"]})).answers(), ["hello"]);
 }
 
 #[test]
 fn invalid_utf8_is_replaced() {
     let sandbox = Sandbox::with_agent(r"printf 'caf\351 ok'; printf '\377\376' >&2");
-    assert_eq!(
-        sandbox.serve().call(json!({"items": ["a"]})).answers(),
-        ["caf\u{fffd} ok"]
-    );
+    assert_eq!(sandbox.serve().call(json!({"items": ["a"]})).answers(), ["caf\u{fffd} ok"]);
 }
 
 #[test]

@@ -15,10 +15,7 @@ fn with_stragglers(body: &str) -> Sandbox {
     let sandbox = Sandbox::with_agent(&format!(
         "mark alive; straggler near$$ & (setsid straggler far$$ &); gate near$$; gate far$$\n{body}"
     ));
-    sandbox.script(
-        "straggler",
-        r#"trap '' HUP INT TERM; mark alive; : >"$SCRATCH/$1.open"; hang"#,
-    );
+    sandbox.script("straggler", r#"trap '' HUP INT TERM; mark alive; : >"$SCRATCH/$1.open"; hang"#);
     sandbox
 }
 
@@ -45,15 +42,9 @@ fn an_agent_that_reads_stdin_to_the_end_never_sees_the_protocol_stream() {
 
 #[test]
 fn an_agent_that_never_reads_a_long_prompt_completes() {
-    for body in [
-        "echo ok",
-        "exec <&-; echo ok",
-        "yes | head -c 300000 >&2; echo ok",
-    ] {
+    for body in ["echo ok", "exec <&-; echo ok", "yes | head -c 300000 >&2; echo ok"] {
         let sandbox = Sandbox::with_agent(body);
-        let reply = sandbox
-            .serve()
-            .call(json!({"items": ["x".repeat(300_000)]}));
+        let reply = sandbox.serve().call(json!({"items": ["x".repeat(300_000)]}));
         assert_eq!(reply.answers(), ["ok"], "{body}");
     }
 }
@@ -61,9 +52,7 @@ fn an_agent_that_never_reads_a_long_prompt_completes() {
 #[test]
 fn an_agent_that_neither_reads_nor_ends_times_out() {
     let sandbox = Sandbox::with_agent("hang");
-    let reply = sandbox
-        .serve()
-        .call(json!({"items": ["x".repeat(300_000)], "timeout_seconds": 1}));
+    let reply = sandbox.serve().call(json!({"items": ["x".repeat(300_000)], "timeout_seconds": 1}));
     reply.failed_item(0, "timeout");
 }
 
@@ -89,9 +78,8 @@ fn an_agent_that_prints_its_result_and_never_exits_succeeds_and_is_swept() {
 fn a_timeout_keeps_partial_output_and_does_not_count_time_in_the_queue() {
     let sandbox = Sandbox::with_agent(r#"item=$(cat); echo "$item"; [ "$item" != stuck ] || hang"#);
     let items = ["a", "stuck", "c", "d", "e"];
-    let reply = sandbox
-        .serve()
-        .call(json!({"items": items, "max_parallel": 1, "timeout_seconds": 2}));
+    let reply =
+        sandbox.serve().call(json!({"items": items, "max_parallel": 1, "timeout_seconds": 2}));
     reply.assert_finished(4, 1);
     assert_eq!(reply.failed_item(1, "timeout")["attempts"], 1);
     for (index, item) in items.into_iter().enumerate() {
@@ -104,9 +92,7 @@ fn a_timeout_is_capped_by_the_users_limit_and_sweeps_a_tree_that_ignores_sigterm
     let sandbox = with_stragglers("trap '' TERM; hang");
     sandbox.configure("[limits]\ntimeout = '3s'");
     let mut server = sandbox.serve();
-    server
-        .call(json!({"items": ["a"], "timeout_seconds": 3_600}))
-        .failed_item(0, "timeout");
+    server.call(json!({"items": ["a"], "timeout_seconds": 3_600})).failed_item(0, "timeout");
     process::wait_until_gone(&sandbox.wait_for_marks("alive", 3));
 }
 
@@ -117,9 +103,7 @@ fn sweeping_one_item_spares_its_neighbours_processes() {
     let slow = server.start(json!({"items": ["slow"]}));
     let neighbours = sandbox.wait_for_marks("alive", 3);
     sandbox.open("quick");
-    server
-        .call(json!({"items": ["quick"]}))
-        .assert_finished(1, 0);
+    server.call(json!({"items": ["quick"]})).assert_finished(1, 0);
     assert!(neighbours.into_iter().all(process::is_alive));
     sandbox.open("slow");
     server.reply(slow).assert_finished(1, 0);
@@ -146,10 +130,7 @@ fn assert_orderly_end(stop: impl FnOnce(&mut Server)) {
     let ended = sandbox.events("run_ended");
     assert_eq!(ended.len(), 1);
     let counts = Counts::of(&ended[0]);
-    assert_eq!(
-        (counts.launched, counts.completed, counts.running),
-        (3, 0, 0)
-    );
+    assert_eq!((counts.launched, counts.completed, counts.running), (3, 0, 0));
 }
 
 #[test]
@@ -211,10 +192,7 @@ fn a_server_started_by_a_subagent_refuses_calls_even_with_its_variables_stripped
     sandbox.open("answered");
 
     assert_eq!(nested["result"]["isError"], true, "{nested}");
-    assert_mentions(
-        string(&nested["result"]["content"][0]["text"]),
-        &["subagent"],
-    );
+    assert_mentions(string(&nested["result"]["content"][0]["text"]), &["subagent"]);
     server.reply(id).assert_finished(1, 0);
     assert_eq!(sandbox.launches(), [0]);
 }

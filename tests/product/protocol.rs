@@ -9,10 +9,7 @@ fn both_eras_list_the_one_tool_and_complete_a_call() {
     let sandbox = Sandbox::with_agent("cat");
     let listings = [Era::Legacy, Era::Modern].map(|era| {
         let mut server = Server::connect(&mut sandbox.command(), era);
-        assert_mentions(
-            &server.greeting.to_string(),
-            &[r#""name":"parallel-subagents""#],
-        );
+        assert_mentions(&server.greeting.to_string(), &[r#""name":"parallel-subagents""#]);
         let reply = server.call(json!({"items": ["a", "b"]}));
         reply.assert_finished(2, 0);
         assert_eq!(reply.answers(), ["a", "b"]);
@@ -29,10 +26,7 @@ fn every_legacy_revision_is_served() {
     for version in ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25"] {
         let mut server = Server::spawn(&mut sandbox.command(), Era::Legacy);
         assert_eq!(server.initialize(version)["protocolVersion"], version);
-        assert_eq!(
-            server.call(json!({"items": [version]})).answers(),
-            [version]
-        );
+        assert_eq!(server.call(json!({"items": [version]})).answers(), [version]);
     }
 }
 
@@ -47,18 +41,13 @@ fn a_modern_client_may_call_without_discovery() {
 fn discovery_may_be_followed_by_initialize() {
     let sandbox = Sandbox::with_agent("cat");
     let mut server = Server::connect(&mut sandbox.command(), Era::Modern);
-    assert_eq!(
-        server.initialize("2025-11-25")["protocolVersion"],
-        "2025-11-25"
-    );
+    assert_eq!(server.initialize("2025-11-25")["protocolVersion"], "2025-11-25");
     assert_eq!(server.tool()["name"], TOOL);
 }
 
 fn assert_portable(schema: &Value) {
     let kind = string(&schema["type"]);
-    for keyword in [
-        "$ref", "$defs", "$schema", "nullable", "format", "anyOf", "oneOf",
-    ] {
+    for keyword in ["$ref", "$defs", "$schema", "nullable", "format", "anyOf", "oneOf"] {
         assert!(schema.get(keyword).is_none(), "{keyword} in {schema}");
     }
     if kind == "array" {
@@ -83,16 +72,9 @@ fn the_input_schema_is_flat_described_optional_and_small() {
     let tool = Sandbox::with_agent("cat").serve().tool();
     let schema = &tool["inputSchema"];
     let properties = schema["properties"].as_object().unwrap();
-    for name in [
-        "task",
-        "items",
-        "agent",
-        "model",
-        "max_parallel",
-        "timeout_seconds",
-        "run_id",
-        "action",
-    ] {
+    for name in
+        ["task", "items", "agent", "model", "max_parallel", "timeout_seconds", "run_id", "action"]
+    {
         assert!(properties.contains_key(name), "{name} is not listed");
     }
     for (name, property) in properties {
@@ -108,11 +90,7 @@ fn the_input_schema_is_flat_described_optional_and_small() {
 fn running_finished_and_stopped_replies_match_any_output_schema() {
     let sandbox = Sandbox::with_agent("case $(cat) in slow) hang;; bad) exit 3;; esac; echo ok");
     let mut server = sandbox.serve_with(&[("PARALLEL_WAIT", "1")]);
-    let schema = server
-        .tool()
-        .get("outputSchema")
-        .cloned()
-        .unwrap_or(json!({"type": "object"}));
+    let schema = server.tool().get("outputSchema").cloned().unwrap_or(json!({"type": "object"}));
 
     let mixed = server.call(json!({"items": ["good", "bad"]}));
     let finished = server.collect(mixed.run_id());
@@ -120,11 +98,7 @@ fn running_finished_and_stopped_replies_match_any_output_schema() {
     server.call(json!({"run_id": running.run_id(), "action": "cancel"}));
     let stopped = server.collect(running.run_id());
 
-    for (reply, state) in [
-        (finished, "finished"),
-        (running, "running"),
-        (stopped, "stopped"),
-    ] {
+    for (reply, state) in [(finished, "finished"), (running, "running"), (stopped, "stopped")] {
         assert_eq!(reply.data["state"], state);
         if let Err(error) = jsonschema::validate(&schema, &reply.data) {
             panic!("{error}: {}", reply.data);
@@ -135,9 +109,7 @@ fn running_finished_and_stopped_replies_match_any_output_schema() {
 #[test]
 fn each_form_of_the_reply_is_complete_alone() {
     let sandbox = Sandbox::with_agent(r#"echo "about $(cat)""#);
-    let reply = sandbox
-        .serve()
-        .call(json!({"items": ["ant", "bee", "cow"], "model": "m-small"}));
+    let reply = sandbox.serve().call(json!({"items": ["ant", "bee", "cow"], "model": "m-small"}));
     let answers = ["about ant", "about bee", "about cow"];
 
     reply.assert_finished(3, 0);
@@ -145,28 +117,18 @@ fn each_form_of_the_reply_is_complete_alone() {
     assert_eq!(reply.data["description_variant"], "default");
     assert_eq!(reply.results(), array(&reply.data["items"]));
 
-    let opening = reply
-        .text
-        .lines()
-        .take(2)
-        .collect::<String>()
-        .to_lowercase();
+    let opening = reply.text.lines().take(2).collect::<String>().to_lowercase();
     assert_mentions(&opening, &["3", "launched", "completed", "default"]);
     assert_mentions(&reply.text, &answers);
     let results_file = string(&reply.data["results_file"]);
-    assert_mentions(
-        &reply.text,
-        &[reply.run_id(), results_file, "fake", "m-small"],
-    );
+    assert_mentions(&reply.text, &[reply.run_id(), results_file, "fake", "m-small"]);
 }
 
 #[test]
 fn stdout_stays_protocol_only_under_trace_logging_and_a_noisy_agent() {
     let sandbox = Sandbox::with_agent("yes noise | head -n 2000; yes racket | head -n 2000 >&2");
     let mut server = sandbox.serve_with(&[("PARALLEL_LOG", "trace")]);
-    server
-        .call(json!({"items": ["a", "b", "c"]}))
-        .assert_finished(3, 0);
+    server.call(json!({"items": ["a", "b", "c"]})).assert_finished(3, 0);
     // The client checks each line as it reads it, and this reads to the end.
     server.shut_down();
     assert_ne!(server.stderr(), "");
@@ -178,9 +140,8 @@ fn progress_arrives_while_the_call_waits() {
     let mut server = sandbox.serve();
     sandbox.open("quick");
     let id = server.start(json!({"items": ["quick", "slow"]}));
-    let notice = server.wait_for_message("progress", |message| {
-        message["method"] == "notifications/progress"
-    });
+    let notice = server
+        .wait_for_message("progress", |message| message["method"] == "notifications/progress");
     assert_eq!(notice["params"]["progressToken"], id);
     sandbox.open("slow");
     server.reply(id).assert_finished(2, 0);
@@ -191,10 +152,8 @@ fn progress_arrives_while_the_call_waits() {
 fn a_call_without_a_token_gets_no_progress() {
     let sandbox = Sandbox::with_agent("cat");
     let mut server = sandbox.serve();
-    let result = server.request(
-        "tools/call",
-        json!({"name": TOOL, "arguments": {"items": ["a", "b"]}}),
-    );
+    let result =
+        server.request("tools/call", json!({"name": TOOL, "arguments": {"items": ["a", "b"]}}));
     Reply::from_result(&result).assert_finished(2, 0);
     assert!(server.progress_notices().is_empty());
 }
@@ -226,10 +185,7 @@ fn json_that_is_no_request_gets_an_error_and_the_session_goes_on() {
 fn an_unknown_tool_is_a_protocol_error() {
     let sandbox = Sandbox::with_agent("cat");
     let mut server = sandbox.serve();
-    let id = server.send(
-        "tools/call",
-        json!({"name": "other", "arguments": {"items": ["a"]}}),
-    );
+    let id = server.send("tools/call", json!({"name": "other", "arguments": {"items": ["a"]}}));
     assert_eq!(server.response(id)["error"]["code"], -32602);
     assert!(sandbox.launches().is_empty());
 }

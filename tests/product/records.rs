@@ -12,11 +12,7 @@ use crate::support::{
 };
 
 fn event_names(sandbox: &Sandbox) -> Vec<String> {
-    sandbox
-        .calls()
-        .iter()
-        .map(|line| string(&line["event"]).to_owned())
-        .collect()
+    sandbox.calls().iter().map(|line| string(&line["event"]).to_owned()).collect()
 }
 
 #[test]
@@ -36,13 +32,8 @@ fn a_session_with_no_call_logs_its_start_and_the_host_that_listed() {
 #[test]
 fn a_refused_call_is_logged_as_received_and_refused() {
     let sandbox = Sandbox::with_agent("cat");
-    sandbox
-        .serve()
-        .refusal(json!({"items": ["a"], "agent": "nobody"}));
-    assert_eq!(
-        event_names(&sandbox),
-        ["server_started", "call_received", "call_refused"]
-    );
+    sandbox.serve().refusal(json!({"items": ["a"], "agent": "nobody"}));
+    assert_eq!(event_names(&sandbox), ["server_started", "call_received", "call_refused"]);
 }
 
 #[test]
@@ -53,13 +44,7 @@ fn an_answered_call_is_logged_with_its_run_and_counts_on_labelled_lines() {
         .call(json!({"items": numbered_items(8)}));
     assert_eq!(
         event_names(&sandbox),
-        [
-            "server_started",
-            "call_received",
-            "run_started",
-            "run_ended",
-            "call_answered"
-        ]
+        ["server_started", "call_received", "run_started", "run_ended", "call_answered"]
     );
     let calls = sandbox.calls();
     for line in &calls {
@@ -84,10 +69,7 @@ fn a_run_folder_holds_the_journal_the_output_and_the_results() {
     assert_mentions(&json!(journal).to_string(), &["the-answer"]);
     let output = json_lines(&folder.join("output.jsonl"));
     assert_mentions(&json!(output).to_string(), &["the-remark"]);
-    assert_eq!(
-        reply.data["results_file"],
-        folder.join("results.jsonl").to_str().unwrap()
-    );
+    assert_eq!(reply.data["results_file"], folder.join("results.jsonl").to_str().unwrap());
     assert_eq!(fs::read_dir(&sandbox.project).unwrap().count(), 0);
 }
 
@@ -99,10 +81,7 @@ fn records_are_private_and_default_to_the_users_state_folder() {
     let reply = Server::connect(&mut command, Era::Legacy).call(json!({"items": ["a"]}));
 
     let state = sandbox.home.join(".local/state/parallel-subagents");
-    let journal = state
-        .join("runs")
-        .join(reply.run_id())
-        .join("journal.jsonl");
+    let journal = state.join("runs").join(reply.run_id()).join("journal.jsonl");
     for path in [state.join("calls.jsonl"), journal, state] {
         let mode = fs::metadata(&path).unwrap().permissions().mode();
         assert_eq!(mode & 0o077, 0, "{} has mode {mode:o}", path.display());
@@ -115,12 +94,10 @@ fn several_servers_share_one_log() {
     let mut servers = [(); 4].map(|()| sandbox.serve());
     let mut calls = Vec::new();
     for (number, server) in servers.iter_mut().enumerate() {
-        calls.extend((0..5).map(|call| {
-            (
-                number,
-                server.start(json!({"items": [format!("{number}-{call}")]})),
-            )
-        }));
+        calls
+            .extend((0..5).map(|call| {
+                (number, server.start(json!({"items": [format!("{number}-{call}")]})))
+            }));
     }
     for (number, id) in calls {
         servers[number].reply(id).assert_finished(1, 0);
@@ -129,16 +106,9 @@ fn several_servers_share_one_log() {
 
     let answered = sandbox.events("call_answered");
     let distinct = |field: &str| {
-        answered
-            .iter()
-            .map(|line| string(&line[field]))
-            .collect::<HashSet<_>>()
-            .len()
+        answered.iter().map(|line| string(&line[field])).collect::<HashSet<_>>().len()
     };
-    assert_eq!(
-        (answered.len(), distinct("run_id"), distinct("server_id")),
-        (20, 20, 4)
-    );
+    assert_eq!((answered.len(), distinct("run_id"), distinct("server_id")), (20, 20, 4));
 }
 
 #[test]
@@ -160,11 +130,7 @@ fn results_are_rebuilt_from_a_journal_with_a_torn_last_line() {
     let results = first.results();
     let folder = sandbox.run_folder(first.run_id());
     let journal = folder.join("journal.jsonl");
-    fs::write(
-        &journal,
-        fs::read_to_string(&journal).unwrap() + r#"{"v":1,"ev"#,
-    )
-    .unwrap();
+    fs::write(&journal, fs::read_to_string(&journal).unwrap() + r#"{"v":1,"ev"#).unwrap();
     fs::remove_file(folder.join("results.jsonl")).unwrap();
 
     let second = sandbox.serve().call(json!({"run_id": first.run_id()}));

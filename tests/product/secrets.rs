@@ -27,12 +27,7 @@ fn serve(sandbox: &Sandbox) -> Server {
 /// Ends the server, and returns all that it sent, logged and stored.
 fn everything_written(sandbox: &Sandbox, mut server: Server) -> String {
     server.shut_down();
-    [
-        json!(server.messages).to_string(),
-        server.stderr(),
-        sandbox.stored_text(),
-    ]
-    .concat()
+    [json!(server.messages).to_string(), server.stderr(), sandbox.stored_text()].concat()
 }
 
 /// Runs one item and asserts that the secret was written nowhere.
@@ -54,10 +49,7 @@ fn a_secret_printed_on_either_stream_is_masked() {
 #[test]
 fn a_secret_in_a_failures_detail_is_masked() {
     let reply = run_without_leak(&sandbox(r#"printf 'bad key %s\n' "$API_KEY" >&2; exit 1"#));
-    assert_mentions(
-        string(&reply.failed_item(0, "exit_code")["detail"]),
-        &[MASK],
-    );
+    assert_mentions(string(&reply.failed_item(0, "exit_code")["detail"]), &[MASK]);
 }
 
 #[test]
@@ -106,14 +98,8 @@ fn a_base64_secret_is_masked_at_every_alignment() {
 fn a_secret_inside_structured_output_is_masked_and_the_output_still_parses() {
     let sandbox = sandbox(r#"cat "$SCRATCH/output""#);
     sandbox.configure("format = 'claude'");
-    sandbox.write(
-        "output",
-        transcripts::success("claude", &format!("found {SECRET}")),
-    );
-    assert_eq!(
-        run_without_leak(&sandbox).answers(),
-        [format!("found {MASK}")]
-    );
+    sandbox.write("output", transcripts::success("claude", &format!("found {SECRET}")));
+    assert_eq!(run_without_leak(&sandbox).answers(), [format!("found {MASK}")]);
 }
 
 #[test]
@@ -142,9 +128,7 @@ fn a_secret_is_in_no_argv() {
 #[test]
 fn a_value_too_short_to_mask_is_left_alone_with_a_warning() {
     let sandbox = sandbox(r#"echo "$API_KEY of these""#);
-    let reply = sandbox
-        .serve_with(&[("MY_KEY", "none")])
-        .call(json!({"items": ["a"]}));
+    let reply = sandbox.serve_with(&[("MY_KEY", "none")]).call(json!({"items": ["a"]}));
     assert_eq!(reply.answers(), ["none of these"]);
     assert_mentions(&reply.data["warnings"].to_string(), &["API_KEY"]);
     assert_mentions(&reply.text, &["API_KEY"]);

@@ -11,9 +11,7 @@ use super::{poll, wait_until};
 
 fn status_field(pid: Pid, name: &str) -> Option<String> {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    let value = status
-        .lines()
-        .find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
+    let value = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
     Some(value.split_whitespace().next()?.to_owned())
 }
 
@@ -24,9 +22,7 @@ pub fn is_alive(pid: Pid) -> bool {
 
 #[track_caller]
 pub fn wait_until_gone(pids: &[Pid]) {
-    wait_until(&format!("the end of processes {pids:?}"), || {
-        !pids.iter().copied().any(is_alive)
-    });
+    wait_until(&format!("the end of processes {pids:?}"), || !pids.iter().copied().any(is_alive));
 }
 
 pub fn parent(pid: Pid) -> Option<Pid> {
@@ -54,10 +50,7 @@ pub fn descendants(root: Pid) -> Vec<Pid> {
 /// The argument vector, program first. Empty once the process has ended.
 pub fn argv(pid: Pid) -> Vec<String> {
     let bytes = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
-    String::from_utf8_lossy(&bytes)
-        .split_terminator('\0')
-        .map(str::to_owned)
-        .collect()
+    String::from_utf8_lossy(&bytes).split_terminator('\0').map(str::to_owned).collect()
 }
 
 /// The most memory that a live process has had resident, in bytes.

@@ -22,30 +22,17 @@ pub struct Counts {
 impl Counts {
     /// A run in which every item was launched and has ended.
     pub fn ended(completed: u64, failed: u64) -> Self {
-        Self {
-            launched: completed + failed,
-            completed,
-            failed,
-            ..Self::default()
-        }
+        Self { launched: completed + failed, completed, failed, ..Self::default() }
     }
 
     /// Adds items that were launched and are still running.
     pub fn running(self, running: u64) -> Self {
-        Self {
-            launched: self.launched + running,
-            running,
-            ..self
-        }
+        Self { launched: self.launched + running, running, ..self }
     }
 
     /// Adds items that were launched and then cancelled.
     pub fn cancelled(self, cancelled: u64) -> Self {
-        Self {
-            launched: self.launched + cancelled,
-            cancelled,
-            ..self
-        }
+        Self { launched: self.launched + cancelled, cancelled, ..self }
     }
 
     /// Adds items that were never started.
@@ -56,9 +43,7 @@ impl Counts {
     /// Reads the counts of a structured reply or a log line, and asserts that they add up.
     pub fn of(record: &Value) -> Self {
         let count = |name: &str| {
-            record[name]
-                .as_u64()
-                .unwrap_or_else(|| panic!("no count {name:?} in {record}"))
+            record[name].as_u64().unwrap_or_else(|| panic!("no count {name:?} in {record}"))
         };
         let counts = Self {
             launched: count("launched"),
@@ -92,10 +77,7 @@ impl Reply {
     pub fn from_result(result: &Value) -> Self {
         let text = text_of(result);
         assert_ne!(result["isError"], true, "the call was refused: {text}");
-        Self {
-            text,
-            data: result["structuredContent"].clone(),
-        }
+        Self { text, data: result["structuredContent"].clone() }
     }
 
     pub fn run_id(&self) -> &str {
@@ -125,10 +107,7 @@ impl Reply {
 
     #[track_caller]
     pub fn item(&self, index: usize) -> &Value {
-        match array(&self.data["items"])
-            .iter()
-            .find(|item| item["index"] == index)
-        {
+        match array(&self.data["items"]).iter().find(|item| item["index"] == index) {
             Some(item) => item,
             None => panic!("item {index} is not shown in {}", self.data),
         }
@@ -161,20 +140,13 @@ impl Reply {
 }
 
 pub(super) fn text_of(result: &Value) -> String {
-    array(&result["content"])
-        .iter()
-        .filter_map(|block| block["text"].as_str())
-        .collect()
+    array(&result["content"]).iter().filter_map(|block| block["text"].as_str()).collect()
 }
 
 /// Asserts what must be true of any `tools/call` result.
 pub(super) fn check(result: &Value) {
     let text = text_of(result);
-    assert!(
-        (1..=REPLY_LIMIT).contains(&text.len()),
-        "a text of {} bytes",
-        text.len()
-    );
+    assert!((1..=REPLY_LIMIT).contains(&text.len()), "a text of {} bytes", text.len());
     let data = &result["structuredContent"];
     if result["isError"] == true {
         assert!(data.is_null(), "a refusal is text only: {result}");
@@ -185,9 +157,7 @@ pub(super) fn check(result: &Value) {
     Counts::of(data);
     let items = data["items"].as_array().into_iter().flatten();
     assert!(
-        items
-            .map(|item| item["index"].as_u64())
-            .is_sorted_by(|a, b| a < b),
+        items.map(|item| item["index"].as_u64()).is_sorted_by(|a, b| a < b),
         "items are out of order: {data}"
     );
 }

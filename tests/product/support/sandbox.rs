@@ -15,17 +15,8 @@ use super::process::Finished;
 use super::{BINARY, Era, Server, complete_lines, json_lines, wait_for};
 
 /// The only system programs on the sandbox's `PATH`, so that no installed agent CLI is ever found.
-const SYSTEM_TOOLS: &[&str] = &[
-    "base64",
-    "cat",
-    "env",
-    "head",
-    "setsid",
-    "sh",
-    "sha256sum",
-    "sleep",
-    "yes",
-];
+const SYSTEM_TOOLS: &[&str] =
+    &["base64", "cat", "env", "head", "setsid", "sh", "sha256sum", "sleep", "yes"];
 
 const PRELUDE: &str = include_str!("prelude.sh");
 
@@ -216,9 +207,7 @@ impl Sandbox {
 fn text_under(path: &Path) -> String {
     if path.is_dir() {
         let entries = fs::read_dir(path).unwrap();
-        entries
-            .map(|entry| text_under(&entry.unwrap().path()))
-            .collect()
+        entries.map(|entry| text_under(&entry.unwrap().path())).collect()
     } else {
         String::from_utf8_lossy(&fs::read(path).unwrap()).into_owned()
     }

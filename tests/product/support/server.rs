@@ -58,10 +58,7 @@ impl Server {
         let stdout = BufReader::new(child.stdout.take().unwrap());
         let (read, output) = mpsc::channel();
         thread::spawn(move || {
-            stdout
-                .split(b'\n')
-                .map_while(Result::ok)
-                .try_for_each(|line| read.send(line))
+            stdout.split(b'\n').map_while(Result::ok).try_for_each(|line| read.send(line))
         });
 
         Self {
@@ -134,10 +131,7 @@ impl Server {
             if let Some(message) = self.messages.iter().find(|message| matches(message)) {
                 return message.clone();
             }
-            match self
-                .output
-                .recv_timeout(deadline.saturating_duration_since(Instant::now()))
-            {
+            match self.output.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
                 Ok(line) => self.accept(&line),
                 Err(error) => panic!("gave up waiting for {what}: {error}"),
             }
@@ -179,10 +173,7 @@ impl Server {
     /// Calls the tool without waiting. The request's id is also its progress token.
     pub fn start(&mut self, arguments: Value) -> u64 {
         let meta = json!({"progressToken": self.last_id + 1});
-        self.send(
-            "tools/call",
-            json!({"name": TOOL, "arguments": arguments, "_meta": meta}),
-        )
+        self.send("tools/call", json!({"name": TOOL, "arguments": arguments, "_meta": meta}))
     }
 
     #[track_caller]
@@ -241,9 +232,7 @@ impl Server {
         let mut pids = process::descendants(self.pid());
         pids.retain(|&pid| {
             process::parent(pid) == Some(self.pid())
-                && process::argv(pid)
-                    .get(1)
-                    .is_some_and(|first| first == "__worker")
+                && process::argv(pid).get(1).is_some_and(|first| first == "__worker")
         });
         pids
     }
@@ -279,18 +268,11 @@ impl Server {
 
     fn accept(&mut self, line: &[u8]) {
         let message: Value = serde_json::from_slice(line).unwrap_or_else(|error| {
-            panic!(
-                "not JSON on stdout ({error}): {}",
-                String::from_utf8_lossy(line)
-            )
+            panic!("not JSON on stdout ({error}): {}", String::from_utf8_lossy(line))
         });
-        let kinds = ["method", "result", "error"]
-            .into_iter()
-            .filter(|key| message.get(key).is_some());
-        assert!(
-            message["jsonrpc"] == "2.0" && kinds.count() == 1,
-            "not JSON-RPC: {message}"
-        );
+        let kinds =
+            ["method", "result", "error"].into_iter().filter(|key| message.get(key).is_some());
+        assert!(message["jsonrpc"] == "2.0" && kinds.count() == 1, "not JSON-RPC: {message}");
 
         if let (Some(id), Some(result)) = (message["id"].as_u64(), message.get("result"))
             && self.tool_calls.contains(&id)
@@ -304,16 +286,11 @@ impl Server {
     }
 
     fn check_progress(&mut self, notice: &Value) {
-        let id = notice["progressToken"]
-            .as_u64()
-            .expect("a token that was sent");
+        let id = notice["progressToken"].as_u64().expect("a token that was sent");
         let value = notice["progress"].as_f64().expect("a progress value");
         assert!(!self.has_answered(id), "progress after the reply: {notice}");
         let previous = self.progress.insert(id, value);
-        assert!(
-            previous < Some(value),
-            "progress did not rise from {previous:?}: {notice}"
-        );
+        assert!(previous < Some(value), "progress did not rise from {previous:?}: {notice}");
     }
 }
 

@@ -42,10 +42,7 @@ pub fn success(format: &str, answer: &str) -> String {
         "gemini" => {
             let tokens = json!({"input": 100, "prompt": 100, "candidates": 20, "total": 120});
             let stats = json!({"models": {"m1": {"tokens": tokens}}});
-            format!(
-                "{:#}\n",
-                json!({"session_id": "s1", "response": answer, "stats": stats})
-            )
+            format!("{:#}\n", json!({"session_id": "s1", "response": answer, "stats": stats}))
         }
         "opencode" => lines(&[
             json!({"type": "step_start", "sessionID": "s1", "part": {"type": "step-start"}}),
@@ -55,11 +52,11 @@ pub fn success(format: &str, answer: &str) -> String {
                 "tokens": {"total": 120, "input": 100, "output": 20},
             }}),
         ]),
-        "openhands" => openhands(
-            json!({"kind": "MessageEvent", "source": "agent", "llm_message": {
+        "openhands" => {
+            openhands(json!({"kind": "MessageEvent", "source": "agent", "llm_message": {
                 "role": "assistant", "content": [{"type": "text", "text": answer}],
-            }}),
-        ),
+            }}))
+        }
         _ => panic!("no transcript for {format}"),
     }
 }

@@ -1,0 +1,104 @@
+//! Which agents a call may name, and which one it gets by default.
+
+use super::{environment, preset};
+use crate::config::{AgentConfig, Settings};
+use crate::domain::refusal::Refusal;
+use crate::domain::text::{list, shorten};
+use crate::sys::files::find_program;
+
+pub struct Catalog<'a> {
+    settings: &'a Settings,
+    /// The caller's own CLI, as a preset's name.
+    own_cli: Option<&'a str>,
+}
+
+impl<'a> Catalog<'a> {
+    pub fn new(settings: &'a Settings, own_cli: Option<&'a str>) -> Self {
+        Self { settings, own_cli: own_cli.filter(|name| preset::source(name).is_some()) }
+    }
+
+    /// The agents that the user set up, or else the presets that are installed.
+    pub fn names(&self) -> Vec<String> {
+        let mut names: Vec<String> = self.settings.default_agent.iter().cloned().collect();
+        let is_default = |name: &String| Some(name) == self.settings.default_agent.as_ref();
+        names.extend(self.settings.agents.keys().filter(|name| !is_default(name)).cloned());
+        if names.is_empty() { installed().collect() } else { names }
+    }
+
+    pub fn default_name(&self) -> Option<String> {
+        let only_agent = || {
+            self.settings.agents.keys().next().filter(|_| self.settings.agents.len() == 1).cloned()
+        };
+        self.settings
+            .default_agent
+            .clone()
+            .or_else(only_agent)
+            .or_else(|| self.own_cli.map(str::to_owned))
+            .or_else(|| installed().next())
+    }
+
+    pub fn no_default(&self) -> Refusal {
+        if self.settings.agents.is_empty() {
+            let fix = format!(
+                "Install one of {}, or define an agent in the config file.",
+                preset::names().join(", ")
+            );
+            return Refusal::new(
+                "agent",
+                "no agent is configured, and no known agent CLI is on PATH",
+                fix,
+            );
+        }
+        let fix = format!(
+            "Name one of {}, or set default_agent in the config.",
+            list(&self.names(), 400)
+        );
+        Refusal::new("agent", "there is no default agent", fix)
+    }
+
+    pub fn config(&self, name: &str) -> Result<AgentConfig, Refusal> {
+        let is_default = self.default_name().is_some_and(|default| default == name);
+        let is_offered = || {
+            is_default
+                || self.own_cli == Some(name)
+                || self.names().iter().any(|known| known == name)
+        };
+        let mut config = match self.settings.agents.get(name) {
+            Some(config) => config.clone(),
+            None if preset::source(name).is_some() && is_offered() => {
+                AgentConfig { preset: Some(name.to_owned()), ..AgentConfig::default() }
+            }
+            None => return Err(self.unknown(name)),
+        };
+        if is_default {
+            let extras = self.settings.default_agent_extras.clone();
+            config.credentials.extend(extras.credentials);
+            config.pass_env.extend(extras.pass_env);
+            config.model = extras.model.or(config.model);
+            config.base_url = extras.base_url.or(config.base_url);
+        }
+        Ok(config)
+    }
+
+    fn unknown(&self, name: &str) -> Refusal {
+        let mut usable = self.names();
+        usable.retain(|known| known != name);
+        let fix = if usable.is_empty() {
+            format!(
+                "Define it in the config file, or set PARALLEL_AGENT to one of {}.",
+                preset::names().join(", ")
+            )
+        } else {
+            format!("Use one of: {}.", list(&usable, 400))
+        };
+        Refusal::new("agent", format!("there is no agent {:?}", shorten(name, 80)), fix)
+    }
+}
+
+fn installed() -> impl Iterator<Item = String> {
+    let path = environment::search_path();
+    preset::names()
+        .into_iter()
+        .filter(move |name| find_program(name, &path).is_some())
+        .map(str::to_owned)
+}

@@ -1,0 +1,225 @@
+//! One attempt's command line, environment and private files.
+
+use std::borrow::Cow;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::environment::Environment;
+use super::preset::{Layer, Preset};
+use super::spec::AgentSpec;
+use crate::config::PROGRAM;
+use crate::domain::{Access, template, wire_name};
+use crate::sys::files;
+
+/// What differs from one attempt to the next.
+pub struct Occasion<'a> {
+    pub prompt: &'a str,
+    pub model: Option<&'a str>,
+    pub schema: Option<&'a Value>,
+    pub cwd: &'a Path,
+    /// The base set and the run's own variables.
+    pub env: &'a Environment,
+}
+
+pub struct Launch<'a> {
+    pub args: Vec<String>,
+    pub env: Environment,
+    pub stdin: Cow<'a, str>,
+    /// The CLI's private state, removed on drop.
+    pub state: Option<TempDir>,
+}
+
+impl<'a> Launch<'a> {
+    pub fn prepare(agent: &AgentSpec, occasion: &Occasion<'a>) -> io::Result<Self> {
+        let mut launch = Self {
+            args: agent.args_before.clone(),
+            env: occasion.env.clone(),
+            stdin: occasion.prompt.into(),
+            state: None,
+        };
+        let mut copies = Vec::new();
+        if let Some(preset) = &agent.preset {
+            // Short, because tmux puts a socket in it.
+            let state = files::private_temp_dir("ps-")?;
+            let values = Values { agent, preset, occasion, state: state.path() };
+            for layer in preset
+                .layers
+                .iter()
+                .filter(|layer| layer.when.iter().all(|condition| values.holds(condition)))
+            {
+                launch.apply(layer, &values)?;
+                copies.extend(&layer.copy_env);
+            }
+            let prompt = if preset.escape_at {
+                escape_file_mentions(occasion.prompt, occasion.cwd)
+            } else {
+                occasion.prompt.into()
+            };
+            launch.stdin = format!("{}{prompt}", preset.prompt_prefix).into();
+            launch.state = Some(state);
+        } else {
+            let told = [
+                ("PARALLEL_MODEL", occasion.model),
+                ("PARALLEL_BASE_URL", agent.base_url.as_deref()),
+            ];
+            launch.env.extend(
+                told.into_iter().filter_map(|(name, value)| Some((name.into(), value?.into()))),
+            );
+        }
+        launch.args.extend(agent.args_after.iter().cloned());
+        launch.env.extend(agent.env.iter().map(|(name, value)| (name.clone(), value.into())));
+        launch.env.extend(
+            agent.credentials.iter().map(|(name, value)| (name.clone(), value.expose().into())),
+        );
+        for (name, from) in copies {
+            if let Some(value) = launch.env.get(from).cloned() {
+                launch.env.entry(name.clone()).or_insert(value);
+            }
+        }
+        Ok(launch)
+    }
+
+    fn apply(&mut self, layer: &Layer, values: &Values) -> io::Result<()> {
+        for arg in &layer.args {
+            match arg.as_str() {
+                "{{tools|each}}" => self.args.extend(values.tools(true)),
+                "{{denied_tools|each}}" => self.args.extend(values.tools(false)),
+                _ => self.args.push(values.fill(arg)),
+            }
+        }
+        self.env.extend(
+            layer.env.iter().map(|(name, value)| (name.clone(), values.fill(value).into())),
+        );
+        for dir in &layer.dirs {
+            files::create_private_dir(&values.state.join(dir))?;
+        }
+        for (name, text) in &layer.files {
+            std::fs::write(values.vacate(name)?, values.fill(text))?;
+        }
+        for (name, target) in &layer.links {
+            let target = PathBuf::from(values.fill(target));
+            if target.exists() {
+                std::os::unix::fs::symlink(target, values.vacate(name)?)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A preset's conditions and placeholders.
+struct Values<'a> {
+    agent: &'a AgentSpec,
+    preset: &'a Preset,
+    occasion: &'a Occasion<'a>,
+    state: &'a Path,
+}
+
+impl Values<'_> {
+    fn holds(&self, condition: &str) -> bool {
+        if let Some(negated) = condition.strip_prefix('!') {
+            return !self.holds(negated);
+        }
+        match condition.split_once(':').unwrap_or((condition, "")) {
+            ("model", _) => self.occasion.model.is_some(),
+            ("base_url", _) => self.agent.base_url.is_some(),
+            ("key", _) => self.agent.given_key().is_some(),
+            ("schema", _) => self.occasion.schema.is_some(),
+            ("set", name) => self.agent.gives(name),
+            ("tool", name) => self.tools(true).iter().any(|tool| tool == name),
+            (level, _) => level == wire_name(self.agent.access),
+        }
+    }
+
+    fn tools(&self, allowed: bool) -> Vec<String> {
+        let is_allowed = |tool: &String| {
+            self.preset.tools.up_to(self.agent.access).any(|at_level| at_level == tool)
+                && self.agent.tools.as_ref().is_none_or(|listed| listed.contains(tool))
+        };
+        self.preset
+            .tools
+            .up_to(Access::Run)
+            .filter(|tool| is_allowed(tool) == allowed)
+            .cloned()
+            .collect()
+    }
+
+    fn fill(&self, text: &str) -> String {
+        template::fill(text, |placeholder| {
+            let (name, filter) = placeholder.split_once('|').unwrap_or((placeholder, ""));
+            match name {
+                "tools" | "denied_tools" => filtered_list(self.tools(name == "tools"), filter),
+                _ => filter.split('|').try_fold(self.text(name)?, filtered_text),
+            }
+            .map(Cow::Owned)
+        })
+    }
+
+    fn text(&self, name: &str) -> Option<String> {
+        let folder = |variable: &str| self.occasion.env.get(variable).map(PathBuf::from);
+        let path = match name {
+            "model" => return self.occasion.model.map(str::to_owned),
+            "base_url" => return self.agent.base_url.clone(),
+            "schema" => return self.occasion.schema.map(Value::to_string),
+            "key_name" => return self.agent.given_key().or(self.preset.keys.first()).cloned(),
+            "state" => self.state.to_owned(),
+            "cwd" => self.occasion.cwd.to_owned(),
+            "home" => folder("HOME")?,
+            "cache" => folder("XDG_CACHE_HOME")
+                .or_else(|| Some(folder("HOME")?.join(".cache")))?
+                .join(PROGRAM),
+            _ => return None,
+        };
+        Some(path.to_string_lossy().into_owned())
+    }
+
+    /// A path under the state folder with nothing at it, so that a write cannot follow
+    /// an earlier layer's link to the user's own file.
+    fn vacate(&self, name: &str) -> io::Result<PathBuf> {
+        let path = self.state.join(name);
+        files::create_private_dir(files::parent(&path))?;
+        let _ = std::fs::remove_file(&path);
+        Ok(path)
+    }
+}
+
+fn filtered_list(tools: Vec<String>, filter: &str) -> Option<String> {
+    match filter {
+        "" => Some(tools.join(",")),
+        "json" => Some(Value::from(tools).to_string()),
+        "allow" => Some(
+            tools.into_iter().map(|tool| format!(r#",{}:"allow""#, Value::from(tool))).collect(),
+        ),
+        _ => None,
+    }
+}
+
+fn filtered_text(text: String, filter: &str) -> Option<String> {
+    match filter.split_once(':').unwrap_or((filter, "")) {
+        ("", _) => Some(text),
+        ("json", _) => Some(Value::from(text).to_string()),
+        ("prefix", prefix) => {
+            Some(if text.starts_with(prefix) { text } else { format!("{prefix}{text}") })
+        }
+        _ => None,
+    }
+}
+
+/// Escapes only an `@` that names a file, since the model sees the backslash.
+fn escape_file_mentions<'a>(prompt: &'a str, cwd: &Path) -> Cow<'a, str> {
+    let mut parts = prompt.split('@');
+    let mut escaped = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let word = part
+            .split(|c: char| c.is_whitespace() || ",;!?()[]{}\"'`".contains(c))
+            .next()
+            .unwrap_or_default();
+        let word = word.trim_end_matches(['.', ':']);
+        let names_file = !word.is_empty() && !escaped.ends_with('\\') && cwd.join(word).exists();
+        escaped.push_str(if names_file { "\\@" } else { "@" });
+        escaped.push_str(part);
+    }
+    escaped.into()
+}

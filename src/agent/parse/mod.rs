@@ -1,0 +1,131 @@
+//! Reading a CLI's output. Success comes from here, never from the exit code alone:
+//! every known CLI exits 0 on an empty answer or a denied tool, and one on a 401.
+
+mod classify;
+mod codex;
+mod events;
+mod gemini;
+mod opencode;
+mod openhands;
+mod result_record;
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use self::events::EventSplitter;
+use crate::domain::outcome::{Failure, Usage};
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Format {
+    /// All of stdout is the answer.
+    #[default]
+    Text,
+    Claude,
+    Codex,
+    Gemini,
+    Opencode,
+    Openhands,
+    Qwen,
+}
+
+/// What the output says so far.
+#[derive(Debug, Default)]
+pub struct Parsed {
+    pub answer: String,
+    pub failure: Option<Failure>,
+    /// Tools that the CLI would not let the model use.
+    pub denied: Vec<String>,
+    pub usage: Usage,
+    pub session_id: Option<String>,
+    /// An event of this format was seen.
+    pub is_recognised: bool,
+    /// The last event seen was one that ends a run.
+    pub is_final: bool,
+    /// In a row.
+    empty_answers: u32,
+}
+
+impl Parsed {
+    fn deny(&mut self, tool: &str) {
+        if self.denied.len() < 20 && !self.denied.iter().any(|denied| denied == tool) {
+            self.denied.push(tool.to_owned());
+        }
+    }
+
+    fn note_session(&mut self, id: &Value) {
+        if let Some(id) = id.as_str() {
+            self.session_id = Some(id.to_owned());
+        }
+    }
+
+    pub fn denied_write(&self) -> Option<&String> {
+        let writes = |tool: &&String| {
+            let tool = tool.to_ascii_lowercase();
+            ["write", "edit", "replace", "patch"].iter().any(|verb| tool.contains(verb))
+                && !tool.contains("todo")
+        };
+        self.denied.iter().find(writes)
+    }
+}
+
+pub struct Parser {
+    format: Format,
+    splitter: EventSplitter,
+    parsed: Parsed,
+}
+
+impl Parser {
+    pub fn new(format: Format) -> Self {
+        Self { format, splitter: EventSplitter::default(), parsed: Parsed::default() }
+    }
+
+    pub fn push(&mut self, bytes: &[u8]) {
+        let observe = match self.format {
+            Format::Text => return,
+            Format::Claude => result_record::observe_claude,
+            Format::Qwen => result_record::observe_qwen,
+            Format::Codex => codex::observe,
+            Format::Gemini => gemini::observe,
+            Format::Opencode => opencode::observe,
+            Format::Openhands => openhands::observe,
+        };
+        self.splitter.push(bytes, |event| observe(&mut self.parsed, event));
+    }
+
+    pub fn is_final(&self) -> bool {
+        self.parsed.is_final
+    }
+
+    /// Adds what some CLIs report outside their event stream.
+    pub fn finish(mut self, stdout: &str, stderr: &str, state: Option<&Path>) -> Parsed {
+        self.push(b"\n");
+        let mut parsed = self.parsed;
+        match self.format {
+            Format::Text => {
+                (parsed.answer, parsed.is_recognised, parsed.is_final) =
+                    (stdout.to_owned(), true, true)
+            }
+            Format::Codex => codex::conclude(&mut parsed, stderr),
+            Format::Gemini => gemini::conclude(&mut parsed, stderr),
+            Format::Openhands => openhands::conclude(&mut parsed, stdout, state),
+            Format::Claude | Format::Qwen | Format::Opencode => {}
+        }
+        parsed
+    }
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+fn elements(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// The sum of those figures that are present.
+fn sum<const N: usize>(figures: [&Value; N]) -> Option<u64> {
+    figures.into_iter().filter_map(Value::as_u64).reduce(u64::saturating_add)
+}

@@ -1,0 +1,83 @@
+//! Claude Code and Qwen Code: both end with one `result` record of nearly the same shape.
+
+use serde_json::Value;
+
+use super::classify::{provider_error, status_after};
+use super::{Parsed, elements, sum, text};
+use crate::domain::outcome::{Failure, Reason, Usage};
+
+pub fn observe_claude(parsed: &mut Parsed, event: &Value) {
+    let usage = &event["usage"];
+    let input = sum([
+        &usage["input_tokens"],
+        &usage["cache_read_input_tokens"],
+        &usage["cache_creation_input_tokens"],
+    ]);
+    observe(parsed, event, input, &event["structured_output"], || {
+        let errors: Vec<_> =
+            elements(&event["errors"]).iter().chain([&event["result"]]).map(text).collect();
+        if event["api_error"] == "no_credential" {
+            return Failure::new(Reason::Auth, text(&event["result"]));
+        }
+        provider_error(
+            event["api_error_status"].as_u64(),
+            text(&event["api_error_type"]),
+            &errors.join(" "),
+        )
+    });
+}
+
+pub fn observe_qwen(parsed: &mut Parsed, event: &Value) {
+    observe(
+        parsed,
+        event,
+        event["usage"]["input_tokens"].as_u64(),
+        &event["structured_result"],
+        || {
+            let message = text(&event["error"]["message"]);
+            if message.starts_with("No auth type is selected")
+                || message.starts_with("Missing API key")
+            {
+                return Failure::new(Reason::Auth, message);
+            }
+            if message.contains("empty response text") {
+                return Failure::new(Reason::NoAnswer, message);
+            }
+            provider_error(status_after(message, &["API Error: "]), "", message)
+        },
+    );
+}
+
+fn observe(
+    parsed: &mut Parsed,
+    event: &Value,
+    input_tokens: Option<u64>,
+    structured: &Value,
+    failure: impl Fn() -> Failure,
+) {
+    parsed.is_recognised |= event["type"].is_string();
+    parsed.note_session(&event["session_id"]);
+    if event["type"] != "result" {
+        return;
+    }
+    parsed.is_final = true;
+    parsed.usage = Usage {
+        input_tokens,
+        output_tokens: event["usage"]["output_tokens"].as_u64(),
+        cost_usd: event["total_cost_usd"].as_f64(),
+    };
+    for denial in elements(&event["permission_denials"]) {
+        parsed.deny(text(&denial["tool_name"]));
+    }
+    // `subtype` says "success" on an API error too.
+    if event["is_error"] == true {
+        parsed.failure = Some(failure());
+    } else if event["num_turns"] == 0 {
+        parsed.failure =
+            Some(Failure::new(Reason::NoAnswer, "the CLI ended without asking the model"));
+    } else if structured.is_null() {
+        parsed.answer = text(&event["result"]).to_owned();
+    } else {
+        parsed.answer = structured.to_string();
+    }
+}

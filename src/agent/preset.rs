@@ -1,0 +1,89 @@
+//! How to drive each known CLI, as data. docs/agents.md describes the format.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::parse::Format;
+use crate::domain::Access;
+
+/// In the order in which they are looked for on `PATH`.
+const BUNDLED: &[(&str, &str)] = &[
+    ("claude", include_str!("presets/claude.toml")),
+    ("codex", include_str!("presets/codex.toml")),
+    ("gemini", include_str!("presets/gemini.toml")),
+    ("qwen", include_str!("presets/qwen.toml")),
+    ("opencode", include_str!("presets/opencode.toml")),
+    ("openhands", include_str!("presets/openhands.toml")),
+];
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Preset {
+    pub program: String,
+    pub format: Format,
+    pub tested_version: String,
+    /// Variables that the CLI takes a key from, the main one first.
+    pub keys: Vec<String>,
+    pub prompt_prefix: String,
+    pub escape_at: bool,
+    pub needs_model: bool,
+    /// The CLI has no hard limit on its tools.
+    pub unrestricted: bool,
+    pub tools: Tools,
+    #[serde(rename = "layer")]
+    pub layers: Vec<Layer>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Tools {
+    read: Vec<String>,
+    edit: Vec<String>,
+    run: Vec<String>,
+}
+
+impl Tools {
+    pub fn up_to(&self, access: Access) -> impl Iterator<Item = &String> {
+        [(Access::Read, &self.read), (Access::Edit, &self.edit), (Access::Run, &self.run)]
+            .into_iter()
+            .filter(move |(level, _)| *level <= access)
+            .flat_map(|(_, tools)| tools)
+    }
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Layer {
+    pub when: Vec<String>,
+    pub args: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    pub copy_env: BTreeMap<String, String>,
+    pub dirs: Vec<String>,
+    pub files: BTreeMap<String, String>,
+    pub links: BTreeMap<String, String>,
+}
+
+pub fn names() -> Vec<&'static str> {
+    BUNDLED.iter().map(|(name, _)| *name).collect()
+}
+
+pub fn source(name: &str) -> Option<&'static str> {
+    BUNDLED.iter().find(|(bundled, _)| *bundled == name).map(|(_, source)| *source)
+}
+
+pub fn bundled(name: &str) -> Option<Preset> {
+    toml::from_str(source(name)?).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_bundled_preset_loads_and_names_its_own_program() {
+        for (name, source) in BUNDLED {
+            assert_eq!(toml::from_str::<Preset>(source).unwrap().program, *name);
+        }
+    }
+}

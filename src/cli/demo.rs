@@ -1,0 +1,102 @@
+//! `demo`: acts as a host, and calls the real server on the bundled memos.
+
+use std::io::{self, Read};
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::{CliError, Location, Success, say};
+use crate::agent::catalog::Catalog;
+use crate::domain::samples::MEMOS;
+use crate::hosts::client::{Client, text_of};
+use crate::mcp::TOOL;
+use crate::sys::files;
+
+pub const AGENT_COMMAND: &str = "__demo-agent";
+const TASK: &str = "Read the memo in this file and summarise it in one sentence: {{item}}";
+const CALL_LIMIT: Duration = Duration::from_secs(3600);
+
+#[derive(clap::Args)]
+pub struct DemoArgs {
+    /// One of your agents, or a preset [default: an offline program, with no model]
+    #[arg(long, short)]
+    agent: Option<String>,
+    /// The model [default: the agent's]
+    #[arg(long, short, requires = "agent")]
+    model: Option<String>,
+}
+
+pub fn demo(args: &DemoArgs, location: &Location) -> Success {
+    let project = files::private_temp_dir("parallel-subagents-demo-")?;
+    MEMOS.iter().try_for_each(|(name, text)| std::fs::write(project.path().join(name), text))?;
+    let mut client =
+        Client::start(&mut server(args, location, project.path())?, "parallel-subagents-demo")?;
+    client.list_tools()?;
+
+    let mut arguments = json!({ "task": TASK, "items": MEMOS.map(|(name, _)| name) });
+    for (name, value) in [("agent", &args.agent), ("model", &args.model)] {
+        if let Some(value) = value {
+            arguments[name] = value.as_str().into();
+        }
+    }
+    say(&format!("Calling {TOOL} over stdio with:\n{arguments}\n"))?;
+    let result = loop {
+        let result = client.call_tool(TOOL, arguments, CALL_LIMIT)?;
+        if result["structuredContent"]["state"] != "running" {
+            break result;
+        }
+        arguments = json!({ "run_id": result["structuredContent"]["run_id"] });
+    };
+    say(&text_of(&result))?;
+    if args.agent.is_none() {
+        say(
+            "\nNo model took part: each subagent was an offline program that prints a memo's subject and length.",
+        )?;
+        say("To use a real agent, add --agent NAME.")?;
+    }
+    Ok(result["structuredContent"]["completed"] == MEMOS.len())
+}
+
+fn server(args: &DemoArgs, location: &Location, project: &Path) -> Result<Command, CliError> {
+    let own = std::env::current_exe()?;
+    let mut server = Command::new(&own);
+    server.arg("serve").arg("--project").arg(project);
+    if let Some(agent) = &args.agent {
+        let settings = location.settings()?;
+        server.args(settings.config_path.iter().flat_map(|path| [Path::new("--config"), path]));
+        // A preset that the config does not list can still be tried.
+        if Catalog::new(&settings, Some(agent)).default_name().as_ref() == Some(agent) {
+            server.env("PARALLEL_AGENT", agent);
+        }
+        return Ok(server);
+    }
+    let config = project.join("offline.toml");
+    std::fs::write(
+        &config,
+        format!("[agents.offline]\ncommand = {}\n", json!([own.to_string_lossy(), AGENT_COMMAND])),
+    )?;
+    for variable in [
+        "PARALLEL_AGENT",
+        "PARALLEL_CREDENTIALS",
+        "PARALLEL_PASS_ENV",
+        "PARALLEL_MODEL",
+        "PARALLEL_BASE_URL",
+    ] {
+        server.env_remove(variable);
+    }
+    server.arg("--config").arg(config);
+    Ok(server)
+}
+
+/// The offline subagent: an ordinary program with the prompt on stdin.
+pub fn agent() -> Success {
+    let mut prompt = String::new();
+    io::stdin().read_to_string(&mut prompt)?;
+    let name = prompt.lines().next().and_then(|line| line.rsplit(' ').next()).unwrap_or_default();
+    let memo = std::fs::read_to_string(name)?;
+    let subject = memo.lines().next().unwrap_or_default().trim_start_matches("Subject: ");
+    say(&format!("{subject} ({} words)", memo.split_whitespace().count()))?;
+    Ok(true)
+}

@@ -1,0 +1,160 @@
+//! Commands for people. `serve` is the default, since hosts start the bare program.
+
+mod demo;
+mod describe;
+mod run;
+mod table;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::agent::preset;
+use crate::config::{ConfigError, PROGRAM, Settings};
+use crate::domain::refusal::Refusal;
+use crate::domain::text::printable;
+use crate::mcp::listing::VariantError;
+use crate::mcp::server::{self, ServeError};
+use crate::store::StoreError;
+
+/// Bad usage, a broken config or a refused request. 1 is for work that did not all succeed.
+const EXIT_REFUSED: u8 = 2;
+
+#[derive(Parser)]
+#[command(name = PROGRAM, version, about)]
+struct Cli {
+    #[command(flatten)]
+    location: Location,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(clap::Args)]
+struct Location {
+    /// The config file [default: PARALLEL_CONFIG, else ~/.config/parallel-subagents/config.toml]
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The folder that subagents work on [default: the working directory]
+    #[arg(long, global = true, value_name = "DIR")]
+    project: Option<PathBuf>,
+}
+
+impl Location {
+    fn settings(&self) -> Result<Settings, ConfigError> {
+        Settings::load(self.config.as_deref(), self.project.as_deref())
+    }
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve the tool over MCP on stdio (the default)
+    Serve,
+    /// Run a task on items from the terminal
+    Run(Box<run::RunArgs>),
+    /// Show the tool as a model sees it
+    Describe(describe::DescribeArgs),
+    /// Call the real server on six bundled memos
+    Demo(demo::DemoArgs),
+    /// Print a bundled preset, as a start for your own `preset_file`
+    Preset {
+        #[arg(value_parser = preset::names())]
+        name: String,
+    },
+    #[command(name = demo::AGENT_COMMAND, hide = true)]
+    DemoAgent,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum CliError {
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    #[error(transparent)]
+    Variant(#[from] VariantError),
+    #[error(transparent)]
+    Serve(#[from] ServeError),
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+impl From<StoreError> for CliError {
+    fn from(error: StoreError) -> Self {
+        Self::Refused(error.into())
+    }
+}
+
+/// Whether all that was asked for succeeded.
+type Success = Result<bool, CliError>;
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    start_logging();
+    match dispatch(cli) {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        Err(CliError::Io(error)) if error.kind() == io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
+        Err(error) => fail(&error.to_string()),
+    }
+}
+
+pub fn fail(message: &str) -> ExitCode {
+    let _ = writeln!(io::stderr(), "{PROGRAM}: {}", printable(message));
+    ExitCode::from(EXIT_REFUSED)
+}
+
+fn dispatch(Cli { location, command }: Cli) -> Success {
+    match command.unwrap_or(Command::Serve) {
+        Command::Serve => {
+            block_on(server::serve(location.settings()?))?.map(|()| true).map_err(Into::into)
+        }
+        Command::Run(args) => run::run(*args, location.settings()?),
+        Command::Describe(args) => describe::describe(&args, &location.settings()?),
+        Command::Demo(args) => demo::demo(&args, &location),
+        Command::Preset { name } => {
+            say(preset::source(&name).unwrap_or_default().trim_end()).map(|()| true)
+        }
+        Command::DemoAgent => demo::agent(),
+    }
+}
+
+fn block_on<T>(work: impl Future<Output = T>) -> io::Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(work);
+    // A credential command that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    Ok(result)
+}
+
+/// Prints a line. Nothing in it can drive the terminal.
+fn say(text: &str) -> Result<(), CliError> {
+    Ok(writeln!(io::stdout(), "{}", printable(text))?)
+}
+
+fn say_json(value: &impl serde::Serialize) -> Result<(), CliError> {
+    Ok(writeln!(io::stdout(), "{}", serde_json::to_string(value).map_err(io::Error::from)?)?)
+}
+
+/// To stderr only: stdout belongs to the protocol.
+fn start_logging() {
+    use tracing_subscriber::filter::{LevelFilter, Targets};
+    use tracing_subscriber::prelude::*;
+    let level = std::env::var("PARALLEL_LOG")
+        .ok()
+        .filter(|level| !level.is_empty())
+        .and_then(|level| level.parse().ok());
+    let level: LevelFilter = level.unwrap_or(LevelFilter::WARN);
+    // Below errors, the SDK logs whole messages, which no masker has seen.
+    let targets = Targets::new()
+        .with_default(level.min(LevelFilter::ERROR))
+        .with_target(env!("CARGO_CRATE_NAME"), level);
+    tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .with_max_level(level)
+        .log_internal_errors(false)
+        .finish()
+        .with(targets)
+        .init();
+}

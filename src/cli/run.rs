@@ -1,0 +1,130 @@
+//! `run`: the tool's job, from a terminal.
+
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::{CliError, Success, block_on, say, say_json, table};
+use crate::config::Settings;
+use crate::domain::request::Request;
+use crate::mcp::arguments::Arguments;
+use crate::mcp::reply::{Reply, View};
+use crate::run::manager::Runs;
+use crate::run::ticket::Ticket;
+use crate::store::journal::Journal;
+use crate::sys::signals;
+
+#[derive(clap::Args)]
+pub struct RunArgs {
+    /// The items; put `--` before one that starts with a dash
+    #[arg(value_name = "ITEM")]
+    items: Vec<String>,
+    #[command(flatten)]
+    work: WorkArgs,
+}
+
+/// What a new run and a retry both take.
+#[derive(clap::Args)]
+pub struct WorkArgs {
+    /// The instruction for every item; {{item}} and {{column}} are filled in
+    #[arg(long, short)]
+    task: Option<String>,
+    /// One of your agents, or a preset
+    #[arg(long, short)]
+    agent: Option<String>,
+    /// The model [default: the agent's]
+    #[arg(long, short)]
+    model: Option<String>,
+    /// Subagents at once, up to the configured limit
+    #[arg(long, short = 'j', value_name = "N")]
+    max_parallel: Option<usize>,
+    /// The time for each attempt, up to the configured limit
+    #[arg(long, value_name = "N")]
+    timeout_seconds: Option<u64>,
+    /// Just these indexes, from 0
+    #[arg(long, value_delimiter = ',', value_name = "N,…")]
+    only: Vec<usize>,
+    /// Print the tool's structured reply
+    #[arg(long)]
+    json: bool,
+}
+
+impl WorkArgs {
+    fn into_arguments(self) -> Arguments {
+        Arguments {
+            task: self.task.filter(|task| !task.is_empty()),
+            agent: self.agent,
+            model: self.model,
+            max_parallel: self.max_parallel.filter(|count| *count > 0),
+            timeout_seconds: self.timeout_seconds.filter(|seconds| *seconds > 0),
+            only: self.only,
+            ..Arguments::default()
+        }
+    }
+}
+
+pub fn run(args: RunArgs, settings: Settings) -> Success {
+    let json = args.work.json;
+    let arguments = Arguments {
+        items: args.items.into_iter().map(Into::into).collect(),
+        ..args.work.into_arguments()
+    };
+    carry_out(arguments, settings, json)
+}
+
+pub fn carry_out(arguments: Arguments, settings: Settings, json: bool) -> Success {
+    // A person at a terminal may name any preset, as a host may use its own CLI.
+    let own_cli = arguments.agent.clone();
+    let request = arguments.into_request()?;
+    let (ticket, reply) = block_on(submit_and_wait(request, own_cli, settings))??;
+    if json {
+        say_json(&reply)?;
+    } else {
+        let journal = Journal::read(&ticket.dir)?;
+        table::print_results(&journal)?;
+        say(&format!("\n{}", reply.header().join("\n")))?;
+        journal
+            .results_file()
+            .map_or(Ok(()), |path| say(&format!("Full results: {}", path.display())))?;
+    }
+    Ok(reply.summary.counts.completed == reply.summary.counts.total)
+}
+
+async fn submit_and_wait(
+    request: Request,
+    own_cli: Option<String>,
+    settings: Settings,
+) -> Result<(Ticket, Reply), CliError> {
+    let stop_requested = signals::stop_requested()?;
+    let runs = Runs::new(settings);
+    let mut ticket = runs.submit(request, own_cli).await?;
+    tokio::select! {
+        () = show_progress(&mut ticket) => {}
+        () = stop_requested => runs.shut_down().await,
+    }
+    let reply = Reply::of(&runs, &ticket, View::default()).await?;
+    reply.mark_delivered(&runs);
+    Ok((ticket, reply))
+}
+
+/// Drawn on stderr, and only if that is a terminal.
+pub fn progress_bar(total: usize) -> ProgressBar {
+    let style = ProgressStyle::with_template("{bar:24} {pos}/{len} {elapsed} {wide_msg}")
+        .unwrap_or_else(|_| ProgressStyle::default_bar());
+    let bar = ProgressBar::new(total as u64).with_style(style);
+    if !bar.is_hidden() {
+        bar.enable_steady_tick(std::time::Duration::from_millis(500));
+    }
+    bar
+}
+
+async fn show_progress(ticket: &mut Ticket) {
+    let bar = progress_bar(0);
+    loop {
+        let progress = ticket.progress().await;
+        if progress.has_ended {
+            return;
+        }
+        bar.set_length(progress.counts.total as u64);
+        bar.set_position(progress.counts.settled() as u64);
+        bar.set_message(progress.counts.to_string());
+    }
+}

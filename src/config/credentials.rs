@@ -1,0 +1,130 @@
+//! Where a credential's value comes from. No error here quotes a value.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::env_file::{self, EnvFileError};
+use crate::domain::encoding;
+use crate::domain::secret::Secret;
+use crate::sys::{capture, files, process};
+
+const COMMAND_LIMIT: Duration = Duration::from_secs(30);
+const MAX_FILE_BYTES: u64 = 1 << 20;
+const MAX_VALUE_BYTES: usize = 16 << 10;
+
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(try_from = "toml::Value")]
+pub enum CredentialSource {
+    Env(String),
+    File(PathBuf),
+    EnvFile(PathBuf),
+    Command(Vec<String>),
+}
+
+impl TryFrom<toml::Value> for CredentialSource {
+    type Error = &'static str;
+
+    fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
+        let source = || {
+            let (kind, value) = value.as_table().filter(|table| table.len() == 1)?.iter().next()?;
+            Some(match kind.as_str() {
+                "env" => {
+                    Self::Env(super::VariableName::try_from(value.as_str()?.to_owned()).ok()?.0)
+                }
+                "file" => Self::File(value.as_str()?.into()),
+                "env_file" => Self::EnvFile(value.as_str()?.into()),
+                "command" => Self::Command(
+                    value.clone().try_into().ok().filter(|argv: &Vec<_>| !argv.is_empty())?,
+                ),
+                _ => return None,
+            })
+        };
+        source().ok_or(
+            r#"a credential names its one source, never its value: { env = "NAME" }, { file = "…" }, { env_file = "…" } or { command = ["…"] }"#,
+        )
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum CredentialError {
+    #[error("the variable {0} is not set in the server's environment")]
+    Unset(String),
+    #[error("its value is empty")]
+    Empty,
+    #[error(
+        "its value is an unexpanded ${{…}} reference, so the host had no such variable or does not expand that syntax"
+    )]
+    Unexpanded,
+    #[error("its value is not text of at most {MAX_VALUE_BYTES} bytes")]
+    NotText,
+    #[error("cannot read {}: {}", .0.display(), .1)]
+    Unreadable(PathBuf, io::Error),
+    #[error("{}: {}", .0.display(), .1)]
+    EnvFile(PathBuf, EnvFileError),
+    #[error("the command {0} failed: {1}")]
+    Command(String, String),
+}
+
+impl CredentialSource {
+    /// Relative paths start at `base`, the config file's folder, and never at the project.
+    pub fn resolve(&self, name: &str, base: &Path) -> Result<Secret, CredentialError> {
+        match self {
+            Self::Env(variable) => match std::env::var(variable) {
+                Ok(value) => checked(&value),
+                Err(std::env::VarError::NotPresent) => {
+                    Err(CredentialError::Unset(variable.clone()))
+                }
+                Err(std::env::VarError::NotUnicode(_)) => Err(CredentialError::NotText),
+            },
+            Self::File(path) => checked(&read(&super::resolve_path(path, base))?),
+            Self::EnvFile(path) => {
+                let path = super::resolve_path(path, base);
+                let value = env_file::lookup(&read(&path)?, name);
+                checked(&value.map_err(|error| CredentialError::EnvFile(path, error))?)
+            }
+            Self::Command(argv) => checked(&run(argv, base)?),
+        }
+    }
+}
+
+/// Refuses what hosts leave behind when they cannot fill a variable in.
+pub fn checked(value: &str) -> Result<Secret, CredentialError> {
+    let value = value.trim();
+    if value.is_empty() {
+        Err(CredentialError::Empty)
+    } else if (value.starts_with("${") || value.starts_with("{env:")) && value.ends_with('}') {
+        Err(CredentialError::Unexpanded)
+    } else if value.len() > MAX_VALUE_BYTES || value.contains('\0') {
+        Err(CredentialError::NotText)
+    } else {
+        Ok(Secret::new(value))
+    }
+}
+
+fn read(path: &Path) -> Result<String, CredentialError> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes))
+        .map_err(|error| CredentialError::Unreadable(path.to_owned(), error))?;
+    Ok(encoding::decode(&bytes).into_owned())
+}
+
+fn run(argv: &[String], base: &Path) -> Result<String, CredentialError> {
+    let (program, args) = argv.split_first().ok_or(CredentialError::Empty)?;
+    let failed = |cause: String| CredentialError::Command(program.clone(), cause);
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let found = files::find_program(&super::resolve_program(program, base), &path);
+    let mut command = Command::new(found.ok_or_else(|| failed("it was not found".into()))?);
+    let (status, output) =
+        capture::output_within(command.args(args).current_dir(base), COMMAND_LIMIT)
+            .map_err(|error| failed(error.to_string()))?;
+    if !status.success() {
+        return Err(failed(format!("it {}", process::describe_exit(status))));
+    }
+    String::from_utf8(output).map_err(|_| CredentialError::NotText)
+}

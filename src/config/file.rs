@@ -1,0 +1,127 @@
+//! The config file's keys.
+
+use std::collections::BTreeMap;
+use std::num::{NonZeroU32, NonZeroUsize};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
+
+use super::credentials::CredentialSource;
+use crate::domain::Access;
+
+pub const MAX_ITEMS_CEILING: usize = 100_000;
+const LONGEST_DURATION: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ConfigFile {
+    pub default_agent: Option<String>,
+    pub limits: Limits,
+    pub agents: BTreeMap<String, AgentConfig>,
+    pub descriptions: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    pub max_parallel: NonZeroUsize,
+    #[serde(deserialize_with = "positive_duration")]
+    pub timeout: Duration,
+    pub attempts: NonZeroU32,
+    pub rate_limit_retries: u32,
+    #[serde(deserialize_with = "duration")]
+    pub cancel_grace: Duration,
+    #[serde(deserialize_with = "max_items")]
+    pub max_items: usize,
+    pub allow: Access,
+    pub max_tokens: Option<u64>,
+    pub max_cost_usd: Option<f64>,
+    #[serde(deserialize_with = "positive_duration")]
+    pub keep_runs: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            max_parallel: const { NonZeroUsize::new(8).unwrap() },
+            timeout: Duration::from_secs(20 * 60),
+            attempts: const { NonZeroU32::new(2).unwrap() },
+            rate_limit_retries: 6,
+            cancel_grace: Duration::from_secs(30),
+            max_items: 1000,
+            allow: Access::Run,
+            max_tokens: None,
+            max_cost_usd: None,
+            keep_runs: Duration::from_secs(30 * 24 * 3600),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct AgentConfig {
+    pub preset: Option<String>,
+    pub preset_file: Option<PathBuf>,
+    pub command: Vec<String>,
+    pub args: Vec<String>,
+    pub format: Option<String>,
+    pub model: Option<String>,
+    pub base_url: Option<String>,
+    pub tools: Option<Vec<String>>,
+    pub env: BTreeMap<VariableName, String>,
+    pub pass_env: Vec<VariableName>,
+    pub credentials: BTreeMap<VariableName, CredentialSource>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(try_from = "String")]
+pub struct VariableName(pub String);
+
+impl TryFrom<String> for VariableName {
+    type Error = &'static str;
+
+    /// The error does not quote the text, which may be a key pasted in a name's place.
+    fn try_from(name: String) -> Result<Self, Self::Error> {
+        let valid = name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        valid
+            .then_some(Self(name))
+            .ok_or("expected a variable's name (letters, digits and _), not its value")
+    }
+}
+
+/// Reads `90`, `"90s"`, `"20m"`, `"1h 30m"` or `"30d"`.
+pub fn parse_duration(text: &str) -> Option<Duration> {
+    let text = text.trim();
+    let parsed = match text.parse::<f64>() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok()?,
+        Err(_) => {
+            let span: jiff::Span = text.parse().ok()?;
+            span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok()?
+        }
+    };
+    Some(parsed.min(LONGEST_DURATION))
+}
+
+fn duration<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
+    let text = match toml::Value::deserialize(input)? {
+        toml::Value::String(text) => text,
+        other => other.to_string(),
+    };
+    parse_duration(&text)
+        .ok_or_else(|| D::Error::custom(r#"expected a duration such as "90s", "20m" or "30d""#))
+}
+
+fn positive_duration<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
+    Some(duration(input)?)
+        .filter(|time| !time.is_zero())
+        .ok_or_else(|| D::Error::custom("expected a duration above 0"))
+}
+
+fn max_items<'de, D: Deserializer<'de>>(input: D) -> Result<usize, D::Error> {
+    Some(usize::deserialize(input)?)
+        .filter(|count| (1..=MAX_ITEMS_CEILING).contains(count))
+        .ok_or_else(|| D::Error::custom(format!("max_items must be from 1 to {MAX_ITEMS_CEILING}")))
+}

@@ -1,0 +1,195 @@
+//! Settings from flags, variables and the config file, in that order of priority.
+
+pub mod credentials;
+mod env_file;
+mod file;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use etcetera::BaseStrategy;
+use etcetera::base_strategy::Xdg;
+use serde::de::DeserializeOwned;
+
+use self::credentials::CredentialSource;
+use self::file::ConfigFile;
+pub use self::file::{AgentConfig, Limits, VariableName, parse_duration};
+use crate::domain::encoding;
+
+pub const PROGRAM: &str = "parallel-subagents";
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConfigError {
+    #[error("cannot read {}: {}", .0.display(), .1)]
+    Unreadable(PathBuf, io::Error),
+    #[error("{}, line {line}: {message}", path.display())]
+    Invalid { path: PathBuf, line: usize, message: String },
+    #[error("{0}: {1}")]
+    Variable(&'static str, String),
+    #[error("cannot use {} as the project: {}", .0.display(), .1)]
+    Project(PathBuf, io::Error),
+    #[error("there is no home folder; set HOME")]
+    NoHome,
+}
+
+#[derive(Debug, Clone)]
+pub struct Settings {
+    /// With links resolved.
+    pub project: PathBuf,
+    pub state_dir: PathBuf,
+    pub config_path: Option<PathBuf>,
+    /// Where relative paths in the config start.
+    pub config_dir: PathBuf,
+    pub default_agent: Option<String>,
+    /// What variables add to the default agent, and to no other.
+    pub default_agent_extras: AgentConfig,
+    pub agents: BTreeMap<String, AgentConfig>,
+    pub limits: Limits,
+    pub descriptions: BTreeMap<String, String>,
+    /// Raw, because the log tells unset from empty.
+    pub variant: Option<String>,
+    pub instructions: bool,
+    pub wait: Option<Duration>,
+    pub label: Option<String>,
+}
+
+impl Settings {
+    pub fn load(config: Option<&Path>, project: Option<&Path>) -> Result<Self, ConfigError> {
+        let folders = Xdg::new().map_err(|_| ConfigError::NoHome)?;
+        let config_path = config
+            .map(Path::to_owned)
+            .or_else(|| variable("PARALLEL_CONFIG").map(PathBuf::from))
+            .or_else(|| {
+                Some(folders.config_dir().join(PROGRAM).join("config.toml"))
+                    .filter(|path| path.exists())
+            })
+            .map(|path| absolute(&path));
+        let file: ConfigFile =
+            config_path.as_deref().map(read_toml).transpose()?.unwrap_or_default();
+        let project = project.unwrap_or(Path::new("."));
+        Ok(Self {
+            project: project
+                .read_dir()
+                .and_then(|_| project.canonicalize())
+                .map_err(|error| ConfigError::Project(project.to_owned(), error))?,
+            state_dir: variable("PARALLEL_STATE_DIR").map_or_else(
+                || folders.state_dir().unwrap_or_else(|| folders.data_dir()).join(PROGRAM),
+                |dir| absolute(Path::new(&dir)),
+            ),
+            config_dir: config_path
+                .as_deref()
+                .and_then(Path::parent)
+                .unwrap_or(folders.home_dir())
+                .to_owned(),
+            config_path,
+            default_agent: variable("PARALLEL_AGENT").or(file.default_agent),
+            default_agent_extras: default_agent_extras()?,
+            agents: file.agents,
+            limits: file.limits,
+            descriptions: file.descriptions,
+            variant: std::env::var_os("PARALLEL_DESC_VARIANT")
+                .map(|name| name.to_string_lossy().into_owned()),
+            instructions: parsed("PARALLEL_INSTRUCTIONS", "on or off", switch)?.unwrap_or(true),
+            wait: parsed("PARALLEL_WAIT", "a number of seconds", parse_duration)?,
+            label: variable("PARALLEL_LABEL"),
+        })
+    }
+
+    pub fn variant_name(&self) -> &str {
+        self.variant.as_deref().map(str::trim).filter(|name| !name.is_empty()).unwrap_or("default")
+    }
+}
+
+/// Errors give the line's number but not its text, which may hold a key.
+pub fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T, ConfigError> {
+    let bytes =
+        std::fs::read(path).map_err(|error| ConfigError::Unreadable(path.to_owned(), error))?;
+    let text = encoding::unix_lines(encoding::decode(&bytes));
+    toml::from_str(&text).map_err(|error| ConfigError::Invalid {
+        path: path.to_owned(),
+        line: 1 + text
+            .bytes()
+            .take(error.span().map_or(0, |span| span.start))
+            .filter(|byte| *byte == b'\n')
+            .count(),
+        message: without_quoted_value(error.message()),
+    })
+}
+
+fn without_quoted_value(message: &str) -> String {
+    match (message.strip_prefix("invalid type: string "), message.rsplit_once(", expected ")) {
+        (Some(_), Some((_, expected))) => format!("found a string, expected {expected}"),
+        _ => message.to_owned(),
+    }
+}
+
+/// Expands `~/`, and starts a relative path at `base`.
+pub fn resolve_path(path: &Path, base: &Path) -> PathBuf {
+    match (path.strip_prefix("~"), std::env::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => base.join(path),
+    }
+}
+
+/// A bare name is left for `PATH`.
+pub fn resolve_program(program: &str, base: &Path) -> String {
+    if program.contains('/') {
+        resolve_path(Path::new(program), base).to_string_lossy().into_owned()
+    } else {
+        program.to_owned()
+    }
+}
+
+/// Hosts start servers without a shell, so nothing has expanded `~` yet.
+fn absolute(path: &Path) -> PathBuf {
+    resolve_path(path, &std::env::current_dir().unwrap_or_default())
+}
+
+/// Hosts turn a reference to an unset variable into an empty one, so empty means unset.
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+fn parsed<T>(
+    name: &'static str,
+    expected: &str,
+    parse: fn(&str) -> Option<T>,
+) -> Result<Option<T>, ConfigError> {
+    let wrong =
+        |value: &str| ConfigError::Variable(name, format!("expected {expected}, found {value:?}"));
+    variable(name).map(|value| parse(&value).ok_or_else(|| wrong(&value))).transpose()
+}
+
+fn switch(value: &str) -> Option<bool> {
+    match value.to_ascii_lowercase().as_str() {
+        "on" | "1" | "true" => Some(true),
+        "off" | "0" | "false" => Some(false),
+        _ => None,
+    }
+}
+
+fn names(list: &'static str) -> Result<Vec<VariableName>, ConfigError> {
+    let names = variable(list).unwrap_or_default();
+    names
+        .split(',')
+        .map(str::trim)
+        .filter(|name| !name.is_empty())
+        .map(|name| {
+            VariableName::try_from(name.to_owned())
+                .map_err(|cause| ConfigError::Variable(list, cause.to_owned()))
+        })
+        .collect()
+}
+
+fn default_agent_extras() -> Result<AgentConfig, ConfigError> {
+    let from_own_name = |name: VariableName| (name.clone(), CredentialSource::Env(name.0));
+    Ok(AgentConfig {
+        credentials: names("PARALLEL_CREDENTIALS")?.into_iter().map(from_own_name).collect(),
+        pass_env: names("PARALLEL_PASS_ENV")?,
+        model: variable("PARALLEL_MODEL"),
+        base_url: variable("PARALLEL_BASE_URL"),
+        ..AgentConfig::default()
+    })
+}

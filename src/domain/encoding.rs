@@ -1,0 +1,28 @@
+//! Text files as editors and spreadsheets save them.
+
+use std::borrow::Cow;
+
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+
+/// Decodes UTF-8 or UTF-16, with or without a BOM, and anything else as Windows-1252.
+pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
+    let (encoding, bom) = Encoding::for_bom(bytes).unwrap_or_else(|| (guess(bytes), 0));
+    encoding.decode_without_bom_handling(&bytes[bom..]).0
+}
+
+fn guess(bytes: &[u8]) -> &'static Encoding {
+    // In UTF-16, every separator, digit and Latin letter has a zero high byte.
+    let sample = &bytes[..bytes.len().min(1024)];
+    let zeros = |start| sample.iter().skip(start).step_by(2).filter(|byte| **byte == 0).count();
+    match (zeros(0), zeros(1)) {
+        (even, odd) if odd > sample.len() / 8 + even * 4 => UTF_16LE,
+        (even, odd) if even > sample.len() / 8 + odd * 4 => UTF_16BE,
+        _ if std::str::from_utf8(bytes).is_ok() => UTF_8,
+        _ => WINDOWS_1252,
+    }
+}
+
+/// Turns CRLF and a lone CR into LF.
+pub fn unix_lines(text: Cow<'_, str>) -> Cow<'_, str> {
+    if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n").into() } else { text }
+}

@@ -1,0 +1,47 @@
+//! One unit of work: a piece of text, a row of cells, or both.
+
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+pub const MAX_ITEM_BYTES: usize = 1 << 20;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Item {
+    /// Absent for a table row, whose text is derived from its cells.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub text: Option<String>,
+    /// In the order of the run's columns. Trailing cells may be missing.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub cells: Vec<String>,
+}
+
+impl Item {
+    pub fn from_text(text: impl Into<String>) -> Self {
+        Self { text: Some(text.into()), cells: Vec::new() }
+    }
+
+    pub fn cell(&self, column: usize) -> &str {
+        self.cells.get(column).map_or("", String::as_str)
+    }
+
+    /// What `{{item}}` stands for.
+    pub fn text(&self, columns: &[String]) -> Cow<'_, str> {
+        match (&self.text, columns.len()) {
+            (Some(text), _) => Cow::Borrowed(text),
+            (None, 0 | 1) => Cow::Borrowed(self.cell(0)),
+            (None, _) => Cow::Owned(Value::Object(self.row(columns)).to_string()),
+        }
+    }
+
+    pub fn row(&self, columns: &[String]) -> Map<String, Value> {
+        let cells = columns.iter().enumerate();
+        cells.map(|(at, name)| (name.clone(), self.cell(at).into())).collect()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.text.as_ref().map_or_else(|| self.cells.iter().map(String::len).sum(), String::len)
+    }
+}

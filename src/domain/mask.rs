@@ -1,0 +1,208 @@
+//! The one place where credential values are found and replaced.
+//!
+//! Each value becomes a pattern that also matches it JSON-escaped, URL-encoded and
+//! base64-encoded. Encoders disagree on which characters they escape, so each character
+//! has its own alternatives.
+
+use std::borrow::Cow;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_NO_PAD;
+use regex::bytes::{Regex, RegexBuilder};
+
+use super::secret::Secret;
+
+/// A shorter value is a placeholder such as `none`, and masking it would garble answers.
+pub const MIN_MASKED_BYTES: usize = 6;
+
+/// No encoding below spends more than this on one byte of the value.
+const MAX_EXPANSION: usize = 12;
+
+#[derive(Debug, thiserror::Error)]
+#[error("the credential {0} is too long to be masked")]
+pub struct MaskError(String);
+
+#[derive(Default)]
+pub struct Masker {
+    /// Longest value first, so that a value that holds another is masked whole.
+    rules: Vec<(String, Regex)>,
+    longest_match: usize,
+}
+
+impl Masker {
+    pub fn new<'a>(
+        credentials: impl IntoIterator<Item = (&'a String, &'a Secret)>,
+    ) -> Result<Self, MaskError> {
+        let mut values: Vec<_> =
+            credentials.into_iter().map(|(name, secret)| (name, secret.expose())).collect();
+        values.retain(|(_, value)| value.len() >= MIN_MASKED_BYTES);
+        values.sort_by_key(|(_, value)| (std::cmp::Reverse(value.len()), *value));
+        values.dedup_by_key(|(_, value)| *value);
+        let mut masker = Self::default();
+        for (name, value) in values {
+            let forms: Vec<String> = (0..3)
+                .map(|shift| base64_pattern(value, shift))
+                .chain([escaped_pattern(value)])
+                .collect();
+            // The error of the regex crate quotes the pattern, so it is dropped.
+            let regex = RegexBuilder::new(&forms.join("|")).size_limit(1 << 28).build();
+            masker.rules.push((name.clone(), regex.map_err(|_| MaskError(name.clone()))?));
+            masker.longest_match = masker.longest_match.max(value.len() * MAX_EXPANSION);
+        }
+        Ok(masker)
+    }
+
+    /// The name of a credential that `bytes` holds.
+    pub fn find(&self, bytes: &[u8]) -> Option<&str> {
+        self.rules.iter().find(|(_, regex)| regex.is_match(bytes)).map(|(name, _)| name.as_str())
+    }
+
+    pub fn mask_bytes<'a>(&self, bytes: &'a [u8]) -> Cow<'a, [u8]> {
+        self.rules.iter().fold(Cow::Borrowed(bytes), |bytes, (name, regex)| {
+            if !regex.is_match(&bytes) {
+                return bytes;
+            }
+            let label = format!("[masked:{name}]");
+            regex.replace_all(&bytes, regex::bytes::NoExpand(label.as_bytes())).into_owned().into()
+        })
+    }
+
+    /// Masks in place, and says whether there was anything to mask.
+    pub fn mask(&self, text: &mut String) -> bool {
+        let Cow::Owned(masked) = self.mask_bytes(text.as_bytes()) else { return false };
+        *text = String::from_utf8_lossy(&masked).into_owned();
+        true
+    }
+
+    pub fn stream(&self) -> MaskStream<'_> {
+        MaskStream { masker: self, held: Vec::new() }
+    }
+}
+
+/// Masks a stream whose reads may split a value anywhere.
+pub struct MaskStream<'a> {
+    masker: &'a Masker,
+    held: Vec<u8>,
+}
+
+impl MaskStream<'_> {
+    pub fn push(&mut self, bytes: &[u8], mut emit: impl FnMut(&[u8])) {
+        if self.masker.rules.is_empty() {
+            return emit(bytes);
+        }
+        self.held.extend_from_slice(bytes);
+        if self.held.len() < 4 * self.masker.longest_match {
+            return;
+        }
+        // A match that starts before the cut is whole, so the cut can move to its end.
+        let mut cut = self.held.len() - 2 * self.masker.longest_match;
+        for (_, regex) in &self.masker.rules {
+            let across = regex.find_iter(&self.held).find(|found| found.end() > cut);
+            cut = across.filter(|found| found.start() < cut).map_or(cut, |found| found.end());
+        }
+        emit(&self.masker.mask_bytes(&self.held[..cut]));
+        self.held.drain(..cut);
+    }
+
+    pub fn finish(self, mut emit: impl FnMut(&[u8])) {
+        emit(&self.masker.mask_bytes(&self.held));
+    }
+}
+
+/// The value as typed, JSON-escaped (nested too) or percent-encoded.
+fn escaped_pattern(value: &str) -> String {
+    let alternatives = |c: char| {
+        if c.is_ascii_alphanumeric() {
+            return c.to_string();
+        }
+        let literal = regex::escape(c.encode_utf8(&mut [0; 4]));
+        let percent: String =
+            c.to_string().bytes().map(|byte| format!("%(?:25)?{byte:02x}")).collect();
+        let unicode: String = c
+            .encode_utf16(&mut [0; 2])
+            .iter()
+            .map(|unit| format!(r"\\{{1,4}}u{unit:04x}"))
+            .collect();
+        let short = match c {
+            '\n' => r"|\\{1,4}n|\r\n",
+            '\r' => r"|\\{1,4}r",
+            '\t' => r"|\\{1,4}t",
+            ' ' => r"|\+",
+            _ => "",
+        };
+        format!(r"(?:\\{{0,7}}{literal}|(?i-u:{percent}|{unicode}){short})")
+    };
+    value.chars().map(alternatives).collect()
+}
+
+/// The base64 characters that depend on the value alone when `shift` bytes precede it,
+/// in either alphabet, and wrapped into lines or not.
+fn base64_pattern(value: &str, shift: usize) -> String {
+    let encoded = STANDARD_NO_PAD.encode([&[0; 2][..shift], value.as_bytes()].concat());
+    let stable = &encoded[(shift * 8).div_ceil(6)..(shift + value.len()) * 8 / 6];
+    let characters: Vec<String> = stable
+        .chars()
+        .map(|c| match c {
+            '+' => r"(?:[+-]|%2[Bb])".to_owned(),
+            '/' => r"(?:[/_]|\\/|%2[Ff])".to_owned(),
+            c => c.to_string(),
+        })
+        .collect();
+    characters.join(r"(?:\r?\n|\\n)?")
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const VALUE: &str = "sk-\"made/up+é key\\0123456789";
+
+    fn masker(value: &str) -> Masker {
+        Masker::new([(&"KEY".to_owned(), &Secret::new(value))]).unwrap()
+    }
+
+    #[test]
+    fn finds_escaped_forms() {
+        let json = serde_json::to_string(VALUE).unwrap();
+        let forms = [
+            VALUE.to_owned(),
+            serde_json::to_string(&json).unwrap(),
+            json.replace('é', "\\u00E9").replace('/', "\\/"),
+            "sk-%22made/up%2B%C3%A9+key%5c0123456789".to_owned(),
+        ];
+        for mut form in forms {
+            assert!(masker(VALUE).mask(&mut form), "{form}");
+            assert!(!form.contains("made"), "{form}");
+        }
+    }
+
+    #[test]
+    fn finds_base64_at_every_alignment_and_wrapped() {
+        for prefix in ["", "a", "a:"] {
+            let mut encoded = STANDARD_NO_PAD.encode(format!("{prefix}{VALUE}\n"));
+            encoded.insert(20, '\n');
+            assert_eq!(masker(VALUE).find(encoded.as_bytes()), Some("KEY"), "{prefix:?}");
+        }
+    }
+
+    #[test]
+    fn leaves_placeholders_alone() {
+        assert_eq!(masker("none").find(b"none of it"), None);
+    }
+
+    proptest! {
+        #[test]
+        fn a_stream_is_masked_like_the_whole(gaps in prop::collection::vec(0..900usize, 1..9), read in 1..700usize) {
+            let text: String = gaps.iter().map(|gap| "x".repeat(*gap) + VALUE).collect();
+            let masker = masker(VALUE);
+            let (mut stream, mut masked) = (masker.stream(), Vec::new());
+            for chunk in text.as_bytes().chunks(read) {
+                stream.push(chunk, |bytes| masked.extend_from_slice(bytes));
+            }
+            stream.finish(|bytes| masked.extend_from_slice(bytes));
+            prop_assert_eq!(String::from_utf8(masked).unwrap(), text.replace(VALUE, "[masked:KEY]"));
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! Plain types that every layer shares. Nothing here touches a process or a file.
+
+pub mod counts;
+pub mod encoding;
+pub mod item;
+pub mod mask;
+pub mod outcome;
+pub mod refusal;
+pub mod request;
+pub mod samples;
+pub mod secret;
+pub mod template;
+pub mod text;
+
+use serde::{Deserialize, Serialize};
+
+/// What a subagent may do. Each level includes the one before.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Access {
+    Read,
+    Edit,
+    Run,
+}
+
+/// For `skip_serializing_if`.
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// The name under which a unit variant is stored, so that text and JSON never disagree.
+pub fn wire_name(variant: impl Serialize) -> String {
+    match serde_json::to_value(variant) {
+        Ok(serde_json::Value::String(name)) => name,
+        _ => String::new(),
+    }
+}
+
+/// 128 bits of SHA-256, in hexadecimal.
+pub fn digest(bytes: &[u8]) -> String {
+    use sha2::Digest;
+    sha2::Sha256::digest(bytes)[..16].iter().map(|byte| format!("{byte:02x}")).collect()
+}

@@ -1,0 +1,161 @@
+//! How one attempt at an item ended.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::is_default;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    ExitCode,
+    AgentError,
+    NoAnswer,
+    InvalidResult,
+    VerifyFailed,
+    ProtectedPath,
+    Conflict,
+    WorkerLost,
+    RateLimited,
+    SpawnError,
+    Auth,
+    Quota,
+    Timeout,
+    PermissionDenied,
+    SecretInChanges,
+}
+
+impl Reason {
+    pub fn is_tried_again(self) -> bool {
+        match self {
+            Self::ExitCode
+            | Self::AgentError
+            | Self::NoAnswer
+            | Self::InvalidResult
+            | Self::VerifyFailed
+            | Self::ProtectedPath
+            | Self::Conflict
+            | Self::WorkerLost
+            | Self::RateLimited => true,
+            Self::SpawnError
+            | Self::Auth
+            | Self::Quota
+            | Self::Timeout
+            | Self::PermissionDenied
+            | Self::SecretInChanges => false,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    pub reason: Reason,
+    /// The first line says what happened; any output follows it.
+    pub detail: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retry_after_seconds: Option<u64>,
+    /// The cause is in the set-up, so every other item would fail too.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub halts_run: bool,
+}
+
+impl Failure {
+    pub fn new(reason: Reason, detail: impl Into<String>) -> Self {
+        Self { reason, detail: detail.into(), retry_after_seconds: None, halts_run: false }
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Completed,
+    Failed(Failure),
+    #[default]
+    Cancelled,
+}
+
+/// A figure that no agent reported stays absent; it never becomes 0.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Usage {
+    /// Cached tokens included.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub input_tokens: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output_tokens: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost_usd: Option<f64>,
+}
+
+impl Usage {
+    pub fn add(&mut self, other: Self) {
+        fn sum<T: Copy>(a: Option<T>, b: Option<T>, add: fn(T, T) -> T) -> Option<T> {
+            a.zip(b).map(|(a, b)| add(a, b)).or(a).or(b)
+        }
+        self.input_tokens = sum(self.input_tokens, other.input_tokens, u64::saturating_add);
+        self.output_tokens = sum(self.output_tokens, other.output_tokens, u64::saturating_add);
+        // Rounded, so that 0.1 + 0.2 reads 0.3.
+        self.cost_usd = sum(self.cost_usd, other.cost_usd, |a, b| ((a + b) * 1e10).round() / 1e10);
+    }
+
+    pub fn tokens(&self) -> Option<u64> {
+        let known = self.input_tokens.or(self.output_tokens);
+        known
+            .map(|_| self.input_tokens.unwrap_or(0).saturating_add(self.output_tokens.unwrap_or(0)))
+    }
+}
+
+impl std::fmt::Display for Usage {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let parts = [
+            self.input_tokens.map(|count| format!("{count} tokens in")),
+            self.output_tokens.map(|count| format!("{count} tokens out")),
+            self.cost_usd.map(|cost| format!("${cost:.4}")),
+        ];
+        f.write_str(&parts.into_iter().flatten().collect::<Vec<_>>().join(", "))
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Outcome {
+    pub verdict: Verdict,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub answer: String,
+    /// The middle of the answer was dropped at the capture limit.
+    #[serde(skip_serializing_if = "is_default")]
+    pub truncated: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub result: Option<Value>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub usage: Usage,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub session_id: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+}
+
+impl Outcome {
+    pub fn failed(failure: Failure) -> Self {
+        Self { verdict: Verdict::Failed(failure), ..Self::default() }
+    }
+
+    pub fn failure(&self) -> Option<&Failure> {
+        match &self.verdict {
+            Verdict::Failed(failure) => Some(failure),
+            Verdict::Completed | Verdict::Cancelled => None,
+        }
+    }
+}
+
+/// What an attempt printed, masked and capped.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Output {
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub stdout: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub stderr: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub verify: String,
+}

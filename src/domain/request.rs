@@ -1,0 +1,74 @@
+//! What a caller asks for, from MCP or from the terminal.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::is_default;
+
+pub enum Request {
+    New(NewRun),
+    Earlier(EarlierRun),
+}
+
+impl Request {
+    pub fn is_cancel(&self) -> bool {
+        matches!(self, Self::Earlier(EarlierRun { action: Action::Cancel, .. }))
+    }
+}
+
+pub struct NewRun {
+    pub source: Source,
+    pub work: Work,
+    pub only: Vec<usize>,
+}
+
+pub struct EarlierRun {
+    /// A run's id, or `last`.
+    pub run_id: String,
+    pub action: Action,
+    /// With `retry`, what is set here replaces what was stored.
+    pub work: Work,
+    pub only: Vec<usize>,
+}
+
+pub enum Source {
+    Inline(Vec<Value>),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Action {
+    Wait,
+    Retry,
+    Cancel,
+}
+
+/// What is to be done with each item.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Work {
+    #[serde(skip_serializing_if = "is_default")]
+    pub task: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub agent: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub model: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub max_parallel: Option<usize>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub timeout_seconds: Option<u64>,
+}
+
+impl Work {
+    pub fn corrected_by(self, new: Self) -> Self {
+        // A model belongs to its agent, so it does not follow the run to another one.
+        let same_agent = new.agent.is_none() || new.agent == self.agent;
+        Self {
+            task: new.task.or(self.task),
+            agent: new.agent.or(self.agent),
+            model: new.model.or(self.model.filter(|_| same_agent)),
+            max_parallel: new.max_parallel.or(self.max_parallel),
+            timeout_seconds: new.timeout_seconds.or(self.timeout_seconds),
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! Sample inputs that are compiled in, so that an installed binary needs no checkout.
+
+/// File names and texts.
+pub const MEMOS: [(&str, &str); 6] = [
+    ("memo-1.txt", include_str!("../../assets/memos/memo-1.txt")),
+    ("memo-2.txt", include_str!("../../assets/memos/memo-2.txt")),
+    ("memo-3.txt", include_str!("../../assets/memos/memo-3.txt")),
+    ("memo-4.txt", include_str!("../../assets/memos/memo-4.txt")),
+    ("memo-5.txt", include_str!("../../assets/memos/memo-5.txt")),
+    ("memo-6.txt", include_str!("../../assets/memos/memo-6.txt")),
+];

@@ -1,0 +1,214 @@
+//! The tool's arguments: their schema, and reading them as models really send them.
+
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use crate::domain::refusal::Refusal;
+use crate::domain::request::{Action, EarlierRun, NewRun, Request, Source, Work};
+use crate::domain::text::shorten;
+
+type Object = Map<String, Value>;
+
+// Each doc comment is shown to the model. Some hosts drop enums, bounds and defaults from
+// a schema, so they are said in words.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Arguments {
+    /// Instruction for every item. {{item}} and {{column}} are filled in; an item that no placeholder uses is appended. With no task, each item is a whole prompt.
+    pub task: Option<String>,
+    /// The items, one subagent each.
+    #[schemars(with = "Vec<String>")]
+    pub items: Vec<Value>,
+    /// Just these indexes, from 0. On a new run it is a pilot: the rest stay pending.
+    pub only: Vec<usize>,
+    /// One of the listed agents. Default: the user's. May hold placeholders.
+    pub agent: Option<String>,
+    /// Model name. Default: the agent's. May hold placeholders.
+    pub model: Option<String>,
+    /// Subagents at once. Default and maximum: the user's limit.
+    pub max_parallel: Option<usize>,
+    /// Per attempt. Default and maximum: the user's limit.
+    pub timeout_seconds: Option<u64>,
+    /// An earlier run's id, or "last". Send no items with it.
+    pub run_id: Option<String>,
+    /// With run_id: wait (default), retry or cancel. retry runs what did not complete; a task, agent, model or limit sent with it replaces the stored one.
+    pub action: Option<String>,
+    /// With run_id: index of the first item to show. Default 0.
+    pub offset: usize,
+}
+
+/// Flat and free of nulls, formats and references, which some hosts reject or empty.
+pub fn schema() -> Object {
+    let generated = SchemaSettings::draft2020_12()
+        .into_generator()
+        .into_root_schema_for::<Arguments>()
+        .to_value();
+    let plain = |property: &Value| {
+        let kind = property["type"].get(0).unwrap_or(&property["type"]);
+        let mut plain = serde_json::json!({ "type": kind, "description": property["description"] });
+        if kind == "array" {
+            plain["items"] = serde_json::json!({ "type": property["items"]["type"] });
+        }
+        plain
+    };
+    let properties: Object = generated["properties"]
+        .as_object()
+        .into_iter()
+        .flatten()
+        .map(|(name, property)| (name.clone(), plain(property)))
+        .collect();
+    Object::from_iter([("type".into(), "object".into()), ("properties".into(), properties.into())])
+}
+
+impl Arguments {
+    pub fn read(sent: Object) -> Result<Self, Refusal> {
+        let schema = schema();
+        let properties = &schema["properties"];
+        let mut clean = Object::new();
+        for (name, value) in sent {
+            let Some(property) = properties.get(&name) else {
+                let known: Vec<_> = properties
+                    .as_object()
+                    .into_iter()
+                    .flatten()
+                    .map(|(name, _)| name.as_str())
+                    .collect();
+                return Err(Refusal::new(
+                    shorten(&name, 80),
+                    "there is no such argument",
+                    format!("The arguments are: {}.", known.join(", ")),
+                ));
+            };
+            let value = coerce(&name, value, property).map_err(|expected| {
+                Refusal::new(&name, "its value is of the wrong kind", format!("Send {expected}."))
+            })?;
+            if !is_unset(&value) {
+                clean.insert(name, value);
+            }
+        }
+        serde_json::from_value(clean.into()).map_err(|error| {
+            Refusal::new("arguments", error, "Check them against the tool's schema.")
+        })
+    }
+
+    pub fn into_request(self) -> Result<Request, Refusal> {
+        let action = self.action()?;
+        let mut only = self.only;
+        only.sort_unstable();
+        only.dedup();
+        let work = Work {
+            task: self.task,
+            agent: self.agent,
+            model: self.model,
+            max_parallel: self.max_parallel,
+            timeout_seconds: self.timeout_seconds,
+        };
+        let source = (!self.items.is_empty()).then_some(Source::Inline(self.items));
+        match (self.run_id, source) {
+            (Some(_), Some(_)) => Err(Refusal::new(
+                "run_id",
+                "it came with items",
+                "Send items to start a new run, or run_id for an earlier one.",
+            )),
+            (Some(run_id), None) => Ok(Request::Earlier(EarlierRun {
+                run_id: run_id.trim().to_owned(),
+                action,
+                work,
+                only,
+            })),
+            (None, _) if action != Action::Wait => {
+                Err(Refusal::new("action", "it needs a run_id", "Send the run's id, or \"last\"."))
+            }
+            (None, Some(_)) if self.offset > 0 => {
+                Err(Refusal::new("offset", "it needs a run_id", "Leave it out to start a run."))
+            }
+            (None, Some(source)) => Ok(Request::New(NewRun { source, work, only })),
+            (None, None) => Err(Refusal::new(
+                "items",
+                "there are no items",
+                "Send at least one, or the run_id of an earlier run.",
+            )),
+        }
+    }
+
+    fn action(&self) -> Result<Action, Refusal> {
+        let name = self.action.as_deref().unwrap_or("wait").trim().to_lowercase();
+        serde_json::from_value(name.as_str().into()).map_err(|_| {
+            Refusal::new(
+                "action",
+                format!("there is no action {:?}", shorten(&name, 40)),
+                "Use wait, retry or cancel.",
+            )
+        })
+    }
+}
+
+fn is_unset(value: &Value) -> bool {
+    match value {
+        Value::Null => true,
+        Value::String(text) => text.trim().is_empty(),
+        Value::Array(values) => values.is_empty(),
+        Value::Number(number) => number.as_f64() == Some(0.0),
+        Value::Bool(_) | Value::Object(_) => false,
+    }
+}
+
+/// The value as the schema types it, or what was expected.
+fn coerce(name: &str, value: Value, property: &Value) -> Result<Value, &'static str> {
+    let kind = property["type"].as_str().unwrap_or_default();
+    let holds_numbers = property["items"]["type"] == "integer";
+    // A bare 0 in place of a list of indexes is unset too: running item 0 alone would be a guess.
+    if is_unset(&value) {
+        return Ok(Value::Null);
+    }
+    match (kind, value) {
+        ("string", text @ Value::String(_)) => Ok(text),
+        ("string", Value::Number(number)) => Ok(number.to_string().into()),
+        ("string", _) => Err("a string"),
+        (_, Value::String(text)) => {
+            match serde_json::from_str::<Value>(&lowercase_keyword(&text)) {
+                Ok(Value::String(_)) | Err(_) => Err(expected(kind)),
+                Ok(parsed) => coerce(name, parsed, property),
+            }
+        }
+        ("boolean", flag @ Value::Bool(_)) => Ok(flag),
+        ("boolean", Value::Number(number)) if number.as_u64() == Some(1) => Ok(true.into()),
+        ("integer", number) => whole_number(&number).ok_or(expected(kind)),
+        ("array", Value::Array(values)) if holds_numbers => values
+            .iter()
+            .map(whole_number)
+            .collect::<Option<_>>()
+            .ok_or("an array of whole numbers, from 0"),
+        ("array", Value::Array(values))
+            if name == "items" || values.iter().all(Value::is_string) =>
+        {
+            Ok(values.into())
+        }
+        _ => Err(expected(kind)),
+    }
+}
+
+fn lowercase_keyword(text: &str) -> std::borrow::Cow<'_, str> {
+    if text.len() <= "false".len() && text.chars().all(char::is_alphabetic) {
+        text.to_lowercase().into()
+    } else {
+        text.into()
+    }
+}
+
+fn whole_number(value: &Value) -> Option<Value> {
+    let number = value.as_f64().or_else(|| value.as_str()?.trim().parse().ok())?;
+    // Far above any limit, and safe to add to a time.
+    (number >= 0.0 && number.fract() == 0.0)
+        .then(|| (number.min(f64::from(u32::MAX)) as u64).into())
+}
+
+fn expected(kind: &str) -> &'static str {
+    match kind {
+        "boolean" => "true or false",
+        "integer" => "a whole number that is not negative",
+        _ => r#"a JSON array, such as ["a", "b"]"#,
+    }
+}

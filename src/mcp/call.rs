@@ -1,0 +1,149 @@
+//! One tool call: submit it, wait within the budget, and reply.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rmcp::RoleServer;
+use rmcp::model::{CallToolResult, ContentBlock, JsonObject, ProgressNotificationParam};
+use rmcp::service::RequestContext;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::arguments::Arguments;
+use super::reply::{Reply, View};
+use crate::agent::environment::search_path;
+use crate::domain::refusal::Refusal;
+use crate::domain::text::shorten;
+use crate::hosts::{self, UNKNOWN_HOST_WAIT};
+use crate::run::manager::Runs;
+use crate::run::ticket::{Progress, Ticket};
+use crate::store::call_log::CallEvent;
+use crate::sys::files::find_program;
+
+/// Some hosts give up on a call that has been silent for a minute.
+const HEARTBEAT: Duration = Duration::from_secs(10);
+/// Progress has to rise with each notice, even when no item has ended.
+const HEARTBEAT_STEP: f64 = 1e-5;
+/// A cancel is answered with its effect, however short the wait budget is.
+const CANCEL_WAIT: Duration = Duration::from_secs(10);
+const MAX_REFUSAL_BYTES: usize = 4000;
+
+pub struct Call {
+    pub runs: Arc<Runs>,
+    pub number: u64,
+    pub context: RequestContext<RoleServer>,
+}
+
+impl Call {
+    pub async fn answer(self, arguments: JsonObject) -> CallToolResult {
+        let (log, call) = (self.runs.log().clone(), self.number);
+        log.record(CallEvent::CallReceived {
+            call,
+            host: self.client(),
+            arguments: arguments
+                .keys()
+                .take(40)
+                .map(|name| shorten(name, 40).into_owned())
+                .collect(),
+        });
+        surviving_panics(self.carry_out(arguments)).await.unwrap_or_else(|refusal| {
+            let text = format!("Refused (description variant: {}). {refusal}", log.variant());
+            log.record(CallEvent::CallRefused {
+                call,
+                field: refusal.field,
+                cause: shorten(&refusal.cause, 400).into_owned(),
+            });
+            CallToolResult::error(vec![ContentBlock::text(shorten(&text, MAX_REFUSAL_BYTES))])
+        })
+    }
+
+    fn client(&self) -> Option<String> {
+        self.context.client_info().map(|client| client.name)
+    }
+
+    async fn carry_out(self, arguments: JsonObject) -> Result<CallToolResult, Refusal> {
+        let host = self.client().and_then(|name| hosts::recognise(&name));
+        let budget =
+            self.runs.settings.wait.or(host.map(|host| host.wait)).unwrap_or(UNKNOWN_HOST_WAIT);
+        let arguments = Arguments::read(arguments)?;
+        let offset = arguments.offset;
+        let request = arguments.into_request()?;
+        let deadline =
+            Instant::now() + if request.is_cancel() { budget.max(CANCEL_WAIT) } else { budget };
+        let view = View::of(&request, offset);
+        let own_cli = host
+            .map(|host| host.name.to_owned())
+            .filter(|name| find_program(name, &search_path()).is_some());
+        let mut ticket = self.runs.submit(request, own_cli).await?;
+
+        let reply = match self.wait(&mut ticket, deadline).await {
+            true => Some(Reply::of(&self.runs, &ticket, view).await?),
+            false => None,
+        };
+        let Some(reply) = reply.filter(|_| !self.context.ct.is_cancelled()) else {
+            self.runs
+                .log()
+                .record(CallEvent::CallCancelled { call: self.number, run_id: ticket.run_id() });
+            ticket.abandon();
+            // The SDK discards this, as the protocol demands.
+            return Ok(CallToolResult::error(vec![ContentBlock::text("The call was cancelled.")]));
+        };
+        reply.mark_delivered(&self.runs);
+        self.runs
+            .log()
+            .record(CallEvent::CallAnswered { call: self.number, run: reply.summary.clone() });
+        let mut result = CallToolResult::success(vec![ContentBlock::text(reply.text())]);
+        result.structured_content = Some(serde_json::to_value(&reply).map_err(Refusal::internal)?);
+        Ok(result)
+    }
+
+    /// Says whether the host still wants an answer.
+    async fn wait(&self, ticket: &mut Ticket, deadline: Instant) -> bool {
+        let (mut latest, mut sent) = (Progress::default(), None);
+        while !latest.has_ended {
+            tokio::select! {
+                biased;
+                () = self.context.ct.cancelled() => return false,
+                progress = ticket.progress() => latest = progress,
+                () = sleep_until(deadline) => break,
+                () = sleep(HEARTBEAT) => {}
+            }
+            self.notify(&latest, &mut sent).await;
+        }
+        true
+    }
+
+    async fn notify(&self, progress: &Progress, sent: &mut Option<f64>) {
+        let counts = progress.counts;
+        let Some(token) = self.context.meta.get_progress_token().filter(|_| counts.total > 0)
+        else {
+            return;
+        };
+        // During a retry every item may already have a status, yet the run is not done.
+        let settled = counts.settled().min(counts.total - usize::from(!progress.has_ended)) as f64;
+        let value = sent.map_or(settled, |sent| settled.max(sent + HEARTBEAT_STEP));
+        *sent = Some(value);
+        let notice = ProgressNotificationParam::new(token, value)
+            .with_total(counts.total as f64)
+            .with_message(counts.to_string());
+        let _ = self.context.peer.notify_progress(notice).await;
+    }
+}
+
+/// The SDK sends no reply for a handler that panics, and the caller would wait for ever.
+async fn surviving_panics<T: Send + 'static>(
+    work: impl Future<Output = Result<T, Refusal>> + Send + 'static,
+) -> Result<T, Refusal> {
+    tokio::spawn(work).await.map_err(Refusal::internal)?
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_panic_becomes_a_refusal_that_names_it() {
+        let refusal = surviving_panics::<()>(async { panic!("planted fault") }).await.unwrap_err();
+        assert!(refusal.to_string().contains("planted fault"), "{refusal}");
+        assert_eq!(surviving_panics(async { Ok(1) }).await, Ok(1));
+    }
+}

@@ -1,0 +1,127 @@
+//! What a model is shown: the description variant in force, and the tool's entry.
+
+use rmcp::model::{MetaObject, Tool, ToolAnnotations};
+
+use super::{TOOL, arguments};
+use crate::agent::catalog::Catalog;
+use crate::config::Settings;
+use crate::domain::template;
+use crate::domain::text::list;
+
+pub const WHEN_TO_USE: &str = include_str!("../../prompts/when-to-use.md").trim_ascii();
+const BODY: &str = include_str!("../../prompts/description.md").trim_ascii();
+const AGENT_LIST_BYTES: usize = 150;
+
+#[derive(Debug, thiserror::Error)]
+pub enum VariantError {
+    #[error("PARALLEL_DESC_VARIANT is {0:?}, which is not a variant. The choices are: {1}")]
+    Unknown(String, String),
+    #[error(
+        "[descriptions] cannot redefine {0:?}, or its records would mean two things. Give it another name"
+    )]
+    Reserved(&'static str),
+}
+
+pub struct Listing {
+    pub description: String,
+    pub instructions: Option<String>,
+}
+
+impl Listing {
+    pub fn new(settings: &Settings) -> Result<Self, VariantError> {
+        const BUILT_IN: [&str; 2] = ["default", "none"];
+        if let Some(name) =
+            BUILT_IN.into_iter().find(|name| settings.descriptions.contains_key(*name))
+        {
+            return Err(VariantError::Reserved(name));
+        }
+        let sentence = match settings.variant_name() {
+            "default" => WHEN_TO_USE,
+            "none" => "",
+            name => settings.descriptions.get(name).map(|text| text.trim()).ok_or_else(|| {
+                let choices: Vec<_> = BUILT_IN
+                    .into_iter()
+                    .chain(settings.descriptions.keys().map(String::as_str))
+                    .collect();
+                VariantError::Unknown(name.to_owned(), choices.join(", "))
+            })?,
+        };
+        Ok(Self::compose(sentence, &body(settings), settings.instructions))
+    }
+
+    fn compose(sentence: &str, body: &str, with_instructions: bool) -> Self {
+        Self {
+            description: format!("{sentence} {body}").trim_start().to_owned(),
+            // Hosts that hide tools behind a search show only this.
+            instructions: (with_instructions && !sentence.is_empty())
+                .then(|| format!("{TOOL}: {sentence}")),
+        }
+    }
+
+    pub fn tool(&self) -> Tool {
+        let mut meta = MetaObject::default();
+        meta.insert("anthropic/alwaysLoad".into(), true.into());
+        Tool::new(TOOL, self.description.clone(), arguments::schema())
+            .with_title("Run parallel subagents")
+            .with_annotations(
+                ToolAnnotations::new()
+                    .read_only(false)
+                    .destructive(true)
+                    .idempotent(false)
+                    .open_world(true),
+            )
+            .with_meta(meta)
+    }
+}
+
+fn body(settings: &Settings) -> String {
+    let limits = &settings.limits;
+    let agents = Catalog::new(settings, None).names();
+    template::fill(BODY, |name| {
+        let value = match name {
+            "max_items" => limits.max_items.to_string(),
+            "max_parallel" => limits.max_parallel.to_string(),
+            "timeout" => limits.timeout.as_secs_f64().to_string(),
+            "retention" => match limits.keep_runs.as_secs() {
+                seconds @ 172_800.. => format!("{} days", seconds / 86_400),
+                seconds => format!("{seconds} s"),
+            },
+            "agents" if agents.is_empty() => "none is set up".to_owned(),
+            "agents" => list(&agents, AGENT_LIST_BYTES),
+            _ => return None,
+        };
+        Some(value.into())
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SENTENCE: &str = "Use when a task has several independent items, none to be missed: runs them in parallel, not one by one, and records launched and completed counts.";
+
+    #[test]
+    fn the_default_opens_with_the_when_to_use_sentence() {
+        let listing = Listing::compose(WHEN_TO_USE, BODY, true);
+        assert!(listing.description.starts_with(&format!("{SENTENCE} Runs one")));
+        assert!(listing.instructions.unwrap().ends_with(SENTENCE));
+    }
+
+    #[test]
+    fn none_differs_by_that_sentence_alone() {
+        let (default, none) =
+            (Listing::compose(WHEN_TO_USE, BODY, true), Listing::compose("", BODY, true));
+        let as_json = |listing: &Listing| serde_json::to_string(&listing.tool()).unwrap();
+        assert_eq!(as_json(&default).replacen(&format!("{SENTENCE} "), "", 1), as_json(&none));
+        assert_eq!(none.instructions, None);
+    }
+
+    #[test]
+    fn the_listing_fits_its_budget_with_the_longest_agent_list() {
+        let description = Listing::compose(WHEN_TO_USE, BODY, true).description;
+        let bytes = description.len()
+            + AGENT_LIST_BYTES
+            + serde_json::to_string(&arguments::schema()).unwrap().len();
+        assert!(bytes <= 4000, "{bytes} bytes");
+    }
+}

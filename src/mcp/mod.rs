@@ -1,0 +1,10 @@
+//! The MCP server and its one tool. Only this layer knows the protocol.
+
+pub mod arguments;
+mod call;
+pub mod listing;
+pub mod reply;
+pub mod server;
+mod transport;
+
+pub const TOOL: &str = "run_parallel_subagents";

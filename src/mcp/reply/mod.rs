@@ -1,0 +1,174 @@
+//! The reply, built from the journal alone. Hosts show either its text or its JSON, so each
+//! is complete, and both cover the same items.
+
+mod next_step;
+mod page;
+mod text;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use crate::domain::is_default;
+use crate::domain::outcome::{Reason, Usage};
+use crate::domain::refusal::Refusal;
+use crate::domain::request::{Action, Request};
+use crate::domain::text::{cut_middle, shorten};
+use crate::run::blocking;
+use crate::run::manager::Runs;
+use crate::run::ticket::Ticket;
+use crate::store::call_log::RunSummary;
+use crate::store::event::AgentSummary;
+use crate::store::journal::Journal;
+use crate::store::results::ItemResult;
+
+const SHOWN_INDEXES: usize = 20;
+const SHOWN_AGENTS: usize = 6;
+const SHOWN_WARNINGS: usize = 6;
+const WARNING_BYTES: usize = 360;
+/// Shared by the details of all failure groups.
+const DETAILS_BYTES: usize = 1600;
+
+/// Which items a reply shows.
+#[derive(Default)]
+pub struct View {
+    offset: usize,
+    only: Vec<usize>,
+}
+
+impl View {
+    pub fn of(request: &Request, offset: usize) -> Self {
+        let only = match request {
+            Request::Earlier(earlier) if earlier.action == Action::Wait => earlier.only.clone(),
+            Request::Earlier(_) | Request::New(_) => Vec::new(),
+        };
+        Self { offset, only }
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct Reply {
+    #[serde(flatten)]
+    pub summary: RunSummary,
+    description_variant: String,
+    agents: Vec<AgentLine>,
+    files: &'static str,
+    failures: Vec<FailureGroup>,
+    items: Vec<ItemResult>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    next_offset: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    results_file: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    usage: Usage,
+    warnings: Vec<String>,
+    next: String,
+    /// Set when this is the run's final result.
+    #[serde(skip)]
+    delivers: Option<String>,
+}
+
+#[derive(Debug, Serialize)]
+struct AgentLine {
+    agent: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    model: Option<String>,
+    paid_by: String,
+}
+
+#[derive(Debug, Serialize)]
+struct FailureGroup {
+    reason: Reason,
+    count: usize,
+    /// The first few.
+    indexes: Vec<usize>,
+    /// That of the first.
+    detail: String,
+}
+
+impl Reply {
+    pub async fn of(runs: &Runs, ticket: &Ticket, view: View) -> Result<Self, Refusal> {
+        let notes = ticket.trouble().into_iter().chain(ticket.note.map(str::to_owned)).collect();
+        let (dir, variant): (PathBuf, _) =
+            (ticket.dir.clone(), runs.settings.variant_name().to_owned());
+        blocking(move || Self::build(&Journal::read(&dir)?, &view, variant, notes)).await
+    }
+
+    fn build(
+        journal: &Journal,
+        view: &View,
+        description_variant: String,
+        mut warnings: Vec<String>,
+    ) -> Result<Self, Refusal> {
+        let ledger = &journal.ledger;
+        if ledger.is_running {
+            warnings.push("The run goes on in the background, and ends if the host exits. Collect it before you finish.".into());
+        }
+        let results_file = journal
+            .results_file()
+            .inspect_err(|error| warnings.push(format!("There is no results file: {error}.")));
+        warnings.extend(ledger.warnings.iter().cloned());
+        let unshown = warnings.len().saturating_sub(SHOWN_WARNINGS);
+        let mut warnings: Vec<_> = warnings
+            .iter()
+            .take(SHOWN_WARNINGS)
+            .map(|text| shorten(text, WARNING_BYTES).into_owned())
+            .collect();
+        warnings.extend(
+            (unshown > 0)
+                .then(|| format!("There are {unshown} more warnings in the run's journal.")),
+        );
+        let mut reply = Self {
+            summary: journal.summary(),
+            description_variant,
+            agents: ledger.pass.agents.iter().take(SHOWN_AGENTS).map(agent_line).collect(),
+            files: text::file_access(&ledger.pass),
+            failures: failure_groups(journal)?,
+            items: Vec::new(),
+            next_offset: None,
+            results_file: results_file.ok().map(|path| path.to_string_lossy().into_owned()),
+            usage: ledger.usage,
+            warnings,
+            next: String::new(),
+            delivers: (!ledger.is_running && !ledger.was_cut_short())
+                .then(|| ledger.header.fingerprint.clone()),
+        };
+        page::fill(&mut reply, journal, view)?;
+        Ok(reply)
+    }
+
+    /// The caller has the final result, so an identical call now means a new run.
+    pub fn mark_delivered(&self, runs: &Runs) {
+        if let Some(fingerprint) = &self.delivers {
+            runs.store.mark_delivered(&self.summary.run_id, fingerprint);
+        }
+    }
+}
+
+fn agent_line(agent: &AgentSummary) -> AgentLine {
+    let paid_by = match (agent.keys.is_empty(), agent.access) {
+        (false, _) => format!("key {}", crate::domain::text::list(&agent.keys, 100)),
+        (true, Some(_)) => "the CLI's stored login".into(),
+        (true, None) => "no key or login from this server".into(),
+    };
+    AgentLine { agent: shorten(&agent.name, 80).into_owned(), model: agent.model.clone(), paid_by }
+}
+
+fn failure_groups(journal: &Journal) -> Result<Vec<FailureGroup>, Refusal> {
+    let mut by_reason: BTreeMap<Reason, Vec<usize>> = BTreeMap::new();
+    for (index, entry) in journal.ledger.entries.iter().enumerate() {
+        if let Some(reason) = entry.failed_for() {
+            by_reason.entry(reason).or_default().push(index);
+        }
+    }
+    let share = DETAILS_BYTES / by_reason.len().max(2);
+    let group = |(reason, mut indexes): (Reason, Vec<usize>)| {
+        let (count, detail) =
+            (indexes.len(), journal.result(indexes[0])?.detail.unwrap_or_default());
+        indexes.truncate(SHOWN_INDEXES);
+        let detail = crate::domain::text::printable(&detail);
+        Ok(FailureGroup { reason, count, indexes, detail: cut_middle(&detail, share).into_owned() })
+    };
+    by_reason.into_iter().map(group).collect()
+}

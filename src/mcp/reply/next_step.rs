@@ -1,0 +1,62 @@
+//! What the caller should do next, as calls that it can copy.
+
+use super::Reply;
+use crate::domain::counts::{RunState, StopReason};
+use crate::domain::outcome::Reason;
+use crate::mcp::TOOL;
+
+pub fn describe(reply: &Reply) -> String {
+    let (run, counts) = (&reply.summary, reply.summary.counts);
+    let call = |rest: &str| format!(r#"{{"run_id":"{}"{rest}}}"#, run.run_id);
+    let retry = call(r#","action":"retry""#);
+    let mut steps = vec![match (run.state, run.stop_reason) {
+        (RunState::Running, _) => {
+            format!(
+                "Call {TOOL} with {} to keep waiting, or with {} to stop it.",
+                call(""),
+                call(r#","action":"cancel""#)
+            )
+        }
+        (_, Some(StopReason::Auth)) => {
+            format!("Ask the user to fix the login or key. Then call {retry}.")
+        }
+        (_, Some(StopReason::Quota)) => {
+            format!("The provider's quota is spent. Once the user has more, call {retry}.")
+        }
+        (_, Some(StopReason::Budget)) => {
+            format!(
+                "The run reached max_tokens or max_cost_usd. Once the user has raised it and restarted this server, call {retry}."
+            )
+        }
+        (_, Some(StopReason::RepeatedFailure)) => {
+            format!(
+                "Items kept failing alike, so the rest were not started. Fix the cause, then call {retry}, with any corrected arguments."
+            )
+        }
+        (_, Some(StopReason::Pilot)) => format!(
+            "Check these results. To run the rest, call {retry}, with a corrected task if needed."
+        ),
+        (_, Some(StopReason::Cancelled | StopReason::Interrupted)) => {
+            format!("To run what did not complete, call {retry}.")
+        }
+        (_, None) if counts.completed < counts.total => {
+            format!("To run the failed items again, call {retry}, with a corrected task if needed.")
+        }
+        (_, None) => "Every item completed.".to_owned(),
+    }];
+    if reply.failures.iter().any(|group| group.reason == Reason::PermissionDenied) {
+        steps.push("A denied write needs a run that may change files.".into());
+    }
+    if let Some(offset) = reply.next_offset {
+        steps.push(format!("For more items, call {}.", call(&format!(r#","offset":{offset}"#))));
+    }
+    if let Some(item) =
+        reply.items.iter().find(|item| item.truncated).filter(|_| reply.items.len() > 1)
+    {
+        steps.push(format!(
+            "For more of one cut answer, call {}.",
+            call(&format!(r#","only":[{}]"#, item.index))
+        ));
+    }
+    steps.join(" ")
+}

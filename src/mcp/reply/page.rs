@@ -1,0 +1,104 @@
+//! Fitting items into the reply's size.
+
+use super::{Reply, View, next_step};
+use crate::domain::counts::Status;
+use crate::domain::refusal::Refusal;
+use crate::domain::text::{cut_middle, head, shorten};
+use crate::plan;
+use crate::store::journal::Journal;
+use crate::store::results::ItemResult;
+
+const MAX_REPLY_BYTES: usize = 12_000;
+/// Room for a client that serialises with spaces after commas and colons.
+const BYTES_PER_FIELD: usize = 2;
+/// An item's keys and status alone take this much.
+const LEAST_ITEM_BYTES: usize = 50;
+/// Rather than cut answers shorter than this, the reply pages.
+const SHORTEST_ANSWER: usize = 600;
+const ITEM_BYTES: usize = 160;
+
+pub fn fill(reply: &mut Reply, journal: &Journal, view: &View) -> Result<(), Refusal> {
+    let total = journal.ledger.entries.len();
+    plan::check_indexes(&view.only, total)?;
+    if view.offset >= total {
+        return Err(Refusal::new(
+            "offset",
+            format!("the run has only {total} items"),
+            "Use the next_offset of the last reply.",
+        ));
+    }
+    let indexes = (view.offset..total)
+        .filter(|index| view.only.is_empty() || view.only.binary_search(index).is_ok());
+    let (mut candidates, mut least_bytes) = (Vec::new(), 0);
+    // One more than can fit, so that the next page's start is known.
+    for index in indexes {
+        let is_full = least_bytes > MAX_REPLY_BYTES;
+        let item = journal.result(index)?;
+        least_bytes += LEAST_ITEM_BYTES
+            + item.answer.len().min(SHORTEST_ANSWER) * usize::from(item.result.is_none());
+        candidates.push(item);
+        if is_full {
+            break;
+        }
+    }
+    let mut show = |count: usize, answer_bytes: usize| {
+        reply.items = candidates[..count].iter().map(|item| cut(item, answer_bytes)).collect();
+        reply.next_offset = candidates.get(count).map(|item| item.index);
+        reply.next = next_step::describe(reply);
+        fits(reply)
+    };
+    // As many items as fit with short answers, and then answers as long as those items allow.
+    let count =
+        largest(candidates.len().min(1), candidates.len(), |count| show(count, SHORTEST_ANSWER));
+    let answer_bytes = largest(0, MAX_REPLY_BYTES, |bytes| show(count, bytes));
+    if !show(count, answer_bytes) {
+        // Only text that swells when escaped gets here.
+        reply
+            .failures
+            .iter_mut()
+            .for_each(|group| group.detail = head(&group.detail, 40).to_owned());
+        reply.warnings.truncate(1);
+    }
+    Ok(())
+}
+
+/// The largest value in the range that is accepted, or else the lowest.
+fn largest(mut low: usize, mut high: usize, mut accepts: impl FnMut(usize) -> bool) -> usize {
+    if accepts(high) {
+        return high;
+    }
+    while low < high {
+        let middle = (low + high).div_ceil(2);
+        (low, high) = if accepts(middle) { (middle, high) } else { (low, middle - 1) };
+    }
+    low
+}
+
+fn fits(reply: &Reply) -> bool {
+    let json = serde_json::to_vec(reply).unwrap_or_default();
+    let fields = memchr::memmem::find_iter(&json, b"\":").count();
+    json.len() + fields * BYTES_PER_FIELD + 200 <= MAX_REPLY_BYTES
+        && reply.text().len() <= MAX_REPLY_BYTES
+}
+
+fn cut(item: &ItemResult, bytes: usize) -> ItemResult {
+    let result = item.result.as_ref().filter(|result| result.to_string().len() <= bytes);
+    // A result stands for the answer that it came from, unless it is too large to show.
+    let answer =
+        if result.is_some() && item.status == Status::Completed { "" } else { &item.answer };
+    ItemResult {
+        item: shorten(&item.item, ITEM_BYTES).into_owned(),
+        detail: item
+            .detail
+            .as_deref()
+            .map(|detail| cut_middle(detail, bytes.min(2 * SHORTEST_ANSWER)).into_owned()),
+        truncated: item.truncated
+            || answer.len() > bytes
+            || result.is_some() != item.result.is_some(),
+        answer: cut_middle(answer, bytes).into_owned(),
+        result: result.cloned(),
+        usage: Default::default(),
+        session_id: None,
+        ..*item
+    }
+}

@@ -1,0 +1,81 @@
+//! The reply as text.
+
+use super::Reply;
+use crate::domain::text::{one_line, printable};
+use crate::domain::{Access, is_default, wire_name};
+use crate::store::event::Pass;
+use crate::store::results::ItemResult;
+
+impl Reply {
+    pub fn text(&self) -> String {
+        let mut lines = self.header();
+        lines.push(String::new());
+        lines.extend(self.items.iter().map(item_text));
+        lines.push(String::new());
+        lines.extend(self.results_file.iter().map(|path| format!("Full results: {path}")));
+        lines.push(format!("Next: {}", self.next));
+        lines.join("\n")
+    }
+
+    /// Counts, agents, failures and warnings.
+    pub fn header(&self) -> Vec<String> {
+        let run = &self.summary;
+        let stop =
+            run.stop_reason.map(|reason| format!(" ({})", wire_name(reason))).unwrap_or_default();
+        let mut lines = vec![
+            format!("{}; description variant: {}", run.counts, self.description_variant),
+            format!("Run {} {}{stop}. Files: {}.", run.run_id, wire_name(run.state), self.files),
+        ];
+        lines.extend(self.agents.iter().map(|agent| {
+            let model = agent.model.as_deref().unwrap_or("the agent's default");
+            format!("Agent: {}; model: {model}; paid by: {}.", agent.agent, agent.paid_by)
+        }));
+        lines.extend((!is_default(&self.usage)).then(|| format!("Usage: {}.", self.usage)));
+        lines.extend(self.failures.iter().map(|group| {
+            let more = if group.count > group.indexes.len() { " and more" } else { "" };
+            format!(
+                "Failed, {}: {} {:?}{more}\n{}",
+                wire_name(group.reason),
+                group.count,
+                group.indexes,
+                indented(&group.detail)
+            )
+        }));
+        lines.extend(
+            self.warnings
+                .iter()
+                .map(|warning| format!("Warning: {}", one_line(warning, usize::MAX))),
+        );
+        lines
+    }
+}
+
+fn item_text(item: &ItemResult) -> String {
+    let reason = item.reason.map(|reason| format!(" ({})", wire_name(reason))).unwrap_or_default();
+    let cut = if item.truncated { " (truncated)" } else { "" };
+    let heading = format!(
+        "[{}] {}{reason}{cut}: {}",
+        item.index,
+        wire_name(item.status),
+        one_line(&item.item, usize::MAX)
+    );
+    let result = item.result.as_ref().map(ToString::to_string);
+    let body =
+        item.detail.iter().chain(&result).chain([&item.answer]).filter(|text| !text.is_empty());
+    std::iter::once(heading).chain(body.map(|text| indented(text))).collect::<Vec<_>>().join("\n")
+}
+
+/// A subagent's text never starts a line, so it cannot pass for the server's own.
+fn indented(text: &str) -> String {
+    format!("  {}", printable(text).replace('\n', "\n  "))
+}
+
+pub fn file_access(pass: &Pass) -> &'static str {
+    if pass.agents.iter().any(|agent| agent.access == Some(Access::Run)) {
+        "could change, since the agent has no read-only mode"
+    } else if pass.agents.iter().any(|agent| agent.access.is_none()) {
+        "a read-only run, which a command agent is trusted to respect"
+    } else {
+        "read-only, none could change"
+    }
+}

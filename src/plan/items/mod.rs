@@ -1,0 +1,92 @@
+//! Where items come from, and the limits on them.
+
+use serde_json::Value;
+
+use crate::config::Settings;
+use crate::domain::item::{Item, MAX_ITEM_BYTES};
+use crate::domain::refusal::Refusal;
+use crate::domain::request::Source;
+
+const MAX_COLUMNS: usize = 1000;
+
+pub struct Table {
+    pub columns: Vec<String>,
+    pub items: Vec<Item>,
+    /// The argument that the items came from, for refusals.
+    field: &'static str,
+    max_items: usize,
+}
+
+pub fn load(source: Source, settings: &Settings) -> Result<Table, Refusal> {
+    let table = |field| Table {
+        columns: Vec::new(),
+        items: Vec::new(),
+        field,
+        max_items: settings.limits.max_items,
+    };
+    match source {
+        Source::Inline(values) => {
+            let mut table = table("items");
+            values.into_iter().try_for_each(|value| table.push_value(value))?;
+            Ok(table)
+        }
+    }
+}
+
+impl Table {
+    fn refuse(&self, cause: impl std::fmt::Display, fix: impl std::fmt::Display) -> Refusal {
+        Refusal::new(self.field, cause, fix)
+    }
+
+    fn push(&mut self, item: Item) -> Result<(), Refusal> {
+        if self.items.len() == self.max_items {
+            let cause =
+                format!("there are more than {} items, the limit for one run", self.max_items);
+            return Err(self
+                .refuse(cause, "Split the job, or raise max_items under [limits] in the config."));
+        }
+        if item.bytes() > MAX_ITEM_BYTES {
+            let cause = format!("item {} is over 1 MiB", self.items.len());
+            return Err(
+                self.refuse(cause, "Put its text in a file, and make the file's path the item.")
+            );
+        }
+        self.items.push(item);
+        Ok(())
+    }
+
+    /// An object's keys are columns.
+    fn push_value(&mut self, value: Value) -> Result<(), Refusal> {
+        let mut item = Item::from_text(as_text(&value));
+        if item.text(&[]).trim().is_empty() {
+            return Err(self.refuse(
+                format!("item {} is empty", self.items.len()),
+                "Remove it, or fill it in.",
+            ));
+        }
+        for (name, cell) in value.as_object().into_iter().flatten() {
+            let column =
+                self.columns.iter().position(|known| known == name).unwrap_or(self.columns.len());
+            if column == MAX_COLUMNS {
+                return Err(self.refuse(
+                    format!("the items have over {MAX_COLUMNS} different keys"),
+                    "Send only those that the task needs.",
+                ));
+            }
+            if column == self.columns.len() {
+                self.columns.push(name.clone());
+            }
+            item.cells.resize(item.cells.len().max(column + 1), String::new());
+            item.cells[column] = as_text(cell);
+        }
+        self.push(item)
+    }
+}
+
+fn as_text(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    }
+}

@@ -1,0 +1,158 @@
+//! Turning a request into a pass to carry out, or into a run that already answers it.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::agent::catalog::Catalog;
+use crate::config::Settings;
+use crate::domain::digest;
+use crate::domain::refusal::Refusal;
+use crate::domain::request::{NewRun, Work};
+use crate::plan::{self, Plan, items};
+use crate::store::StoreError;
+use crate::store::event::{Event, Header};
+use crate::store::journal::{Journal, OwnedJournal};
+use crate::store::ledger::Phase;
+use crate::store::runs::RunStore;
+
+/// After this long, an identical call is a new job and not a repeat of a lost one.
+const REPEAT_WINDOW: Duration = Duration::from_secs(3600);
+
+const JOINED: &str =
+    "An identical call was already running, so this call joined it and launched nothing twice.";
+const COLLECTED: &str = "An identical call's run had ended undelivered, so this call collected its results and launched nothing.";
+const RESUMED: &str = "An identical call's run had been cut short, so this call resumed it and kept what was finished.";
+
+pub enum Admitted {
+    Pass(Box<Pass>, Option<&'static str>),
+    Existing(PathBuf, Option<&'static str>),
+}
+
+pub struct Pass {
+    pub journal: OwnedJournal,
+    pub plan: Plan,
+    pub queue: Vec<usize>,
+}
+
+/// All of this blocks: it reads files and may run a credential command.
+pub struct Admission<'a> {
+    pub settings: &'a Settings,
+    pub store: &'a RunStore,
+    pub catalog: Catalog<'a>,
+}
+
+impl Admission<'_> {
+    pub fn new_run(&self, request: NewRun) -> Result<Admitted, Refusal> {
+        let NewRun { source, work, only } = request;
+        let mut table = items::load(source, self.settings)?;
+        plan::check_indexes(&only, table.items.len())?;
+        let agent = work.agent.clone().or_else(|| self.catalog.default_name());
+        let call =
+            (self.settings.project.as_os_str(), &work, agent, &only, &table.columns, &table.items);
+        let fingerprint = digest(&serde_json::to_vec(&call).map_err(Refusal::internal)?);
+
+        let _one_at_a_time = self.store.lock_fingerprint(&fingerprint)?;
+        if let Some(earlier) =
+            self.store.undelivered(&fingerprint).and_then(|dir| Journal::read(&dir).ok())
+        {
+            let ledger = &earlier.ledger;
+            if ledger.is_running {
+                return Ok(Admitted::Existing(earlier.dir, Some(JOINED)));
+            }
+            if Timestamp::now().duration_since(ledger.updated).unsigned_abs() < REPEAT_WINDOW {
+                return match ledger.was_cut_short() {
+                    true => self.resume(&earlier.dir, work, only),
+                    false => Ok(Admitted::Existing(earlier.dir, Some(COLLECTED))),
+                };
+            }
+        }
+
+        let mut plan = Plan::new(
+            work,
+            &table.columns,
+            table.items.iter().map(Ok),
+            self.settings,
+            &self.catalog,
+        )?;
+        plan.mask_items(&mut table);
+        let total = table.items.len();
+        let header = Header {
+            project: self.settings.project.clone(),
+            fingerprint,
+            total,
+            columns: table.columns,
+        };
+        let queue = if only.is_empty() { (0..total).collect() } else { only.clone() };
+        let journal = self.store.create(
+            header,
+            table.items,
+            plan.pass(only, self.settings.variant_name()),
+        )?;
+        Ok(Admitted::Pass(Box::new(Pass { journal, plan, queue }), None))
+    }
+
+    /// Runs what was cut short. An item that failed for good was paid for, and stays failed.
+    fn resume(&self, dir: &Path, work: Work, only: Vec<usize>) -> Result<Admitted, Refusal> {
+        let journal = match OwnedJournal::take(dir) {
+            Err(StoreError::Owned(_)) => {
+                return Ok(Admitted::Existing(dir.to_owned(), Some(JOINED)));
+            }
+            taken => taken?,
+        };
+        let is_due = |phase| !matches!(phase, Phase::Completed | Phase::Failed(_));
+        let pass = self.next_pass(journal, work, only, is_due)?;
+        Ok(Admitted::Pass(Box::new(pass), Some(RESUMED)))
+    }
+
+    pub fn retry(
+        &self,
+        dir: &Path,
+        corrections: Work,
+        only: Vec<usize>,
+    ) -> Result<Admitted, Refusal> {
+        let journal = OwnedJournal::take(dir)?;
+        if journal.ledger.header.project != self.settings.project {
+            let cause = format!(
+                "that run belongs to the project {}",
+                journal.ledger.header.project.display()
+            );
+            return Err(Refusal::new("run_id", cause, "Retry it from there."));
+        }
+        let pass = self.next_pass(journal, corrections, only, |phase| phase != Phase::Completed)?;
+        let note = pass
+            .queue
+            .is_empty()
+            .then_some("Those items had all completed, so nothing was launched.");
+        Ok(Admitted::Pass(Box::new(pass), note))
+    }
+
+    fn next_pass(
+        &self,
+        mut journal: OwnedJournal,
+        corrections: Work,
+        only: Vec<usize>,
+        is_due: fn(Phase) -> bool,
+    ) -> Result<Pass, Refusal> {
+        let ledger = &journal.ledger;
+        plan::check_indexes(&only, ledger.entries.len())?;
+        let mut queue: Vec<usize> =
+            if only.is_empty() { (0..ledger.entries.len()).collect() } else { only.clone() };
+        queue.retain(|index| is_due(ledger.entries[*index].phase));
+        // Items that failed before go last, or they could halt this pass as they did that one.
+        queue.sort_by_key(|index| ledger.entries[*index].failed_for().is_some());
+        let work = ledger.pass.work.clone().corrected_by(corrections);
+        let items = queue.iter().map(|index| Ok(journal.item(*index)?));
+        let plan = Plan::new(work, &ledger.header.columns, items, self.settings, &self.catalog)?;
+        let mut record = plan.pass(only, self.settings.variant_name());
+        // The reply covers the whole run, so it still names who did the finished items.
+        let has_results = ledger.counts().completed > 0;
+        let earlier =
+            ledger.pass.agents.iter().filter(|agent| has_results && !record.agents.contains(agent));
+        record.agents.extend(earlier.cloned().collect::<Vec<_>>());
+        journal.append(Event::PassStarted(Box::new(record)))?;
+        self.store.mark_undelivered(&journal.id, &journal.ledger.header.fingerprint)?;
+        Ok(Pass { journal, plan, queue })
+    }
+}

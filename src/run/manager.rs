@@ -1,0 +1,144 @@
+//! One process's runs: the door that the tool and the terminal both come through.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use tokio::sync::Semaphore;
+
+use super::admission::{Admission, Admitted};
+use super::blocking;
+use super::dispatcher::{self, Shared};
+use super::ticket::{Control, Handle, Ticket};
+use crate::agent::catalog::Catalog;
+use crate::config::Settings;
+use crate::domain::counts::StopReason;
+use crate::domain::refusal::Refusal;
+use crate::domain::request::{Action, EarlierRun, Request};
+use crate::store::call_log::CallLog;
+use crate::store::journal;
+use crate::store::runs::RunStore;
+use crate::sys::process;
+use crate::worker;
+
+pub struct Runs {
+    pub settings: Settings,
+    pub store: RunStore,
+    shared: Shared,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    live: HashMap<PathBuf, Handle>,
+    latest: Option<PathBuf>,
+    is_closing: bool,
+}
+
+impl Runs {
+    pub fn new(settings: Settings) -> Arc<Self> {
+        // If a worker is killed, its subagents come here, to be ended.
+        process::adopt_orphans();
+        let shared = Shared {
+            capacity: Arc::new(Semaphore::new(
+                settings.limits.max_parallel.get().min(Semaphore::MAX_PERMITS),
+            )),
+            limits: settings.limits.clone(),
+            log: CallLog::new(&settings.state_dir, settings.variant_name(), settings.label.clone()),
+            open_files: process::raise_open_files(),
+        };
+        Arc::new(Self {
+            store: RunStore::new(&settings.state_dir),
+            settings,
+            shared,
+            state: Mutex::default(),
+        })
+    }
+
+    pub fn log(&self) -> &CallLog {
+        &self.shared.log
+    }
+
+    /// `own_cli` is the caller's own agent CLI, which is a fallback for the default agent.
+    pub async fn submit(
+        self: &Arc<Self>,
+        request: Request,
+        own_cli: Option<String>,
+    ) -> Result<Ticket, Refusal> {
+        if worker::is_above_us() {
+            let cause =
+                "this server was started by a subagent, and subagents may not start subagents";
+            return Err(Refusal::new("recursion", cause, "Do your own item directly."));
+        }
+        let runs = self.clone();
+        let admitted = blocking(move || runs.admit(request, own_cli.as_deref())).await?;
+        let mut state = self.state();
+        state.live.retain(|_, handle| !handle.has_ended());
+        let (dir, note) = match admitted {
+            Admitted::Existing(dir, note) => (dir, note),
+            Admitted::Pass(pass, note) => {
+                let dir = pass.journal.dir.clone();
+                let handle = dispatcher::start(*pass, self.shared.clone())?;
+                if state.is_closing {
+                    handle.send(Control::Stop(StopReason::Interrupted));
+                }
+                state.live.insert(dir.clone(), handle);
+                state.latest = Some(dir.clone());
+                (dir, note)
+            }
+        };
+        Ok(Ticket::new(dir.clone(), state.live.get(&dir).cloned(), note))
+    }
+
+    fn admit(&self, request: Request, own_cli: Option<&str>) -> Result<Admitted, Refusal> {
+        let admission = Admission {
+            settings: &self.settings,
+            store: &self.store,
+            catalog: Catalog::new(&self.settings, own_cli),
+        };
+        let EarlierRun { run_id, action, work, only } = match request {
+            Request::New(new) => return admission.new_run(new),
+            Request::Earlier(earlier) => earlier,
+        };
+        let dir = self.find(&run_id)?;
+        match action {
+            Action::Retry => return admission.retry(&dir, work, only),
+            Action::Cancel => self.cancel(&dir)?,
+            Action::Wait => {}
+        }
+        Ok(Admitted::Existing(dir, None))
+    }
+
+    pub fn find(&self, run_id: &str) -> Result<PathBuf, Refusal> {
+        match self.state().latest.clone().filter(|_| run_id == "last") {
+            Some(dir) => Ok(dir),
+            None => Ok(self.store.find(run_id, &self.settings.project)?),
+        }
+    }
+
+    fn cancel(&self, dir: &Path) -> Result<(), Refusal> {
+        match self.state().live.get(dir).filter(|handle| !handle.has_ended()) {
+            Some(handle) => handle.send(Control::Stop(StopReason::Cancelled)),
+            None if journal::is_owned(dir) => journal::request_cancel(dir)?,
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// Stops every run, and returns when their processes are gone and their ends are logged.
+    pub async fn shut_down(&self) {
+        let live: Vec<Handle> = {
+            let mut state = self.state();
+            state.is_closing = true;
+            state.live.values().cloned().collect()
+        };
+        live.iter().for_each(|handle| handle.send(Control::Stop(StopReason::Interrupted)));
+        for handle in live {
+            handle.ended().await;
+        }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

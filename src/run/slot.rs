@@ -1,0 +1,143 @@
+//! The server's end of one worker.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::process::Stdio;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::process::{Child, ChildStdin, ChildStdout, Command};
+use tokio::sync::watch;
+
+use crate::agent::environment;
+use crate::domain::outcome::{Failure, Outcome, Reason};
+use crate::store::jsonl;
+use crate::sys::{process, tree};
+use crate::worker;
+use crate::worker::protocol::{Finished, FromWorker, Job, ToWorker};
+
+/// How long a worker has to sweep and exit once its input is closed.
+const EXIT_PATIENCE: Duration = Duration::from_secs(5);
+
+/// Tells this process's workers from the orphans that it adopts when one dies.
+static WORKERS: Mutex<BTreeSet<u32>> = Mutex::new(BTreeSet::new());
+
+fn workers() -> MutexGuard<'static, BTreeSet<u32>> {
+    WORKERS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub struct Slot {
+    pid: u32,
+    child: Child,
+    /// The lifeline. Closing it makes the worker sweep and exit.
+    input: Option<ChildStdin>,
+    output: BufReader<ChildStdout>,
+    line: Vec<u8>,
+    /// The set-up message, until it is sent with the first job.
+    setup: Option<Arc<[u8]>>,
+}
+
+impl Slot {
+    pub fn start(setup: Arc<[u8]>) -> io::Result<Self> {
+        let mut workers = workers();
+        let mut child = Command::new(process::own_executable()?)
+            .arg0("subagent-worker")
+            .arg(worker::COMMAND)
+            .env_clear()
+            .envs(environment::base())
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()?;
+        let (Some(pid), Some(output)) = (child.id(), child.stdout.take()) else {
+            return Err(io::ErrorKind::BrokenPipe.into());
+        };
+        workers.insert(pid);
+        Ok(Self {
+            pid,
+            input: child.stdin.take(),
+            child,
+            output: BufReader::new(output),
+            line: Vec::new(),
+            setup: Some(setup),
+        })
+    }
+
+    pub fn is_alive(&mut self) -> bool {
+        self.input.is_some() && matches!(self.child.try_wait(), Ok(None))
+    }
+
+    /// An item is done only when its final record arrives. Anything else is a lost worker.
+    pub async fn run(
+        &mut self,
+        job: Job,
+        mut kill: watch::Receiver<bool>,
+        on_launch: impl Fn(),
+    ) -> Finished {
+        let mut finished = tokio::select! {
+            finished = self.exchange(job, &on_launch) => Some(finished),
+            _ = kill.wait_for(|kill| *kill) => None,
+        };
+        let is_killed = finished.is_none();
+        if is_killed {
+            self.input = None;
+            finished = tokio::time::timeout(EXIT_PATIENCE, self.receive(&on_launch)).await.ok();
+        }
+        if let Some(Ok(finished)) = finished {
+            // A worker that reports its own loss is on its way out.
+            if finished
+                .outcome
+                .failure()
+                .is_some_and(|failure| failure.reason == Reason::WorkerLost)
+            {
+                self.input = None;
+            }
+            return finished;
+        }
+        let how = self.close().await;
+        if is_killed {
+            return Finished::default();
+        }
+        Outcome::failed(Failure::new(
+            Reason::WorkerLost,
+            format!("the worker {how} before it reported"),
+        ))
+        .into()
+    }
+
+    async fn exchange(&mut self, job: Job, on_launch: &impl Fn()) -> io::Result<Finished> {
+        let input = self.input.as_mut().ok_or(io::ErrorKind::BrokenPipe)?;
+        if let Some(setup) = self.setup.take() {
+            input.write_all(&setup).await?;
+        }
+        input.write_all(&jsonl::encode(&ToWorker::Job(Box::new(job)))?).await?;
+        self.receive(on_launch).await
+    }
+
+    /// Safe to cancel: a part of a line stays in `self.line`.
+    async fn receive(&mut self, on_launch: &impl Fn()) -> io::Result<Finished> {
+        loop {
+            self.output.read_until(b'\n', &mut self.line).await?;
+            match serde_json::from_slice(&std::mem::take(&mut self.line))? {
+                FromWorker::Launched => on_launch(),
+                FromWorker::Finished(finished) => return Ok(*finished),
+            }
+        }
+    }
+
+    /// Ends the worker and all below it, and says how it ended.
+    pub async fn close(&mut self) -> String {
+        self.input = None;
+        if tokio::time::timeout(EXIT_PATIENCE, self.child.wait()).await.is_err() {
+            tree::kill_tree(self.pid);
+        }
+        let status = self.child.wait().await;
+        let was_open = workers().remove(&self.pid);
+        if was_open && !status.as_ref().is_ok_and(|status| status.success()) {
+            let is_worker =
+                |pid: nix::unistd::Pid| workers().contains(&pid.as_raw().cast_unsigned());
+            let _ = tokio::task::spawn_blocking(move || tree::kill_adopted(is_worker)).await;
+        }
+        status.map_or_else(|error| format!("was lost ({error})"), process::describe_exit)
+    }
+}

@@ -1,0 +1,106 @@
+//! The journal's records. This is a stored format: add fields, never change one.
+
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::domain::counts::StopReason;
+use crate::domain::item::Item;
+use crate::domain::outcome::{Outcome, Output};
+use crate::domain::request::Work;
+use crate::domain::{Access, is_default};
+
+pub const FORMAT: u32 = 1;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Record {
+    pub v: u32,
+    pub ts: Timestamp,
+    #[serde(flatten)]
+    pub event: Event,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+pub enum Event {
+    RunCreated(Header),
+    Item {
+        index: usize,
+        #[serde(flatten)]
+        item: Item,
+    },
+    /// A pass is one stretch of ownership: the first call, a retry or a resumption.
+    PassStarted(Box<Pass>),
+    Launched {
+        index: usize,
+        attempt: u32,
+    },
+    AttemptEnded(Box<AttemptEnd>),
+    Warning {
+        text: String,
+    },
+    PassEnded {
+        #[serde(default, skip_serializing_if = "is_default")]
+        stop_reason: Option<StopReason>,
+    },
+    /// Written by a later release.
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Header {
+    pub project: PathBuf,
+    /// Equal for identical calls.
+    pub fingerprint: String,
+    pub total: usize,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub columns: Vec<String>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Pass {
+    pub work: Work,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub only: Vec<usize>,
+    pub description_variant: String,
+    pub agents: Vec<AgentSummary>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct AgentSummary {
+    pub name: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub model: Option<String>,
+    /// The names of its credentials. With none, a preset uses its stored login.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub keys: Vec<String>,
+    /// Absent for a `command` agent, on which nothing is enforced.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub access: Option<Access>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct AttemptEnd {
+    pub index: usize,
+    pub attempt: u32,
+    /// Another attempt was queued.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tried_again: bool,
+    #[serde(flatten)]
+    pub outcome: Outcome,
+}
+
+/// A line of `output.jsonl`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct OutputRecord {
+    pub v: u32,
+    pub index: usize,
+    pub attempt: u32,
+    #[serde(flatten)]
+    pub output: Output,
+}

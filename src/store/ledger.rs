@@ -1,0 +1,151 @@
+//! A run's state, folded from its journal. The owner and every reader use this one fold,
+//! so their counts cannot differ. It keeps offsets in place of text, to stay small.
+
+use jiff::Timestamp;
+
+use super::event::{Event, Header, Pass, Record};
+use crate::domain::counts::{Counts, RunState, Status, StopReason};
+use crate::domain::outcome::{Reason, Usage, Verdict};
+
+const MAX_WARNINGS: usize = 20;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Phase {
+    Pending,
+    Running,
+    /// Between two attempts.
+    Waiting(Reason),
+    /// The run stopped between two attempts.
+    Unfinished(Reason),
+    Failed(Reason),
+    Cancelled,
+    Completed,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Entry {
+    pub phase: Phase,
+    /// Processes launched for this item.
+    pub attempts: u32,
+    pub usage: Usage,
+    pub(super) item_at: u64,
+    pub(super) last_end_at: Option<u64>,
+}
+
+impl Entry {
+    pub fn status(&self) -> Status {
+        match self.phase {
+            Phase::Pending => Status::Pending,
+            Phase::Running | Phase::Waiting(_) => Status::Running,
+            Phase::Unfinished(_) | Phase::Failed(_) => Status::Failed,
+            Phase::Cancelled => Status::Cancelled,
+            Phase::Completed => Status::Completed,
+        }
+    }
+
+    pub fn failed_for(&self) -> Option<Reason> {
+        match self.phase {
+            Phase::Unfinished(reason) | Phase::Failed(reason) => Some(reason),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Ledger {
+    pub header: Header,
+    /// The latest pass.
+    pub pass: Pass,
+    pub entries: Vec<Entry>,
+    pub usage: Usage,
+    pub warnings: Vec<String>,
+    pub stop_reason: Option<StopReason>,
+    pub is_running: bool,
+    pub created: Timestamp,
+    pub updated: Timestamp,
+}
+
+impl Ledger {
+    pub fn apply(&mut self, offset: u64, record: Record) {
+        self.updated = record.ts;
+        match record.event {
+            Event::RunCreated(header) => {
+                (self.header, self.created, self.is_running) = (header, record.ts, true);
+            }
+            Event::Item { index, .. } if index == self.entries.len() => self.entries.push(Entry {
+                phase: Phase::Pending,
+                attempts: 0,
+                usage: Usage::default(),
+                item_at: offset,
+                last_end_at: None,
+            }),
+            Event::PassStarted(pass) => {
+                self.close(None);
+                (self.warnings, self.pass, self.is_running) = (pass.warnings.clone(), *pass, true);
+            }
+            Event::Launched { index, .. } => {
+                if let Some(entry) = self.entries.get_mut(index) {
+                    (entry.phase, entry.attempts) =
+                        (Phase::Running, entry.attempts.saturating_add(1));
+                }
+            }
+            Event::AttemptEnded(end) => {
+                let Some(entry) = self.entries.get_mut(end.index) else { return };
+                entry.phase = match &end.outcome.verdict {
+                    Verdict::Completed => Phase::Completed,
+                    Verdict::Failed(failure) if end.tried_again => Phase::Waiting(failure.reason),
+                    Verdict::Failed(failure) => Phase::Failed(failure.reason),
+                    Verdict::Cancelled => Phase::Cancelled,
+                };
+                entry.last_end_at = Some(offset);
+                entry.usage.add(end.outcome.usage);
+                self.usage.add(end.outcome.usage);
+                for warning in end.outcome.warnings {
+                    self.warn(format!("item {}: {warning}", end.index));
+                }
+            }
+            Event::Warning { text } => self.warnings.insert(0, text),
+            Event::PassEnded { stop_reason } => self.close(stop_reason),
+            Event::Item { .. } | Event::Unknown => {}
+        }
+    }
+
+    fn warn(&mut self, text: String) {
+        if self.warnings.len() < MAX_WARNINGS && !self.warnings.contains(&text) {
+            self.warnings.push(text);
+        }
+    }
+
+    /// Ends the pass. Whatever was still under way did not finish.
+    pub(super) fn close(&mut self, stop_reason: Option<StopReason>) {
+        (self.is_running, self.stop_reason) = (false, stop_reason);
+        for entry in &mut self.entries {
+            entry.phase = match entry.phase {
+                Phase::Running => Phase::Cancelled,
+                Phase::Waiting(reason) => Phase::Unfinished(reason),
+                other => other,
+            };
+        }
+    }
+
+    pub fn state(&self) -> RunState {
+        match (self.is_running, self.stop_reason) {
+            (true, _) => RunState::Running,
+            (false, Some(_)) => RunState::Stopped,
+            (false, None) => RunState::Finished,
+        }
+    }
+
+    /// Stopped from outside, so that an identical call picks it up again.
+    pub fn was_cut_short(&self) -> bool {
+        matches!(self.stop_reason, Some(StopReason::Cancelled | StopReason::Interrupted))
+    }
+
+    pub fn counts(&self) -> Counts {
+        let mut counts = Counts::default();
+        for entry in &self.entries {
+            counts.add(entry.status(), entry.attempts > 0);
+        }
+        counts
+    }
+}

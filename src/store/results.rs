@@ -1,0 +1,90 @@
+//! Each item's result, rebuilt from the journal.
+
+use std::io;
+use std::path::PathBuf;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::journal::Journal;
+use super::{StoreError, jsonl};
+use crate::domain::counts::Status;
+use crate::domain::is_default;
+use crate::domain::outcome::{Outcome, Reason, Usage};
+use crate::sys::files::{self, Durability};
+
+const RESULTS: &str = "results.jsonl";
+
+#[derive(Debug, Clone, Serialize)]
+pub struct ItemResult {
+    pub index: usize,
+    pub item: String,
+    pub status: Status,
+    pub attempts: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<Reason>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub answer: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub truncated: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub result: Option<Value>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub usage: Usage,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub session_id: Option<String>,
+}
+
+impl Journal {
+    pub fn result(&self, index: usize) -> Result<ItemResult, StoreError> {
+        let item = self.item(index)?.text(&self.ledger.header.columns).into_owned();
+        let entry = self.ledger.entries[index];
+        // An earlier attempt says nothing about one that is under way or was cut off.
+        let last = self.last_attempt(index)?;
+        let is_current = |attempt| entry.status() != Status::Running && attempt >= entry.attempts;
+        let outcome = last
+            .filter(|end| is_current(end.attempt))
+            .map_or_else(Outcome::default, |end| end.outcome);
+        Ok(ItemResult {
+            index,
+            item,
+            status: entry.status(),
+            attempts: entry.attempts,
+            reason: entry.failed_for(),
+            detail: outcome.failure().map(|failure| failure.detail.clone()),
+            answer: outcome.answer,
+            truncated: outcome.truncated,
+            result: outcome.result,
+            usage: entry.usage,
+            session_id: outcome.session_id,
+        })
+    }
+
+    pub fn results(&self) -> impl Iterator<Item = Result<ItemResult, StoreError>> {
+        (0..self.ledger.entries.len()).map(|index| self.result(index))
+    }
+
+    /// Brings `results.jsonl` up to date and returns its path.
+    pub fn results_file(&self) -> Result<PathBuf, StoreError> {
+        let path = self.dir.join(RESULTS);
+        // The file takes the time of the last record that it covers. A crash changes
+        // statuses with no new record, so only a pass that ended is trusted.
+        let covered = std::time::UNIX_EPOCH + self.ledger.updated.as_duration().unsigned_abs();
+        let is_settled = !self.ledger.is_running && !self.ledger.was_cut_short();
+        if is_settled
+            && path.metadata().and_then(|meta| meta.modified()).is_ok_and(|time| time == covered)
+        {
+            return Ok(path);
+        }
+        files::write_atomically(&path, files::PRIVATE, Durability::Rebuildable, |file| {
+            self.results().try_for_each(|result| {
+                file.write_all(&jsonl::encode(&result.map_err(io::Error::other)?)?)
+            })
+        })
+        .and_then(|()| std::fs::File::open(&path)?.set_modified(covered))
+        .map_err(StoreError::at(&path))?;
+        Ok(path)
+    }
+}

@@ -1,0 +1,81 @@
+//! Private folders, atomic writes, locks and program look-up.
+
+use std::ffi::OsStr;
+use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+pub const PRIVATE: u32 = 0o600;
+
+pub fn create_private_dir(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+pub fn open_private_append(path: &Path) -> io::Result<File> {
+    OpenOptions::new().read(true).append(true).create(true).mode(PRIVATE).open(path)
+}
+
+/// Blocks until this process holds the lock at `path`. Dropping the file releases it.
+pub fn lock(path: &Path) -> io::Result<File> {
+    create_private_dir(parent(path))?;
+    let file = open_private_append(path)?;
+    file.lock()?;
+    Ok(file)
+}
+
+/// Whether a write must survive a power cut. Files that can be rebuilt need not.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Durability {
+    Synced,
+    Rebuildable,
+}
+
+/// Readers see the old file or the whole new one. An existing file keeps its mode;
+/// a new one gets `mode`, less the umask.
+pub fn write_atomically(
+    path: &Path,
+    mode: u32,
+    durability: Durability,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> io::Result<()> {
+    let staged = tempfile::Builder::new()
+        .prefix(".parallel-subagents-")
+        .permissions(Permissions::from_mode(mode))
+        .tempfile_in(parent(path))?;
+    if let Ok(existing) = fs::metadata(path) {
+        staged.as_file().set_permissions(existing.permissions())?;
+    }
+    let mut writer = BufWriter::new(staged.as_file());
+    write(&mut writer)?;
+    writer.flush()?;
+    drop(writer);
+    if durability == Durability::Synced {
+        staged.as_file().sync_data()?;
+    }
+    staged.persist(path).map(drop).map_err(|failed| failed.error)
+}
+
+pub fn parent(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// The absolute path of `program`. Relative `PATH` entries are skipped: they would run
+/// a file from the project being worked on.
+pub fn find_program(program: &str, path: &OsStr) -> Option<PathBuf> {
+    let runnable = |file: &PathBuf| {
+        fs::metadata(file)
+            .is_ok_and(|meta| meta.is_file() && meta.permissions().mode() & 0o111 != 0)
+    };
+    if program.contains('/') {
+        return std::path::absolute(program).ok().filter(runnable);
+    }
+    std::env::split_paths(path)
+        .filter(|dir| dir.is_absolute())
+        .map(|dir| dir.join(program))
+        .find(runnable)
+}
+
+pub fn private_temp_dir(prefix: &str) -> io::Result<tempfile::TempDir> {
+    tempfile::Builder::new().prefix(prefix).permissions(Permissions::from_mode(0o700)).tempdir()
+}

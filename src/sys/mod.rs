@@ -1,0 +1,8 @@
+//! Platform calls. Linux is tested; the paths for other Unix systems are best effort.
+
+pub mod capture;
+pub mod files;
+pub mod process;
+pub mod signals;
+pub mod table;
+pub mod tree;

@@ -1,0 +1,72 @@
+//! Settings of this process and of its direct children.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+use std::process::{Command, ExitStatus};
+
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::unistd::{Uid, User};
+
+/// This very program, even after an upgrade has replaced its file.
+pub fn own_executable() -> io::Result<PathBuf> {
+    if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { std::env::current_exe() }
+}
+
+/// Makes orphaned descendants this process's children, so that it can find and end them.
+pub fn adopt_orphans() {
+    #[cfg(target_os = "linux")]
+    if let Err(error) = nix::sys::prctl::set_child_subreaper(true) {
+        tracing::warn!("cannot become a subreaper: {error}");
+    }
+}
+
+/// Leaves the parent's session, so that a signal to the host's group cannot stop a sweep.
+pub fn detach(name: &std::ffi::CStr) {
+    // Fails only for a group leader, which a launcher has already set apart.
+    let _ = nix::unistd::setsid();
+    #[cfg(target_os = "linux")]
+    let _ = nix::sys::prctl::set_name(name);
+}
+
+/// Has the kernel kill the child when the calling thread ends. That thread must wait for it.
+#[cfg_attr(target_os = "linux", expect(unsafe_code, reason = "pre_exec has no safe form"))]
+pub fn die_with_caller(command: &mut Command) {
+    #[cfg(target_os = "linux")]
+    // SAFETY: the hook makes one system call, which neither allocates nor takes a lock.
+    unsafe {
+        std::os::unix::process::CommandExt::pre_exec(command, || {
+            Ok(nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL)?)
+        });
+    }
+}
+
+/// Raises the open-file limit for hundreds of workers, and returns the limit before.
+pub fn raise_open_files() -> Option<u64> {
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).ok()?;
+    setrlimit(Resource::RLIMIT_NOFILE, hard.min(65_536).max(soft), hard).ok()?;
+    Some(soft)
+}
+
+pub fn restore_open_files(soft: u64) {
+    if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, soft.min(hard), hard);
+    }
+}
+
+pub fn set_nonblocking(fd: impl AsFd) -> io::Result<()> {
+    Ok(fcntl(fd, FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).map(drop)?)
+}
+
+/// The name and home folder of the account that this process runs as.
+pub fn account() -> Option<(String, PathBuf)> {
+    User::from_uid(Uid::current()).ok().flatten().map(|user| (user.name, user.dir))
+}
+
+pub fn describe_exit(status: ExitStatus) -> String {
+    match (status.code(), std::os::unix::process::ExitStatusExt::signal(&status)) {
+        (Some(code), _) => format!("exited with code {code}"),
+        (None, signal) => format!("was killed by signal {}", signal.unwrap_or(0)),
+    }
+}

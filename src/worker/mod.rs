@@ -1,0 +1,50 @@
+//! The worker: this binary re-executed, serving one slot.
+//!
+//! It takes jobs on stdin and reports on stdout. Its stdin is also its lifeline: the server
+//! holds the only writing end, so however the server ends, the worker sees end of input,
+//! sweeps its process tree and exits. It runs no async runtime, to stay small.
+
+mod attempt;
+mod capture;
+mod judge;
+pub mod protocol;
+mod supervisor;
+
+use std::io;
+
+use self::attempt::Attempts;
+use self::protocol::{FromWorker, ToWorker, report};
+use self::supervisor::Supervisor;
+use crate::sys::{process, table};
+
+/// The first argument of a worker process.
+pub const COMMAND: &str = "__worker";
+
+pub fn serve() -> io::Result<()> {
+    // Under its own name, `pkill parallel-subagents` leaves it alive to clean up.
+    process::detach(c"subagent-worker");
+    process::adopt_orphans();
+    let mut supervisor = Supervisor::new()?;
+    let setup = match supervisor.receive()? {
+        Some(ToWorker::Setup(setup)) => setup,
+        Some(ToWorker::Job(_)) => return Err(io::Error::other("a job came before the set-up")),
+        None => return Ok(()),
+    };
+    if let Some(limit) = setup.open_files {
+        process::restore_open_files(limit);
+    }
+    let mut attempts = Attempts::new(*setup).map_err(io::Error::other)?;
+    while let Some(ToWorker::Job(job)) = supervisor.receive()? {
+        let finished = attempts.run(&job, &mut supervisor);
+        report(&FromWorker::Finished(Box::new(finished)))?;
+    }
+    Ok(())
+}
+
+/// Whether this process runs under a subagent. Hosts strip variables from a server's
+/// environment, and sandboxes hide ancestors, so either sign counts.
+pub fn is_above_us() -> bool {
+    std::env::var_os("PARALLEL_RUN_ID").is_some()
+        || table::ancestors()
+            .any(|pid| table::arguments(pid).get(1).is_some_and(|first| first == COMMAND))
+}
