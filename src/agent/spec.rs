@@ -149,7 +149,7 @@ impl AgentSpec {
         for (config::VariableName(name), source) in config.credentials {
             let secret = source
                 .resolve(&name, &settings.config_dir)
-                .map_err(|error| unusable(&name, error))?;
+                .map_err(|error| unusable(&format!("{name} (from {source})"), error))?;
             if secret.expose().len() < MIN_MASKED_BYTES {
                 warnings.push(format!("The credential {name} is under {MIN_MASKED_BYTES} bytes long, so it is not masked."));
             }

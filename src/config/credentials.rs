@@ -70,6 +70,16 @@ pub enum CredentialError {
     Command(String, String),
 }
 
+impl std::fmt::Display for CredentialSource {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Env(name) => write!(f, "the variable {name}"),
+            Self::File(path) | Self::EnvFile(path) => write!(f, "the file {}", path.display()),
+            Self::Command(_) => f.write_str("a command"),
+        }
+    }
+}
+
 impl CredentialSource {
     /// Relative paths start at `base`, the config file's folder, and never at the project.
     pub fn resolve(&self, name: &str, base: &Path) -> Result<Secret, CredentialError> {

@@ -114,6 +114,7 @@ impl CallLog {
             label: self.label.clone(),
             event,
         };
+        tracing::debug!("{:?}", record.event);
         if let Err(error) = jsonl::append_shared(&self.path, &record) {
             tracing::warn!("cannot write {}: {error}", self.path.display());
         }

@@ -54,7 +54,8 @@ fn a_reply_with_too_many_items_to_show_says_where_it_stopped() {
 fn the_budget_holds_for_wide_and_escaped_characters() {
     for unit in ["🐢", "\"\\", "\u{1}", "a\n"] {
         let text = format!("<{}>", unit.repeat(10_000));
-        let reply = Sandbox::with_agent("cat").serve().call(json!({"items": [text, text, text]}));
+        let sandbox = Sandbox::with_agent("cat");
+        let reply = sandbox.serve().call(json!({"items": [text, text, text]}));
         reply.assert_finished(3, 0);
         assert_eq!(reply.item(0)["truncated"], true);
         assert!(reply.results()[2]["answer"] == text, "{unit:?} was damaged");

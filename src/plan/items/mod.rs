@@ -27,6 +27,9 @@ pub fn load(source: Source, settings: &Settings) -> Result<Table, Refusal> {
     match source {
         Source::Inline(values) => {
             let mut table = table("items");
+            if values.len() > table.max_items {
+                return Err(table.too_many(&values.len().to_string()));
+            }
             values.into_iter().try_for_each(|value| table.push_value(value))?;
             Ok(table)
         }
@@ -38,12 +41,14 @@ impl Table {
         Refusal::new(self.field, cause, fix)
     }
 
+    fn too_many(&self, count: &str) -> Refusal {
+        let cause = format!("one run may have {} items, and there are {count}", self.max_items);
+        self.refuse(cause, "Split the job, or raise max_items under [limits] in the config.")
+    }
+
     fn push(&mut self, item: Item) -> Result<(), Refusal> {
         if self.items.len() == self.max_items {
-            let cause =
-                format!("there are more than {} items, the limit for one run", self.max_items);
-            return Err(self
-                .refuse(cause, "Split the job, or raise max_items under [limits] in the config."));
+            return Err(self.too_many("more"));
         }
         if item.bytes() > MAX_ITEM_BYTES {
             let cause = format!("item {} is over 1 MiB", self.items.len());

@@ -16,7 +16,7 @@ use super::{BINARY, Era, Server, complete_lines, json_lines, wait_for};
 
 /// The only system programs on the sandbox's `PATH`, so that no installed agent CLI is ever found.
 const SYSTEM_TOOLS: &[&str] =
-    &["base64", "cat", "env", "head", "setsid", "sh", "sha256sum", "sleep", "yes"];
+    &["base64", "cat", "echo", "env", "head", "setsid", "sh", "sha256sum", "sleep", "yes"];
 
 const PRELUDE: &str = include_str!("prelude.sh");
 
