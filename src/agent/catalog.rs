@@ -4,7 +4,6 @@ use super::{environment, preset};
 use crate::config::{AgentConfig, Settings};
 use crate::domain::refusal::Refusal;
 use crate::domain::text::{list, shorten};
-use crate::sys::files::find_program;
 
 pub struct Catalog<'a> {
     settings: &'a Settings,
@@ -96,9 +95,5 @@ impl<'a> Catalog<'a> {
 }
 
 fn installed() -> impl Iterator<Item = String> {
-    let path = environment::search_path();
-    preset::names()
-        .into_iter()
-        .filter(move |name| find_program(name, &path).is_some())
-        .map(str::to_owned)
+    preset::names().into_iter().filter(|name| environment::is_installed(name)).map(str::to_owned)
 }

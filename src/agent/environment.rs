@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 
-use crate::sys::process;
+use crate::sys::{files, process};
 
 pub type Environment = BTreeMap<String, OsString>;
 
@@ -42,4 +42,8 @@ pub fn base() -> Environment {
 
 pub fn search_path() -> OsString {
     std::env::var_os("PATH").filter(|path| !path.is_empty()).unwrap_or_else(|| FALLBACK_PATH.into())
+}
+
+pub fn is_installed(program: &str) -> bool {
+    files::find_program(program, &search_path()).is_some()
 }

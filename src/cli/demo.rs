@@ -9,9 +9,10 @@ use serde_json::json;
 
 use super::{CliError, Location, Success, say};
 use crate::agent::catalog::Catalog;
+use crate::config::DEFAULT_AGENT_VARIABLES;
+use crate::domain::TOOL;
 use crate::domain::samples::MEMOS;
 use crate::hosts::client::{Client, text_of};
-use crate::mcp::TOOL;
 use crate::sys::files;
 
 pub const AGENT_COMMAND: &str = "__demo-agent";
@@ -77,13 +78,7 @@ fn server(args: &DemoArgs, location: &Location, project: &Path) -> Result<Comman
         &config,
         format!("[agents.offline]\ncommand = {}\n", json!([own.to_string_lossy(), AGENT_COMMAND])),
     )?;
-    for variable in [
-        "PARALLEL_AGENT",
-        "PARALLEL_CREDENTIALS",
-        "PARALLEL_PASS_ENV",
-        "PARALLEL_MODEL",
-        "PARALLEL_BASE_URL",
-    ] {
+    for variable in DEFAULT_AGENT_VARIABLES {
         server.env_remove(variable);
     }
     server.arg("--config").arg(config);

@@ -2,6 +2,8 @@
 
 mod demo;
 mod describe;
+mod doctor;
+mod install;
 mod run;
 mod table;
 
@@ -15,6 +17,7 @@ use crate::agent::preset;
 use crate::config::{ConfigError, PROGRAM, Settings};
 use crate::domain::refusal::Refusal;
 use crate::domain::text::printable;
+use crate::hosts::install::InstallError;
 use crate::mcp::listing::VariantError;
 use crate::mcp::server::{self, ServeError};
 use crate::store::StoreError;
@@ -53,6 +56,14 @@ enum Command {
     Serve,
     /// Run a task on items from the terminal
     Run(Box<run::RunArgs>),
+    /// Add the server to a host's config
+    Install(Box<install::InstallArgs>),
+    /// Remove the server, its approval and its provision from a host's files
+    Uninstall(install::TargetArgs),
+    /// Find out why the tool is not called, or failing
+    Doctor(doctor::DoctorArgs),
+    #[command(name = doctor::AGENTS_COMMAND, hide = true)]
+    CheckAgents { host: String },
     /// Show the tool as a model sees it
     Describe(describe::DescribeArgs),
     /// Call the real server on six bundled memos
@@ -74,6 +85,8 @@ enum CliError {
     Variant(#[from] VariantError),
     #[error(transparent)]
     Serve(#[from] ServeError),
+    #[error(transparent)]
+    Install(#[from] InstallError),
     #[error(transparent)]
     Refused(#[from] Refusal),
     #[error(transparent)]
@@ -111,6 +124,10 @@ fn dispatch(Cli { location, command }: Cli) -> Success {
             block_on(server::serve(location.settings()?))?.map(|()| true).map_err(Into::into)
         }
         Command::Run(args) => run::run(*args, location.settings()?),
+        Command::Install(args) => install::install(&args, location.settings()?),
+        Command::Uninstall(args) => install::uninstall(&args, &location.settings()?),
+        Command::Doctor(args) => doctor::doctor(&args, &location),
+        Command::CheckAgents { host } => doctor::report_agents(&location.settings()?, &host),
         Command::Describe(args) => describe::describe(&args, &location.settings()?),
         Command::Demo(args) => demo::demo(&args, &location),
         Command::Preset { name } => {

@@ -75,6 +75,17 @@ pub struct AgentConfig {
     pub credentials: BTreeMap<VariableName, CredentialSource>,
 }
 
+impl AgentConfig {
+    /// The server's own variables that this agent needs.
+    pub fn variables_read(&self) -> impl Iterator<Item = &String> {
+        let sources = self.credentials.values().filter_map(|source| match source {
+            CredentialSource::Env(name) => Some(name),
+            _ => None,
+        });
+        sources.chain(self.pass_env.iter().map(|name| &name.0))
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "String")]
 pub struct VariableName(pub String);

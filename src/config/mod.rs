@@ -20,6 +20,15 @@ use crate::domain::encoding;
 
 pub const PROGRAM: &str = "parallel-subagents";
 
+/// The variables that choose and set up the default agent.
+pub const DEFAULT_AGENT_VARIABLES: [&str; 5] = [
+    "PARALLEL_AGENT",
+    "PARALLEL_CREDENTIALS",
+    "PARALLEL_PASS_ENV",
+    "PARALLEL_MODEL",
+    "PARALLEL_BASE_URL",
+];
+
 #[derive(Debug, thiserror::Error)]
 pub enum ConfigError {
     #[error("cannot read {}: {}", .0.display(), .1)]
@@ -109,13 +118,17 @@ pub fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T, ConfigError> {
     let text = encoding::unix_lines(encoding::decode(&bytes));
     toml::from_str(&text).map_err(|error| ConfigError::Invalid {
         path: path.to_owned(),
-        line: 1 + text
-            .bytes()
-            .take(error.span().map_or(0, |span| span.start))
-            .filter(|byte| *byte == b'\n')
-            .count(),
+        line: line_of(&error, &text),
         message: without_quoted_value(error.message()),
     })
+}
+
+pub fn line_of(error: &toml::de::Error, text: &str) -> usize {
+    1 + text
+        .bytes()
+        .take(error.span().map_or(0, |span| span.start))
+        .filter(|byte| *byte == b'\n')
+        .count()
 }
 
 fn without_quoted_value(message: &str) -> String {

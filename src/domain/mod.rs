@@ -14,6 +14,8 @@ pub mod text;
 
 use serde::{Deserialize, Serialize};
 
+pub const TOOL: &str = "run_parallel_subagents";
+
 /// What a subagent may do. Each level includes the one before.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

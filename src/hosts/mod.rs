@@ -1,31 +1,134 @@
-//! Each known host as data.
+//! Each known host as data, and what follows from that data: setting it up and checking it.
 
 pub mod client;
+mod document;
+pub mod entry;
+pub mod install;
+mod known;
+pub mod registration;
+mod rules;
 
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-/// Under the 60 s that the TypeScript SDK, and so most hosts, allow a call.
-pub const UNKNOWN_HOST_WAIT: Duration = Duration::from_secs(50);
+pub use self::known::{HOSTS, OTHER};
+use crate::config::resolve_path;
+
+/// The name under which the server is registered. Short, since hosts prefix the tool with it.
+pub const SERVER: &str = "parallel";
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Scope {
+    User,
+    Project,
+}
 
 #[derive(Debug)]
 pub struct Host {
     /// Also the name of its preset and of its program.
     pub name: &'static str,
     /// How its `clientInfo.name` starts.
-    client: &'static str,
-    /// How long a call may block under the host's default settings.
-    pub wait: Duration,
+    pub client: &'static str,
+    /// How long it waits for a call, unless told otherwise.
+    pub default_timeout: Duration,
+    config: Places,
+    rules: Places,
+    /// The key under which its servers are listed.
+    servers_key: &'static str,
+    env_key: &'static str,
+    /// Program and arguments are one array.
+    command_is_array: bool,
+    /// The entry's key for the time limit, and how many of its units make a second.
+    timeout_key: Option<(&'static str, u64)>,
+    /// Entry keys, with JSON values, that it needs in any case.
+    fixed: Keys,
+    /// Entry keys that keep the tool from being hidden behind a search, or from coming too late.
+    always_load: Keys,
+    trust: Trust,
+    reference: Reference,
+    inherits: Inherits,
+    /// What else a project-scope entry needs before the host will use it.
+    project_note: Option<&'static str>,
 }
 
-pub const HOSTS: &[Host] = &[
-    Host { name: "claude", client: "claude-code", wait: Duration::from_secs(840) },
-    Host { name: "codex", client: "codex-mcp-client", wait: Duration::from_secs(270) },
-    Host { name: "gemini", client: "gemini-cli", wait: Duration::from_secs(570) },
-    Host { name: "opencode", client: "opencode", wait: Duration::from_secs(50) },
-    Host { name: "openhands", client: "fastmcp", wait: Duration::from_secs(270) },
-    Host { name: "qwen", client: "qwen-cli", wait: Duration::from_secs(570) },
-];
+type Keys = &'static [(&'static str, &'static str)];
+
+/// Candidate files: the first that exists, else the first. `${A:-b}` and `~` are expanded.
+#[derive(Debug)]
+struct Places {
+    user: &'static [&'static str],
+    project: &'static [&'static str],
+}
+
+/// How a call is approved ahead of time.
+#[derive(Debug)]
+enum Trust {
+    NeverAsks,
+    EntryKeys(Keys),
+    /// By name, under `permissions.allow` in a settings file.
+    AllowList(Places),
+}
+
+/// How an entry hands the host's own variable to the server.
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Reference {
+    /// `${NAME}`, which stays as typed if the variable is unset.
+    Dollar,
+    /// `${NAME}`, which becomes empty if the variable is unset.
+    DollarOrEmpty,
+    /// `{env:NAME}`.
+    Braces,
+    /// Nothing is expanded; names are listed under this key.
+    NameList(&'static str),
+}
+
+/// Which of the host's variables a server gets without asking.
+#[derive(Debug)]
+enum Inherits {
+    /// These are withheld even from a reference.
+    AllBut(&'static [&'static str]),
+    /// All whose names hold none of these words.
+    AllButNamesWith(&'static [&'static str]),
+    Only(&'static [&'static str]),
+}
+
+impl Host {
+    /// How long a call may block under the host's default settings.
+    pub fn default_wait(&self) -> Duration {
+        wait_within(self.default_timeout)
+    }
+}
+
+/// Leaves time to build the reply and for the host to read it.
+pub fn wait_within(timeout: Duration) -> Duration {
+    let margin = (timeout / 6).clamp(Duration::from_secs(2), Duration::from_secs(30));
+    timeout.saturating_sub(margin).max(timeout / 2)
+}
 
 pub fn recognise(client_name: &str) -> Option<&'static Host> {
     HOSTS.iter().find(|host| client_name.starts_with(host.client))
+}
+
+pub fn named(name: &str) -> Option<&'static Host> {
+    HOSTS.iter().find(|host| host.name == name)
+}
+
+pub fn names() -> Vec<&'static str> {
+    HOSTS.iter().map(|host| host.name).collect()
+}
+
+impl Places {
+    fn all(&self, scope: Scope, project: &Path) -> Vec<PathBuf> {
+        let candidates = if scope == Scope::User { self.user } else { self.project };
+        let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
+        candidates
+            .iter()
+            .map(|place| resolve_path(Path::new(&entry::expand_dollars(place, variable)), project))
+            .collect()
+    }
+
+    fn pick(&self, scope: Scope, project: &Path) -> Option<PathBuf> {
+        let all = self.all(scope, project);
+        all.iter().find(|path| path.exists()).or(all.first()).cloned()
+    }
 }

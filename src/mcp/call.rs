@@ -10,14 +10,13 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::arguments::Arguments;
 use super::reply::{Reply, View};
-use crate::agent::environment::search_path;
+use crate::agent::environment::is_installed;
 use crate::domain::refusal::Refusal;
 use crate::domain::text::shorten;
-use crate::hosts::{self, UNKNOWN_HOST_WAIT};
+use crate::hosts;
 use crate::run::manager::Runs;
 use crate::run::ticket::{Progress, Ticket};
 use crate::store::call_log::CallEvent;
-use crate::sys::files::find_program;
 
 /// Some hosts give up on a call that has been silent for a minute.
 const HEARTBEAT: Duration = Duration::from_secs(10);
@@ -63,16 +62,14 @@ impl Call {
     async fn carry_out(self, arguments: JsonObject) -> Result<CallToolResult, Refusal> {
         let host = self.client().and_then(|name| hosts::recognise(&name));
         let budget =
-            self.runs.settings.wait.or(host.map(|host| host.wait)).unwrap_or(UNKNOWN_HOST_WAIT);
+            self.runs.settings.wait.unwrap_or(host.unwrap_or(&hosts::OTHER).default_wait());
         let arguments = Arguments::read(arguments)?;
         let offset = arguments.offset;
         let request = arguments.into_request()?;
         let deadline =
             Instant::now() + if request.is_cancel() { budget.max(CANCEL_WAIT) } else { budget };
         let view = View::of(&request, offset);
-        let own_cli = host
-            .map(|host| host.name.to_owned())
-            .filter(|name| find_program(name, &search_path()).is_some());
+        let own_cli = host.map(|host| host.name.to_owned()).filter(|name| is_installed(name));
         let mut ticket = self.runs.submit(request, own_cli).await?;
 
         let reply = match self.wait(&mut ticket, deadline).await {

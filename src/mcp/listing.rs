@@ -2,9 +2,10 @@
 
 use rmcp::model::{MetaObject, Tool, ToolAnnotations};
 
-use super::{TOOL, arguments};
+use super::arguments;
 use crate::agent::catalog::Catalog;
 use crate::config::Settings;
+use crate::domain::TOOL;
 use crate::domain::template;
 use crate::domain::text::list;
 

@@ -6,5 +6,3 @@ pub mod listing;
 pub mod reply;
 pub mod server;
 mod transport;
-
-pub const TOOL: &str = "run_parallel_subagents";

@@ -12,11 +12,11 @@ use rmcp::model::{
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 
-use super::TOOL;
 use super::call::Call;
 use super::listing::{Listing, VariantError};
 use super::transport::Stdio;
 use crate::config::{PROGRAM, Settings};
+use crate::domain::TOOL;
 use crate::run::manager::Runs;
 use crate::store::call_log::{CallEvent, VariantSource};
 use crate::sys::signals;

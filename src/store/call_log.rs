@@ -7,11 +7,11 @@ use std::path::{Path, PathBuf};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::jsonl;
+use super::{StoreError, jsonl};
 use crate::domain::counts::{Counts, RunState, StopReason};
 
 const FORMAT: u32 = 1;
-pub const FILE_NAME: &str = "calls.jsonl";
+const FILE_NAME: &str = "calls.jsonl";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct CallRecord {
@@ -118,5 +118,20 @@ impl CallLog {
         if let Err(error) = jsonl::append_shared(&self.path, &record) {
             tracing::warn!("cannot write {}: {error}", self.path.display());
         }
+    }
+}
+
+/// Visits every whole record, oldest first. A log that does not exist has none.
+pub fn for_each(state_dir: &Path, mut visit: impl FnMut(CallRecord)) -> Result<(), StoreError> {
+    let path = state_dir.join(FILE_NAME);
+    match std::fs::File::open(&path) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
+        file => file
+            .and_then(|file| {
+                jsonl::for_each_line(&file, |_, line| {
+                    serde_json::from_slice(line).into_iter().for_each(&mut visit)
+                })
+            })
+            .map_err(StoreError::at(&path)),
     }
 }

@@ -1,9 +1,9 @@
 //! What the caller should do next, as calls that it can copy.
 
 use super::Reply;
+use crate::domain::TOOL;
 use crate::domain::counts::{RunState, StopReason};
 use crate::domain::outcome::Reason;
-use crate::mcp::TOOL;
 
 pub fn describe(reply: &Reply) -> String {
     let (run, counts) = (&reply.summary, reply.summary.counts);

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 pub use reply::{Counts, Reply};
-pub use sandbox::Sandbox;
+pub use sandbox::{Sandbox, put, text_of};
 pub use server::{Era, Server};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_parallel-subagents");

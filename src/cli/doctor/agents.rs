@@ -1,0 +1,140 @@
+//! Checks that depend on the server's own environment. For a registered host they run in a
+//! child process that has exactly what that host would give the server.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::Finding;
+use crate::agent::catalog::Catalog;
+use crate::agent::environment;
+use crate::agent::spec::AgentSpec;
+use crate::cli::{Success, say_json};
+use crate::config::credentials::CredentialSource;
+use crate::config::{AgentConfig, Settings};
+use crate::domain::Access;
+use crate::domain::refusal::Refusal;
+use crate::sys::capture;
+
+pub const COMMAND: &str = "__check-agents";
+const VERSION_LIMIT: Duration = Duration::from_secs(60);
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Report {
+    pub findings: Vec<Finding>,
+    /// For each finding on a variable that did not arrive, its position and the variable's name.
+    pub lost_variables: Vec<(usize, String)>,
+    pub wait: Option<Duration>,
+    pub state_dir: PathBuf,
+}
+
+pub fn report(settings: &Settings, host: &str) -> Success {
+    say_json(&check(settings, Some(host))).map(|()| true)
+}
+
+pub(super) fn check(settings: &Settings, host: Option<&str>) -> Report {
+    let catalog = Catalog::new(settings, host.filter(|name| environment::is_installed(name)));
+    let mut names: Vec<String> =
+        catalog.default_name().into_iter().chain(settings.agents.keys().cloned()).collect();
+    names.sort();
+    names.dedup();
+    let mut report =
+        Report { wait: settings.wait, state_dir: settings.state_dir.clone(), ..Report::default() };
+    let configs: Vec<_> = names.iter().map(|name| (name, catalog.config(name))).collect();
+    for (name, config) in &configs {
+        config.iter().for_each(|config| check_credentials(name, config, settings, &mut report));
+    }
+    if names.is_empty() {
+        report.findings.push(refused(catalog.no_default()));
+    }
+    for (name, config) in configs {
+        report.findings.push(
+            config
+                .and_then(|config| check_program(name, &config, settings))
+                .unwrap_or_else(refused),
+        );
+    }
+    report
+}
+
+fn refused(refusal: Refusal) -> Finding {
+    Finding::fail("agent", refusal.cause, refusal.fix)
+}
+
+fn check_credentials(agent: &str, config: &AgentConfig, settings: &Settings, report: &mut Report) {
+    if config.credentials.is_empty() {
+        report.findings.push(Finding::ok(
+            "credential",
+            format!("{agent} names none, so a preset uses its CLI's stored login"),
+        ));
+    }
+    for (name, source) in &config.credentials {
+        let subject = format!("{} of agent {agent}, from {source}", name.0);
+        let finding = match source.resolve(&name.0, &settings.config_dir) {
+            Ok(_) => Finding::ok("credential", format!("{subject}, reaches the server")),
+            Err(error) => {
+                if let CredentialSource::Env(variable) = source {
+                    report.lost_variables.push((report.findings.len(), variable.clone()));
+                }
+                Finding::fail(
+                    "credential",
+                    format!("{subject}: {error}"),
+                    "Set it, or correct its source in the config.",
+                )
+            }
+        };
+        report.findings.push(finding);
+    }
+}
+
+fn check_program(
+    name: &str,
+    config: &AgentConfig,
+    settings: &Settings,
+) -> Result<Finding, Refusal> {
+    let agent = AgentSpec::without_variables(name, config, Access::Read, settings)?;
+    let program = agent.locate()?;
+    let found = format!("{name} is {}", program.display());
+    let Some(preset) = agent.preset.as_ref().filter(|preset| !preset.tested_version.is_empty())
+    else {
+        return Ok(Finding::ok("agent", found));
+    };
+    if preset.needs_model && agent.model.is_none() {
+        return Ok(Finding::warn(
+            "agent",
+            format!("{found}, but it has no model, so each call must name one"),
+            "Set its `model`, or PARALLEL_MODEL.",
+        ));
+    }
+    let mut command = Command::new(&program);
+    command
+        .args(&agent.args_before)
+        .arg("--version")
+        .env_clear()
+        .envs(environment::base())
+        .envs(&agent.env);
+    let printed = capture::output_within(&mut command, VERSION_LIMIT)
+        .map(|(_, printed)| printed)
+        .unwrap_or_default();
+    let printed = String::from_utf8_lossy(&printed);
+    let versions: Vec<_> = printed
+        .split(|c: char| !c.is_ascii_digit() && c != '.')
+        .filter(|word| word.split('.').filter(|part| !part.is_empty()).count() == 3)
+        .collect();
+    let tested = preset.tested_version.as_str();
+    Ok(if versions.contains(&tested) {
+        Finding::ok("agent", format!("{found}, version {tested}, as tested"))
+    } else {
+        let detail = format!(
+            "{found}, version {}, but the tested version is {tested}",
+            versions.last().unwrap_or(&"unknown")
+        );
+        Finding::warn(
+            "agent",
+            detail,
+            format!("Try it with --live. If that fails, install version {tested}."),
+        )
+    })
+}

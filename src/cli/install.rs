@@ -1,0 +1,206 @@
+//! `install` and `uninstall`.
+
+use std::time::Duration;
+
+use super::{CliError, Success, say};
+use crate::agent::catalog::Catalog;
+use crate::config::credentials::CredentialSource;
+use crate::config::{Settings, VariableName};
+use crate::domain::refusal::Refusal;
+use crate::hosts::entry::Entry;
+use crate::hosts::install::{self, Target, Touched};
+use crate::hosts::{self, Host, Scope};
+use crate::mcp::listing::Listing;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum ScopeArg {
+    User,
+    Project,
+}
+
+#[derive(clap::Args)]
+pub struct TargetArgs {
+    /// claude, codex, gemini, opencode, openhands or qwen
+    host: String,
+    /// Whose config to change
+    #[arg(long, value_enum, default_value = "user")]
+    scope: ScopeArg,
+}
+
+#[derive(clap::Args)]
+pub struct InstallArgs {
+    #[command(flatten)]
+    target: TargetArgs,
+    /// Show the entry and write nothing; works for any other host too
+    #[arg(long)]
+    print: bool,
+    /// Let the host call the tool without asking you
+    #[arg(long)]
+    trust: bool,
+    /// Add a short provision on when to use the tool to the host's rule file
+    #[arg(long)]
+    rules: bool,
+    /// The description variant: default, none, or one from your config
+    #[arg(long)]
+    variant: Option<String>,
+    /// The default subagent: a preset, or an agent from your config
+    #[arg(long)]
+    agent: Option<String>,
+    /// Its model
+    #[arg(long)]
+    model: Option<String>,
+    /// Its endpoint
+    #[arg(long, value_name = "URL")]
+    base_url: Option<String>,
+    /// A variable that holds a key for it; only the name is written
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    credential: Vec<String>,
+    /// Another variable to pass to it
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    pass_env: Vec<String>,
+    /// How long the host should wait for one call
+    #[arg(long, value_name = "SECONDS", default_value_t = 3600, value_parser = clap::value_parser!(u64).range(2..=86_400))]
+    timeout: u64,
+}
+
+impl TargetArgs {
+    fn resolve<'a>(&self, settings: &'a Settings) -> Result<Target<'a>, Refusal> {
+        let scope = match self.scope {
+            ScopeArg::User => Scope::User,
+            ScopeArg::Project => Scope::Project,
+        };
+        Ok(Target { host: known_host(&self.host)?, scope, project: &settings.project })
+    }
+}
+
+pub fn known_host(name: &str) -> Result<&'static Host, Refusal> {
+    hosts::named(name).ok_or_else(|| {
+        let fix = format!(
+            "Use one of {}. For any other, `install {name} --print` shows an entry to paste.",
+            hosts::names().join(", ")
+        );
+        Refusal::new("host", format!("{name:?} is not a known host"), fix)
+    })
+}
+
+pub fn install(args: &InstallArgs, settings: Settings) -> Success {
+    let settings = with_flags(args, settings)?;
+    let entry = entry(args, &settings)?;
+    if args.print {
+        return say(&install::print(
+            hosts::named(&args.target.host).unwrap_or(&hosts::OTHER),
+            &entry,
+        )?)
+        .map(|()| true);
+    }
+    let target = args.target.resolve(&settings)?;
+    report(target.install(&entry, args.rules)?)?;
+    let host = target.host.name;
+    if args.trust {
+        let level = crate::domain::wire_name(settings.limits.allow);
+        say(&format!(
+            "Trusted: {host} may call the tool without asking you. A call starts subagents that spend your money and, up to \
+             allow = \"{level}\" in the config, change files and run commands, outside {host}'s own sandbox and approvals."
+        ))?;
+    }
+    if !entry.forwarded.is_empty() {
+        let names: Vec<_> = entry.forwarded.iter().map(String::as_str).collect();
+        say(&format!(
+            "Export {} where you start {host}. Only the names were written.",
+            names.join(", ")
+        ))?;
+    }
+    target.note().map_or(Ok(()), say)?;
+    say(&format!("Restart {host}, and check the set-up with: parallel-subagents doctor {host}"))
+        .map(|()| true)
+}
+
+pub fn uninstall(args: &TargetArgs, settings: &Settings) -> Success {
+    let mut touched = args.resolve(settings)?.uninstall()?;
+    touched.retain(|(_, changed)| *changed);
+    if touched.is_empty() {
+        say("Nothing was installed at that scope.")?;
+    }
+    report(touched).map(|()| true)
+}
+
+fn report(touched: Touched) -> Result<(), CliError> {
+    touched.iter().try_for_each(|(path, changed)| {
+        say(&format!("{} {}", if *changed { "Updated" } else { "Unchanged:" }, path.display()))
+    })
+}
+
+/// The settings that the installed server will have. What it would refuse is refused now.
+fn with_flags(args: &InstallArgs, mut settings: Settings) -> Result<Settings, CliError> {
+    let name = |flag: &str, name: &String| {
+        VariableName::try_from(name.clone())
+            .map_err(|cause| Refusal::new(flag, cause, "Export the value, and give its name here."))
+    };
+    settings.variant = args.variant.clone().or(settings.variant);
+    settings.default_agent = args.agent.clone().or(settings.default_agent);
+    let extras = &mut settings.default_agent_extras;
+    extras.model = args.model.clone().or(extras.model.take());
+    extras.base_url = args.base_url.clone().or(extras.base_url.take());
+    for credential in &args.credential {
+        extras
+            .credentials
+            .insert(name("--credential", credential)?, CredentialSource::Env(credential.clone()));
+    }
+    for variable in &args.pass_env {
+        extras.pass_env.push(name("--pass-env", variable)?);
+    }
+    Listing::new(&settings)?;
+    if let Some(agent) = &settings.default_agent {
+        Catalog::new(&settings, None).config(agent)?;
+    }
+    Ok(settings)
+}
+
+fn entry(args: &InstallArgs, settings: &Settings) -> Result<Entry, CliError> {
+    let extras = &settings.default_agent_extras;
+    let joined = |names: Vec<&VariableName>| {
+        Some(names.iter().map(|name| name.0.as_str()).collect::<Vec<_>>().join(","))
+    };
+    let text = |path: &std::path::Path| path.to_string_lossy().into_owned();
+    let is_set = |name: &str| std::env::var_os(name).is_some_and(|value| !value.is_empty());
+    // Hosts strip variables, so whatever located this command's files is written out.
+    let env = [
+        ("PARALLEL_CONFIG", settings.config_path.as_deref().map(text)),
+        (
+            "PARALLEL_STATE_DIR",
+            (is_set("PARALLEL_STATE_DIR") || is_set("XDG_STATE_HOME"))
+                .then(|| text(&settings.state_dir)),
+        ),
+        (
+            "PARALLEL_AGENT",
+            settings
+                .default_agent
+                .clone()
+                .filter(|_| args.agent.is_some() || is_set("PARALLEL_AGENT")),
+        ),
+        ("PARALLEL_MODEL", extras.model.clone()),
+        ("PARALLEL_BASE_URL", extras.base_url.clone()),
+        ("PARALLEL_CREDENTIALS", joined(extras.credentials.keys().collect())),
+        ("PARALLEL_PASS_ENV", joined(extras.pass_env.iter().collect())),
+        ("PARALLEL_DESC_VARIANT", settings.variant.clone()),
+    ];
+    Ok(Entry {
+        program: text(&std::env::current_exe()?),
+        args: vec!["serve".into()],
+        env: env
+            .into_iter()
+            .filter_map(|(name, value)| {
+                Some((name.to_owned(), value.filter(|value| !value.is_empty())?))
+            })
+            .collect(),
+        forwarded: settings
+            .agents
+            .values()
+            .chain([extras])
+            .flat_map(|agent| agent.variables_read())
+            .cloned()
+            .collect(),
+        timeout: Duration::from_secs(args.timeout),
+        is_trusted: args.trust,
+    })
+}

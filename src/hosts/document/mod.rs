@@ -1,0 +1,154 @@
+//! Another program's config file, edited so that its comments and other entries survive.
+
+mod json;
+mod toml;
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use crate::sys::files::{self, Durability};
+
+const BOM: &str = "\u{feff}";
+
+#[derive(Debug, thiserror::Error)]
+pub enum DocumentError {
+    #[error("cannot use {}: {}", .0.display(), .1)]
+    Io(PathBuf, io::Error),
+    #[error("{} does not parse at line {}: {}. It was left untouched", .0.display(), .1, .2)]
+    Malformed(PathBuf, usize, String),
+    #[error("in {}, {} is not of the kind that the host expects. The file was left untouched", .0.display(), .1)]
+    WrongKind(PathBuf, String),
+}
+
+/// A file's text before and after a change.
+pub struct Change {
+    pub path: PathBuf,
+    old: String,
+    new: String,
+}
+
+impl Change {
+    /// A missing file reads as empty.
+    pub fn open(path: &Path) -> Result<Self, DocumentError> {
+        let old = match std::fs::read_to_string(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
+            read => read.map_err(|error| DocumentError::Io(path.to_owned(), error))?,
+        };
+        Ok(Self { path: path.to_owned(), new: old.clone(), old })
+    }
+
+    /// An empty file that is not meant to be saved. Its name decides its syntax.
+    pub fn blank(name: &str) -> Self {
+        Self { path: name.into(), old: String::new(), new: String::new() }
+    }
+
+    pub fn text(&self) -> &str {
+        self.new.trim_start_matches(BOM)
+    }
+
+    /// Keeps the file's BOM and its kind of line end.
+    pub fn set_text(&mut self, text: &str) {
+        let bom = if self.old.starts_with(BOM) { BOM } else { "" };
+        let text = if self.old.contains("\r\n") {
+            text.replace("\r\n", "\n").replace('\n', "\r\n")
+        } else {
+            text.to_owned()
+        };
+        self.new = format!("{bom}{text}");
+    }
+
+    /// Says whether the file changed. A link, as dotfile managers make, stays a link.
+    pub fn save(&self) -> Result<bool, DocumentError> {
+        if self.new == self.old {
+            return Ok(false);
+        }
+        let path = self.path.canonicalize().unwrap_or_else(|_| self.path.clone());
+        std::fs::create_dir_all(files::parent(&path))
+            .and_then(|()| {
+                files::write_atomically(&path, 0o666, Durability::Synced, |file| {
+                    file.write_all(self.new.as_bytes())
+                })
+            })
+            .map_err(|error| DocumentError::Io(path, error))?;
+        Ok(true)
+    }
+
+    fn syntax(&self) -> &'static dyn Syntax {
+        if self.path.extension().is_some_and(|extension| extension == "toml") {
+            &toml::Toml
+        } else {
+            &json::Json
+        }
+    }
+
+    /// The value at `keys`, or null.
+    pub fn get(&self, keys: &[&str]) -> Result<Value, DocumentError> {
+        let root = self
+            .syntax()
+            .read(self.text())
+            .map_err(|(line, cause)| DocumentError::Malformed(self.path.clone(), line, cause))?;
+        Ok(keys.iter().fold(&root, |value, key| &value[*key]).clone())
+    }
+
+    /// Objects are merged into what is there; anything else replaces it.
+    pub fn set(&mut self, keys: &[&str], value: &Value) -> Result<(), DocumentError> {
+        match (self.get(keys)?, value) {
+            (old, new) if old == *new => Ok(()),
+            (Value::Object(_), Value::Object(members)) => members
+                .iter()
+                .try_for_each(|(key, member)| self.set(&[keys, &[key]].concat(), member)),
+            _ => self.edit(keys, Edit::Set(value)),
+        }
+    }
+
+    pub fn remove(&mut self, keys: &[&str]) -> Result<(), DocumentError> {
+        if self.get(keys)?.is_null() { Ok(()) } else { self.edit(keys, Edit::Remove) }
+    }
+
+    /// Puts `name` in the list at `keys`, or takes it out.
+    pub fn set_listed(
+        &mut self,
+        keys: &[&str],
+        name: &str,
+        is_listed: bool,
+    ) -> Result<(), DocumentError> {
+        let list = self.get(keys)?;
+        match (
+            list.as_array().is_some_and(|list| list.iter().any(|listed| listed == name)),
+            is_listed,
+        ) {
+            (false, true) if list.is_null() => self.edit(keys, Edit::Set(&Value::from([name]))),
+            (false, true) => self.edit(keys, Edit::Append(name)),
+            (true, false) => self.edit(keys, Edit::Drop(name)),
+            _ => Ok(()),
+        }
+    }
+
+    fn edit(&mut self, keys: &[&str], edit: Edit) -> Result<(), DocumentError> {
+        let edited = keys
+            .split_last()
+            .and_then(|(key, parents)| self.syntax().edit(self.text(), parents, key, edit));
+        self.set_text(
+            &edited.ok_or_else(|| DocumentError::WrongKind(self.path.clone(), keys.join(".")))?,
+        );
+        Ok(())
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Edit<'a> {
+    Set(&'a Value),
+    Remove,
+    Append(&'a str),
+    Drop(&'a str),
+}
+
+trait Syntax {
+    /// The error is a line number and a cause. It never quotes the line, which may hold a key.
+    fn read(&self, text: &str) -> Result<Value, (usize, String)>;
+
+    /// `None` if something on the way is not a table, or not a list.
+    fn edit(&self, text: &str, parents: &[&str], key: &str, edit: Edit) -> Option<String>;
+}

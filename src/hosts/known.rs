@@ -1,0 +1,151 @@
+//! What each host does, as observed at the version that its preset names.
+
+use std::time::Duration;
+
+use super::{Host, Inherits, Places, Reference, Trust};
+
+/// Any other host, in the shape that most take. 60 s is the TypeScript SDK's default.
+pub const OTHER: Host = Host {
+    name: "other",
+    client: "",
+    default_timeout: Duration::from_secs(60),
+    config: Places { user: &[], project: &[] },
+    rules: Places { user: &[], project: &[] },
+    servers_key: "mcpServers",
+    env_key: "env",
+    command_is_array: false,
+    timeout_key: None,
+    fixed: &[],
+    always_load: &[],
+    trust: Trust::NeverAsks,
+    reference: Reference::Dollar,
+    inherits: Inherits::AllBut(&[]),
+    project_note: None,
+};
+
+const MILLISECONDS: Option<(&str, u64)> = Some(("timeout", 1000));
+
+pub const HOSTS: &[Host] = &[
+    Host {
+        name: "claude",
+        client: "claude-code",
+        // The longest call that was seen to pass. Its real limit is longer.
+        default_timeout: Duration::from_secs(900),
+        config: Places { user: &["${CLAUDE_CONFIG_DIR:-~}/.claude.json"], project: &[".mcp.json"] },
+        // A new CLAUDE.md would hide an AGENTS.md.
+        rules: Places {
+            user: &["${CLAUDE_CONFIG_DIR:-~/.claude}/CLAUDE.md"],
+            project: &["CLAUDE.md", "AGENTS.md"],
+        },
+        timeout_key: MILLISECONDS,
+        fixed: &[("type", r#""stdio""#), ("alwaysLoad", "true")],
+        trust: Trust::AllowList(Places {
+            user: &["${CLAUDE_CONFIG_DIR:-~/.claude}/settings.json"],
+            project: &[".claude/settings.local.json"],
+        }),
+        inherits: Inherits::AllBut(&["CLAUDE_CODE_OAUTH_TOKEN"]),
+        project_note: Some(
+            "In an interactive session, Claude Code asks once before it starts a project's server.",
+        ),
+        ..OTHER
+    },
+    Host {
+        name: "codex",
+        client: "codex-mcp-client",
+        default_timeout: Duration::from_secs(300),
+        config: Places {
+            user: &["${CODEX_HOME:-~/.codex}/config.toml"],
+            project: &[".codex/config.toml"],
+        },
+        rules: Places { user: &["${CODEX_HOME:-~/.codex}/AGENTS.md"], project: &["AGENTS.md"] },
+        servers_key: "mcp_servers",
+        timeout_key: Some(("tool_timeout_sec", 1)),
+        always_load: &[("required", "true"), ("omit_tools_from", r#"["deferred", "code_mode"]"#)],
+        trust: Trust::EntryKeys(&[("default_tools_approval_mode", r#""approve""#)]),
+        reference: Reference::NameList("env_vars"),
+        inherits: Inherits::Only(&["HOME", "PATH", "USER", "LOGNAME", "SHELL", "LANG", "TMPDIR"]),
+        project_note: Some(
+            "Codex reads a project's config only after you have trusted the project.",
+        ),
+        ..OTHER
+    },
+    Host {
+        name: "gemini",
+        client: "gemini-cli",
+        default_timeout: Duration::from_secs(600),
+        config: Places {
+            user: &["${GEMINI_CLI_HOME:-~}/.gemini/settings.json"],
+            project: &[".gemini/settings.json"],
+        },
+        rules: Places {
+            user: &["${GEMINI_CLI_HOME:-~}/.gemini/GEMINI.md"],
+            project: &["GEMINI.md"],
+        },
+        timeout_key: MILLISECONDS,
+        trust: Trust::EntryKeys(&[("trust", "true")]),
+        reference: Reference::DollarOrEmpty,
+        inherits: Inherits::AllButNamesWith(&[
+            "KEY",
+            "TOKEN",
+            "SECRET",
+            "PASSWORD",
+            "AUTH",
+            "CREDENTIAL",
+        ]),
+        project_note: Some(
+            "Gemini CLI reads a project's settings only after you have trusted the folder.",
+        ),
+        ..OTHER
+    },
+    Host {
+        name: "opencode",
+        client: "opencode",
+        config: Places {
+            user: &[
+                "${XDG_CONFIG_HOME:-~/.config}/opencode/opencode.json",
+                "${XDG_CONFIG_HOME:-~/.config}/opencode/opencode.jsonc",
+            ],
+            project: &["opencode.json", "opencode.jsonc"],
+        },
+        // A new AGENTS.md would hide a CLAUDE.md.
+        rules: Places {
+            user: &["${XDG_CONFIG_HOME:-~/.config}/opencode/AGENTS.md"],
+            project: &["AGENTS.md", "CLAUDE.md"],
+        },
+        servers_key: "mcp",
+        env_key: "environment",
+        command_is_array: true,
+        timeout_key: MILLISECONDS,
+        fixed: &[("type", r#""local""#)],
+        reference: Reference::Braces,
+        ..OTHER
+    },
+    Host {
+        name: "openhands",
+        client: "fastmcp",
+        // A constant in its SDK.
+        default_timeout: Duration::from_secs(300),
+        config: Places {
+            user: &["${OPENHANDS_PERSISTENCE_DIR:-~/.openhands}/mcp.json"],
+            project: &[],
+        },
+        // It has no rule file of the user's.
+        rules: Places { user: &["AGENTS.md"], project: &[] },
+        inherits: Inherits::Only(&["HOME", "PATH", "USER", "LOGNAME", "SHELL", "TERM"]),
+        ..OTHER
+    },
+    Host {
+        name: "qwen",
+        client: "qwen-cli",
+        default_timeout: Duration::from_secs(600),
+        config: Places {
+            user: &["${QWEN_HOME:-~/.qwen}/settings.json"],
+            project: &[".qwen/settings.json"],
+        },
+        rules: Places { user: &["${QWEN_HOME:-~/.qwen}/QWEN.md"], project: &["QWEN.md"] },
+        timeout_key: MILLISECONDS,
+        always_load: &[("alwaysLoadTools", "true")],
+        trust: Trust::EntryKeys(&[("trust", "true")]),
+        ..OTHER
+    },
+];

@@ -1,0 +1,181 @@
+//! `install` and `uninstall`, on the files that each host reads.
+
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
+
+use serde_json::{Value, json};
+
+use crate::support::process::Finished;
+use crate::support::*;
+
+const CONFIGS: [(&str, &str); 6] = [
+    ("claude", ".claude.json"),
+    ("codex", ".codex/config.toml"),
+    ("gemini", ".gemini/settings.json"),
+    ("opencode", ".config/opencode/opencode.json"),
+    ("openhands", ".openhands/mcp.json"),
+    ("qwen", ".qwen/settings.json"),
+];
+
+fn json_at(sandbox: &Sandbox, path: &str) -> Value {
+    serde_json::from_str(&text_of(&sandbox.home.join(path))).unwrap()
+}
+
+#[test]
+fn each_host_gets_names_in_its_own_syntax_and_never_a_value() {
+    let references = [
+        "${MY_KEY}",
+        r#"env_vars = ["MY_KEY"]"#,
+        "${MY_KEY}",
+        "{env:MY_KEY}",
+        "${MY_KEY}",
+        "${MY_KEY}",
+    ];
+    for ((host, path), reference) in CONFIGS.into_iter().zip(references) {
+        let sandbox = Sandbox::empty();
+        let arguments = ["install", host, "--credential", "MY_KEY", "--variant", "none"];
+        Finished::run(sandbox.command().env("MY_KEY", "made-up-key").args(arguments))
+            .expect_code(0);
+        let text = text_of(&sandbox.home.join(path));
+        assert_mentions(&text, &[BINARY, reference, "PARALLEL_WAIT", "PARALLEL_DESC_VARIANT"]);
+        assert_omits(&text, &["made-up-key", "trust", "approve"]);
+    }
+}
+
+#[test]
+fn the_wait_stays_under_the_timeout_that_the_host_will_apply() {
+    let sandbox = Sandbox::empty();
+    for host in ["qwen", "openhands"] {
+        sandbox.cli(&["install", host, "--trust"]).expect_code(0);
+    }
+    let qwen = &json_at(&sandbox, ".qwen/settings.json")["mcpServers"]["parallel"];
+    assert_eq!(
+        [&qwen["timeout"], &qwen["env"]["PARALLEL_WAIT"], &qwen["alwaysLoadTools"], &qwen["trust"]],
+        [&json!(3_600_000), &json!("3570"), &json!(true), &json!(true)]
+    );
+    assert_eq!(
+        json_at(&sandbox, ".openhands/mcp.json")["mcpServers"]["parallel"]["env"]["PARALLEL_WAIT"],
+        "270"
+    );
+}
+
+#[test]
+fn comments_and_other_entries_survive_and_a_second_install_changes_nothing() {
+    let jsonc = "\u{feff}{\r\n  // mine\r\n  \"mcpServers\": {\r\n    \"other\": { \"command\": \"x\" }\r\n  }\r\n}\r\n";
+    let toml = "# mine\nmodel = \"m\" # kept\n\n[mcp_servers.other]\ncommand = \"x\"\n";
+    for (host, path, rules, original) in [
+        ("gemini", ".gemini/settings.json", ".gemini/GEMINI.md", jsonc),
+        ("codex", ".codex/config.toml", ".codex/AGENTS.md", toml),
+    ] {
+        let sandbox = Sandbox::empty();
+        let (path, rules) = (sandbox.home.join(path), sandbox.home.join(rules));
+        put(&path, original);
+        put(&rules, "My own rule.");
+        let install = || {
+            sandbox
+                .cli(&["install", host, "--trust", "--rules", "--credential", "MY_KEY"])
+                .expect_code(0);
+            (text_of(&path), text_of(&rules))
+        };
+        let first = install();
+        assert_mentions(&first.0, &["mine", "other", BINARY]);
+        assert_mentions(&first.1, &["My own rule.\n", TOOL]);
+        assert_eq!(install(), first);
+
+        sandbox.cli(&["uninstall", host]).expect_code(0);
+        assert_eq!(
+            (text_of(&path), text_of(&rules)),
+            (original.to_owned(), "My own rule.".to_owned())
+        );
+    }
+}
+
+#[test]
+fn a_config_that_does_not_parse_is_reported_and_nothing_is_touched() {
+    for (host, path) in CONFIGS {
+        let sandbox = Sandbox::empty();
+        let path = sandbox.home.join(path);
+        let broken = if host == "codex" {
+            "a = 1\nkey = \"made-up-key"
+        } else {
+            "{\"a\": 1,\n\"key\": \"made-up-key\" \"b\": 2}"
+        };
+        put(&path, broken);
+        for arguments in [&["install", host, "--rules"][..], &["uninstall", host]] {
+            let refused = sandbox.cli(arguments).expect_code(2);
+            assert_points_at(&refused.stderr, &path, 2);
+            assert_omits(&refused.stderr, &["made-up-key"]);
+        }
+        assert_eq!(text_of(&path), broken);
+        assert!(
+            !sandbox.project.join("AGENTS.md").exists()
+                && !path.with_file_name("AGENTS.md").exists()
+        );
+    }
+}
+
+#[test]
+fn a_linked_private_config_stays_linked_and_private() {
+    let sandbox = Sandbox::empty();
+    let real = sandbox.write("dotfile.json", "{}");
+    fs::set_permissions(&real, fs::Permissions::from_mode(0o600)).unwrap();
+    symlink(&real, sandbox.home.join(".claude.json")).unwrap();
+    sandbox.cli(&["install", "claude"]).expect_code(0);
+    assert!(sandbox.home.join(".claude.json").is_symlink());
+    assert_mentions(&text_of(&real), &[BINARY]);
+    assert_eq!(fs::metadata(real).unwrap().permissions().mode() & 0o777, 0o600);
+}
+
+#[test]
+fn trust_says_what_it_allows_and_uninstall_takes_it_back() {
+    let sandbox = Sandbox::empty();
+    put(&sandbox.home.join(".claude/settings.json"), r#"{"permissions": {"allow": ["Read"]}}"#);
+    let allowed = || json_at(&sandbox, ".claude/settings.json")["permissions"]["allow"].clone();
+    let said = sandbox.cli(&["install", "claude", "--trust"]).expect_code(0).stdout;
+    assert_mentions(&said, &["without asking", "money", "run commands"]);
+    assert_eq!(allowed(), json!(["Read", "mcp__parallel__run_parallel_subagents"]));
+    sandbox.cli(&["uninstall", "claude"]).expect_code(0);
+    assert_eq!(allowed(), json!(["Read"]));
+}
+
+#[test]
+fn a_key_named_for_one_agent_does_not_pass_to_the_next() {
+    let sandbox = Sandbox::empty();
+    sandbox
+        .cli(&["install", "qwen", "--agent", "claude", "--credential", "ANTHROPIC_API_KEY"])
+        .expect_code(0);
+    sandbox.cli(&["install", "qwen", "--agent", "codex"]).expect_code(0);
+    let env = &json_at(&sandbox, ".qwen/settings.json")["mcpServers"]["parallel"]["env"];
+    assert_eq!(
+        (&env["PARALLEL_AGENT"], &env["PARALLEL_CREDENTIALS"]),
+        (&json!("codex"), &Value::Null)
+    );
+}
+
+#[test]
+fn print_writes_nothing_and_serves_any_host() {
+    let sandbox = Sandbox::empty();
+    let printed = sandbox.cli(&["install", "some-editor", "--print"]).expect_code(0).json();
+    assert_eq!(printed["mcpServers"]["parallel"]["command"], BINARY);
+    assert_mentions(
+        &sandbox.cli(&["install", "codex", "--print"]).stdout,
+        &["[mcp_servers.parallel]"],
+    );
+    assert!(!sandbox.home.join(".codex").exists());
+}
+
+#[test]
+fn bad_requests_are_refused_with_their_fix() {
+    let cases: [(&[&str], &str); 5] = [
+        (&["some-editor"], "--print"),
+        (&["openhands", "--scope", "project"], "--scope user"),
+        (&["qwen", "--variant", "nonesuch"], "default, none"),
+        (&["qwen", "--agent", "nobody"], "PARALLEL_AGENT"),
+        (&["qwen", "--credential", "KEY=made-up-key"], "name"),
+    ];
+    for (arguments, fix) in cases {
+        let said = Sandbox::empty().cli(&[&["install"], arguments].concat()).expect_code(2).stderr;
+        assert_mentions(&said, &[fix]);
+        assert_omits(&said, &["made-up-key"]);
+    }
+}
