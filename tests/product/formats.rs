@@ -3,7 +3,9 @@
 use serde_json::json;
 
 use crate::support::transcripts::{self, BAD_KEY, FORMATS};
-use crate::support::{Counts, Reply, Sandbox, assert_mentions, assert_omits, string};
+use crate::support::{
+    Counts, Reply, Sandbox, assert_mentions, assert_omits, numbered_items, string,
+};
 
 const REPLAY: &str = r#"cat "$SCRATCH/transcript""#;
 
@@ -96,6 +98,46 @@ fn a_success_record_with_a_denied_write_is_a_failure() {
     assert_mentions(string(&item["detail"]), &["Write"]);
     assert_eq!(item["attempts"], 1);
     assert_mentions(&reply.text, &["permission_denied"]);
+}
+
+#[test]
+fn a_write_with_a_tool_that_claude_withheld_is_a_failure() {
+    let stream = |is_error: bool| {
+        let content = "<tool_use_error>Error: No such tool available: Write</tool_use_error>";
+        let result = json!({"type": "tool_result", "is_error": is_error, "content": content});
+        transcripts::lines(&[
+            json!({"type": "user", "message": {"role": "user", "content": [result]}}),
+            transcripts::result_record("Done."),
+        ])
+    };
+    let reply = replay("claude", &stream(true), 0);
+    assert_mentions(string(&reply.failed_item(0, "permission_denied")["detail"]), &["Write,"]);
+    // The same words in a file that the agent read.
+    assert_eq!(replay("claude", &stream(false), 0).answers(), ["Done."]);
+}
+
+#[test]
+fn copies_of_claude_each_rewrite_their_own_config() {
+    const COPIES: usize = 16;
+    let sandbox = Sandbox::with_agent(
+        r#"cd "${CLAUDE_CONFIG_DIR:-$HOME}" || exit
+        echo "$PARALLEL_ITEM_INDEX" >.claude.json; mark written; gate all
+        printf "$(cat "$SCRATCH/transcript")" "$(cat .claude.json)""#,
+    );
+    sandbox.configure("preset = 'claude'\ncredentials.ANTHROPIC_API_KEY = { env = 'KEY' }");
+    sandbox.configure(&format!("[limits]\nmax_parallel = {COPIES}"));
+    sandbox.write("transcript", transcripts::success("claude", "%s"));
+    let own = sandbox.home.join(".claude.json");
+    std::fs::write(&own, "the user's").unwrap();
+
+    let mut server = sandbox.serve_with(&[("KEY", "made-up-key")]);
+    let call = server.start(json!({"items": numbered_items(COPIES)}));
+    sandbox.wait_for_marks("written", COPIES);
+    sandbox.open("all");
+
+    let indexes: Vec<_> = (0..COPIES).map(|index| index.to_string()).collect();
+    assert_eq!(server.reply(call).answers(), indexes);
+    assert_eq!(std::fs::read_to_string(own).unwrap(), "the user's");
 }
 
 #[test]

@@ -56,8 +56,7 @@ pub fn conclude(parsed: &mut Parsed, stdout: &str, state: Option<&Path>) {
     if let Some(line) = stdout.lines().find(is_missing_key).filter(|_| !parsed.is_recognised) {
         parsed.failure = Some(Failure::new(Reason::Auth, line));
     }
-    let id = stdout.lines().rev().find_map(|line| line.strip_prefix("Conversation ID: "));
-    parsed.session_id = id.map(|id| id.trim().to_owned());
+    // No session id is kept: the preset gives every conversation the same one.
     // Usage is not printed. The private state folder holds this one conversation.
     let saved = state
         .and_then(|state| state.join("conversations").read_dir().ok()?.next()?.ok())

@@ -7,6 +7,7 @@ use super::{Parsed, elements, sum, text};
 use crate::domain::outcome::{Failure, Reason, Usage};
 
 pub fn observe_claude(parsed: &mut Parsed, event: &Value) {
+    withheld_tools(event).for_each(|tool| parsed.deny(tool));
     let usage = &event["usage"];
     let input = sum([
         &usage["input_tokens"],
@@ -25,6 +26,19 @@ pub fn observe_claude(parsed: &mut Parsed, event: &Value) {
             &errors.join(" "),
         )
     });
+}
+
+/// `permission_denials` leaves out calls to tools that Claude Code never offered.
+fn withheld_tools(event: &Value) -> impl Iterator<Item = &str> {
+    elements(&event["message"]["content"])
+        .iter()
+        .filter(|block| block["type"] == "tool_result" && block["is_error"] == true)
+        .filter_map(|block| {
+            text(&block["content"])
+                .strip_prefix("<tool_use_error>Error: No such tool available: ")?
+                .split(['.', '<', ' '])
+                .next()
+        })
 }
 
 pub fn observe_qwen(parsed: &mut Parsed, event: &Value) {
