@@ -1,14 +1,16 @@
 """Each real CLI as a subagent: the counts in the reply and in the log are the true ones."""
 
 import re
+import threading
 
 import pytest
 
 from support.model import MockModel
-from support.scratch import KEY, PRESETS, Scratch
+from support.scratch import KEY, PRESETS, Scratch, results
 from support.wires import INPUT_TOKENS, OUTPUT_TOKENS, HttpError, Request
 
-ITEM_COUNTS = {"opencode": 8, "qwen": 8, "openhands": 8, "claude": 2, "codex": 2, "gemini": 2}
+# Copies of OpenCode that share a fresh home race to create its database.
+ITEM_COUNTS = {"opencode": 8, "qwen": 2, "openhands": 2, "claude": 2, "codex": 2, "gemini": 2}
 
 
 def name_the_parcel(request: Request) -> str:
@@ -17,7 +19,14 @@ def name_the_parcel(request: Request) -> str:
 
 @pytest.mark.parametrize(("preset", "count"), ITEM_COUNTS.items())
 def test_every_item_completes(scratch: Scratch, model: MockModel, preset: str, count: int) -> None:
-    model.behaviour = name_the_parcel
+    # Nothing is answered until every copy has asked, so all of them run at once.
+    together = threading.Barrier(count, timeout=240)
+
+    def behave(request: Request) -> str:
+        together.wait()
+        return name_the_parcel(request)
+
+    model.behaviour = behave
     scratch.add_agent(preset, model)
     items = [f"parcel-{number}" for number in range(count)]
 
@@ -35,11 +44,25 @@ def test_every_item_completes(scratch: Scratch, model: MockModel, preset: str, c
     # One request an item: no title, routing or memory call is paid for on the side.
     assert [(r.key, r.model) for r in model.requests] == [(KEY, PRESETS[preset][1])] * count
     assert scratch.git("status", "--porcelain") == ""
+    assert not (scratch.home / ".local/share/opencode").exists()
+
+    rows = results(reply)
+    usage = {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS}
+    if preset == "claude":
+        usage["cost_usd"] = (INPUT_TOKENS * 3 + OUTPUT_TOKENS * 15) / 1e6
+    assert [row["answer"] for row in rows] == [f"saw {item}" for item in items]
+    assert [row["usage"] for row in rows] == [pytest.approx(usage)] * count
+    if preset == "openhands":
+        assert not any("session_id" in row for row in rows)
+    else:
+        sessions = {row["session_id"] for row in rows}
+        assert len(sessions) == count
+        assert all(re.fullmatch(r"ses_\w+|[0-9a-f-]{36}", session) for session in sessions)
 
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_a_rejected_key_is_an_auth_failure(scratch: Scratch, model: MockModel, preset: str) -> None:
-    model.behaviour = lambda _: HttpError(401)
+    model.behaviour = lambda _: HttpError(401, "This key was revoked on Tuesday")
     scratch.add_agent(preset, model)
 
     with scratch.serve() as server:
@@ -48,5 +71,6 @@ def test_a_rejected_key_is_an_auth_failure(scratch: Scratch, model: MockModel, p
     assert model.requests, reply
     assert (reply["launched"], reply["completed"]) == (1, 0), reply
     assert [failure["reason"] for failure in reply["failures"]] == ["auth"], reply
+    assert "This key was revoked on Tuesday" in results(reply)[0]["detail"]
     [logged] = scratch.events("run_ended")
     assert (logged["launched"], logged["completed"]) == (1, 0)

@@ -84,6 +84,11 @@ class Scratch:
         return [record for record in map(json.loads, lines) if record["event"] == event]
 
 
+def results(reply: Json) -> list[Json]:
+    """The items in a reply's `results_file`."""
+    return [json.loads(line) for line in Path(reply["results_file"]).read_text().splitlines()]
+
+
 def _toml(value: Any) -> str:
     if isinstance(value, dict):
         return "{ " + ", ".join(f"{name} = {_toml(v)}" for name, v in value.items()) + " }"
