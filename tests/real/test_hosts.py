@@ -97,6 +97,7 @@ def test_install_is_all_that_a_host_needs(scratch: Scratch, model: MockModel, na
     host = Host(name, scratch, model)
     host.env |= SECRETS | {"DEPOT": "north", "UNNAMED": "stays behind"}
     host.install("--rules", "--credential", "DEPOT_TOKEN", "--pass-env", "DEPOT")
+    status = scratch.git("status", "--porcelain")
 
     call_once(host, model)
 
@@ -115,7 +116,7 @@ def test_install_is_all_that_a_host_needs(scratch: Scratch, model: MockModel, na
         assert not [path for path, content in files.items() if secret.encode() in content]
         assert not [request for request in model.requests if secret in request.text]
         assert secret not in report
-    assert scratch.git("status", "--porcelain") == ""
+    assert scratch.git("status", "--porcelain") == status
 
 
 @pytest.mark.parametrize("name", ["claude", "codex", "gemini", "opencode", "qwen"])

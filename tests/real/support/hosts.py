@@ -38,7 +38,7 @@ class Host:
             # Its first-run dialog stores this choice, and no variable replaces it.
             auth = {"security": {"auth": {"selectedType": "gemini-api-key"}}}
             _write(scratch.home / ".gemini" / "settings.json", json.dumps(auth))
-            # In any other folder it starts no server, not even one of the user's own.
+            # Headless, it refuses to start in any other folder.
             self.trust_project()
 
     def install(self, *options: str) -> list[Path]:
