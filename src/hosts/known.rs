@@ -21,6 +21,7 @@ pub const OTHER: Host = Host {
     reference: Reference::Dollar,
     inherits: Inherits::AllBut(&[]),
     project_note: None,
+    approvals: Places { user: &[], project: &[] },
 };
 
 const MILLISECONDS: Option<(&str, u64)> = Some(("timeout", 1000));
@@ -146,6 +147,11 @@ pub const HOSTS: &[Host] = &[
         timeout_key: MILLISECONDS,
         always_load: &[("alwaysLoadTools", "true")],
         trust: Trust::EntryKeys(&[("trust", "true")]),
+        project_note: Some(
+            "Qwen Code starts a project's server only once you approve it, and again after each \
+             change to the entry. Run: qwen mcp approve parallel",
+        ),
+        approvals: Places { user: &[], project: &["${QWEN_HOME:-~/.qwen}/mcpApprovals.json"] },
         ..OTHER
     },
 ];

@@ -49,6 +49,8 @@ pub struct Host {
     inherits: Inherits,
     /// What else a project-scope entry needs before the host will use it.
     project_note: Option<&'static str>,
+    /// Where it records, by project and server, that the user approved a project-scope entry.
+    approvals: Places,
 }
 
 type Keys = &'static [(&'static str, &'static str)];

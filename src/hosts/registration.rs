@@ -97,6 +97,17 @@ impl Registration {
         if let Some(key) = excluded.or(left_out) {
             return Ok(Permission::Denied(format!("{key} in {}", self.path.display())));
         }
+        if let Some(path) = self.host.approvals.pick(self.scope, &self.project) {
+            let at = [&*self.project.to_string_lossy(), &self.name, "status"];
+            if Change::open(&path)?.get(&at)? != "approved" {
+                return Ok(Permission::Denied(format!(
+                    "{}, which lacks the approval that `{} mcp approve {}` gives",
+                    path.display(),
+                    self.host.name,
+                    self.name
+                )));
+            }
+        }
         let is_granted = match &self.host.trust {
             Trust::NeverAsks => true,
             Trust::EntryKeys(keys) => values(keys).all(|(key, wanted)| self.entry[key] == wanted),

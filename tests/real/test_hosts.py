@@ -125,8 +125,10 @@ def test_project_scope_writes_only_in_the_project(
 ) -> None:
     add_script(scratch)
     host = Host(name, scratch, model)
-    host.trust_project()
     written = host.install("--scope", "project", "--rules")
+    if name == "qwen":
+        assert "qwen mcp approve parallel" in host.doctor(status=1)
+    host.approve_project()
 
     call_once(host, model)
 

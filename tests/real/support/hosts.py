@@ -39,7 +39,8 @@ class Host:
             auth = {"security": {"auth": {"selectedType": "gemini-api-key"}}}
             _write(scratch.home / ".gemini" / "settings.json", json.dumps(auth))
             # Headless, it refuses to start in any other folder.
-            self.trust_project()
+            trusted = json.dumps({str(scratch.project): "TRUST_FOLDER"})
+            _write(scratch.home / ".gemini" / "trustedFolders.json", trusted)
 
     def install(self, *options: str) -> list[Path]:
         """Runs `install --trust` and returns the files that it wrote."""
@@ -51,19 +52,18 @@ class Host:
         )
         return [path for path, content in self.files().items() if before.get(path) != content]
 
-    def trust_project(self) -> None:
-        """Stores the user's yes to "do you trust this folder?", which `install` never answers."""
+    def approve_project(self) -> None:
+        """Gives the user's consent to a project's own config, which `install` never gives."""
         project = str(self.scratch.project)
         if self.name == "codex":
             trusted = f'[projects.{json.dumps(project)}]\ntrust_level = "trusted"\n'
             _write(self.scratch.home / ".codex" / "config.toml", trusted)
-        elif self.name == "gemini":
-            trusted = json.dumps({project: "TRUST_FOLDER"})
-            _write(self.scratch.home / ".gemini" / "trustedFolders.json", trusted)
+        elif self.name == "qwen":
+            self._run(["qwen", "mcp", "approve", "parallel"])
 
-    def doctor(self) -> str:
-        """Runs `doctor`, which must find nothing wrong."""
-        return self._run([str(self.scratch.binary), "doctor", self.name])
+    def doctor(self, status: int = 0) -> str:
+        """Runs `doctor`, which must exit with `status`."""
+        return self._run([str(self.scratch.binary), "doctor", self.name], status)
 
     def converse(self) -> str:
         """Gives the host one prompt, headless, and returns what it printed."""
@@ -133,7 +133,7 @@ class Host:
             "qwen": {"OPENAI_BASE_URL": self._url, "QWEN_CODE_NO_RELAUNCH": "true"},
         }[self.name]
 
-    def _run(self, command: list[str], **env: str) -> str:
+    def _run(self, command: list[str], status: int = 0, **env: str) -> str:
         done = subprocess.run(
             command,
             env=self.env | env,
@@ -143,7 +143,7 @@ class Host:
             text=True,
             timeout=TIME_LIMIT,
         )
-        assert done.returncode == 0, f"{command}\n{done.stdout}\n{done.stderr}"
+        assert done.returncode == status, f"{command}\n{done.stdout}\n{done.stderr}"
         return done.stdout
 
 
