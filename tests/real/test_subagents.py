@@ -10,7 +10,7 @@ from support.scratch import KEY, PRESETS, Scratch, results
 from support.wires import INPUT_TOKENS, OUTPUT_TOKENS, HttpError, Request
 
 # Copies of OpenCode that share a fresh home race to create its database.
-ITEM_COUNTS = {"opencode": 8, "qwen": 2, "openhands": 2, "claude": 2, "codex": 2, "gemini": 2}
+ITEM_COUNTS = {"opencode": 8, "qwen": 8, "openhands": 8, "claude": 2, "codex": 2, "gemini": 2}
 
 
 def name_the_parcel(request: Request) -> str:
