@@ -11,7 +11,7 @@ use super::environment::Environment;
 use super::preset::{Layer, Preset};
 use super::spec::AgentSpec;
 use crate::config::PROGRAM;
-use crate::domain::{Access, template, wire_name};
+use crate::domain::{Access, schema, template, wire_name};
 use crate::sys::files;
 
 /// What differs from one attempt to the next.
@@ -126,7 +126,10 @@ impl Values<'_> {
             ("model", _) => self.occasion.model.is_some(),
             ("base_url", _) => self.agent.base_url.is_some(),
             ("key", _) => self.agent.given_key().is_some(),
-            ("schema", _) => self.occasion.schema.is_some(),
+            // A CLI's own flag turns the schema into a tool's input, which has to be an object.
+            ("schema", kind) => self.occasion.schema.is_some_and(|schema| {
+                schema["type"] == "object" && (kind != "strict" || schema::is_strict(schema))
+            }),
             ("set", name) => self.agent.gives(name),
             ("tool", name) => self.tools(true).iter().any(|tool| tool == name),
             (level, _) => level == wire_name(self.agent.access),

@@ -3,6 +3,7 @@
 mod demo;
 mod describe;
 mod doctor;
+mod dry_run;
 mod install;
 mod run;
 mod table;
@@ -56,6 +57,10 @@ enum Command {
     Serve,
     /// Run a task on items from the terminal
     Run(Box<run::RunArgs>),
+    /// Run what an earlier run did not complete, with any corrected arguments
+    Retry(Box<run::RetryArgs>),
+    /// Stop a run, whichever process owns it
+    Cancel(run::EarlierArgs),
     /// Add the server to a host's config
     Install(Box<install::InstallArgs>),
     /// Remove the server, its approval and its provision from a host's files
@@ -124,6 +129,8 @@ fn dispatch(Cli { location, command }: Cli) -> Success {
             block_on(server::serve(location.settings()?))?.map(|()| true).map_err(Into::into)
         }
         Command::Run(args) => run::run(*args, location.settings()?),
+        Command::Retry(args) => run::retry(*args, &location),
+        Command::Cancel(args) => run::cancel(args, &location),
         Command::Install(args) => install::install(&args, location.settings()?),
         Command::Uninstall(args) => install::uninstall(&args, &location.settings()?),
         Command::Doctor(args) => doctor::doctor(&args, &location),

@@ -1,8 +1,8 @@
-//! `run`: the tool's job, from a terminal.
+//! `run`, `retry` and `cancel`: the tool's job, from a terminal.
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::{CliError, Success, block_on, say, say_json, table};
+use super::{CliError, Location, Success, block_on, dry_run, say, say_json, table};
 use crate::config::Settings;
 use crate::domain::request::Request;
 use crate::mcp::arguments::Arguments;
@@ -10,6 +10,7 @@ use crate::mcp::reply::{Reply, View};
 use crate::run::manager::Runs;
 use crate::run::ticket::Ticket;
 use crate::store::journal::Journal;
+use crate::store::runs::RunStore;
 use crate::sys::signals;
 
 #[derive(clap::Args)]
@@ -17,8 +18,34 @@ pub struct RunArgs {
     /// The items; put `--` before one that starts with a dash
     #[arg(value_name = "ITEM")]
     items: Vec<String>,
+    /// One item per project file that matches
+    #[arg(long, value_name = "PATTERN")]
+    items_glob: Option<String>,
+    /// One item per row of a CSV, TSV, JSON Lines, JSON or text file in the project
+    #[arg(long, value_name = "FILE")]
+    items_file: Option<String>,
+    /// Check everything and show the first prompts, but launch and store nothing
+    #[arg(long)]
+    dry_run: bool,
     #[command(flatten)]
     work: WorkArgs,
+}
+
+#[derive(clap::Args)]
+pub struct RetryArgs {
+    /// A run's id, or `last`
+    run: String,
+    #[command(flatten)]
+    work: WorkArgs,
+}
+
+#[derive(clap::Args)]
+pub struct EarlierArgs {
+    /// A run's id, or `last`
+    run: String,
+    /// Print the tool's structured reply
+    #[arg(long)]
+    json: bool,
 }
 
 /// What a new run and a retry both take.
@@ -39,6 +66,12 @@ pub struct WorkArgs {
     /// The time for each attempt, up to the configured limit
     #[arg(long, value_name = "N")]
     timeout_seconds: Option<u64>,
+    /// A JSON Schema that each answer must match
+    #[arg(long, value_name = "JSON")]
+    result_schema: Option<String>,
+    /// A new .csv or .jsonl file in the project, for all results
+    #[arg(long, short, value_name = "FILE")]
+    output_file: Option<String>,
     /// Just these indexes, from 0
     #[arg(long, value_delimiter = ',', value_name = "N,…")]
     only: Vec<usize>,
@@ -55,6 +88,8 @@ impl WorkArgs {
             model: self.model,
             max_parallel: self.max_parallel.filter(|count| *count > 0),
             timeout_seconds: self.timeout_seconds.filter(|seconds| *seconds > 0),
+            result_schema: self.result_schema,
+            output_file: self.output_file,
             only: self.only,
             ..Arguments::default()
         }
@@ -65,14 +100,56 @@ pub fn run(args: RunArgs, settings: Settings) -> Success {
     let json = args.work.json;
     let arguments = Arguments {
         items: args.items.into_iter().map(Into::into).collect(),
+        items_glob: args.items_glob,
+        items_file: args.items_file,
         ..args.work.into_arguments()
     };
-    carry_out(arguments, settings, json)
+    if args.dry_run {
+        return dry_run::show(arguments, &settings, json);
+    }
+    carry_out(arguments, settings, json).map(|reply| reply.is_complete())
 }
 
-pub fn carry_out(arguments: Arguments, settings: Settings, json: bool) -> Success {
+pub fn retry(args: RetryArgs, location: &Location) -> Success {
+    let json = args.work.json;
+    act("retry", args.run, args.work.into_arguments(), location, json)
+        .map(|reply| reply.is_complete())
+}
+
+pub fn cancel(args: EarlierArgs, location: &Location) -> Success {
+    act("cancel", args.run, Arguments::default(), location, args.json).map(|_| true)
+}
+
+/// Acts on an earlier run in its own project, from whatever folder.
+fn act(
+    action: &str,
+    run: String,
+    arguments: Arguments,
+    location: &Location,
+    json: bool,
+) -> Result<Reply, CliError> {
+    let mut settings = location.settings()?;
+    let journal =
+        Journal::read(&RunStore::new(&settings.state_dir).find(&run, &settings.project)?)?;
+    settings.project = journal.ledger.header.project;
+    let own_cli = arguments.agent.clone().or(journal.ledger.pass.work.agent);
+    let arguments =
+        Arguments { run_id: Some(journal.id), action: Some(action.into()), ..arguments };
+    submit_and_show(arguments, own_cli, settings, json)
+}
+
+fn carry_out(arguments: Arguments, settings: Settings, json: bool) -> Result<Reply, CliError> {
     // A person at a terminal may name any preset, as a host may use its own CLI.
     let own_cli = arguments.agent.clone();
+    submit_and_show(arguments, own_cli, settings, json)
+}
+
+fn submit_and_show(
+    arguments: Arguments,
+    own_cli: Option<String>,
+    settings: Settings,
+    json: bool,
+) -> Result<Reply, CliError> {
     let request = arguments.into_request()?;
     let (ticket, reply) = block_on(submit_and_wait(request, own_cli, settings))??;
     if json {
@@ -85,7 +162,7 @@ pub fn carry_out(arguments: Arguments, settings: Settings, json: bool) -> Succes
             .results_file()
             .map_or(Ok(()), |path| say(&format!("Full results: {}", path.display())))?;
     }
-    Ok(reply.summary.counts.completed == reply.summary.counts.total)
+    Ok(reply)
 }
 
 async fn submit_and_wait(

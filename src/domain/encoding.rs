@@ -26,3 +26,20 @@ fn guess(bytes: &[u8]) -> &'static Encoding {
 pub fn unix_lines(text: Cow<'_, str>) -> Cow<'_, str> {
     if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n").into() } else { text }
 }
+
+/// Where a file that is otherwise UTF-8 stops being so. Read as Windows-1252, all its other
+/// accents would be garbled with no sign.
+pub fn first_damaged_line(bytes: &[u8]) -> Option<usize> {
+    let valid = std::str::from_utf8(bytes).err()?.valid_up_to();
+    let is_utf16 = [UTF_16LE, UTF_16BE]
+        .contains(&Encoding::for_bom(bytes).map_or_else(|| guess(bytes), |(encoding, _)| encoding));
+    let count = |(wide, bad), chunk: std::str::Utf8Chunk| {
+        (
+            wide + chunk.valid().chars().filter(|c| !c.is_ascii()).count(),
+            bad + usize::from(!chunk.invalid().is_empty()),
+        )
+    };
+    let (wide, bad) = bytes.utf8_chunks().fold((0, 0), count);
+    (!is_utf16 && wide >= bad)
+        .then(|| 1 + bytes[..valid].iter().filter(|byte| **byte == b'\n').count())
+}

@@ -8,6 +8,7 @@ pub mod outcome;
 pub mod refusal;
 pub mod request;
 pub mod samples;
+pub mod schema;
 pub mod secret;
 pub mod template;
 pub mod text;

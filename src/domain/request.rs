@@ -33,6 +33,19 @@ pub struct EarlierRun {
 
 pub enum Source {
     Inline(Vec<Value>),
+    Glob(String),
+    File(String),
+}
+
+impl Source {
+    /// The argument that it came from.
+    pub fn field(&self) -> &'static str {
+        match self {
+            Self::Inline(_) => "items",
+            Self::Glob(_) => "items_glob",
+            Self::File(_) => "items_file",
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,6 +70,10 @@ pub struct Work {
     pub max_parallel: Option<usize>,
     #[serde(skip_serializing_if = "is_default")]
     pub timeout_seconds: Option<u64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub result_schema: Option<Value>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub output_file: Option<String>,
 }
 
 impl Work {
@@ -67,6 +84,8 @@ impl Work {
             task: new.task.or(self.task),
             agent: new.agent.or(self.agent),
             model: new.model.or(self.model.filter(|_| same_agent)),
+            result_schema: new.result_schema.or(self.result_schema),
+            output_file: new.output_file.or(self.output_file),
             max_parallel: new.max_parallel.or(self.max_parallel),
             timeout_seconds: new.timeout_seconds.or(self.timeout_seconds),
         }

@@ -21,8 +21,16 @@ pub struct Arguments {
     /// The items, one subagent each.
     #[schemars(with = "Vec<String>")]
     pub items: Vec<Value>,
+    /// In place of items: one item per project file that matches, such as src/**/*.py. Ignored files are skipped.
+    pub items_glob: Option<String>,
+    /// In place of items: a project file with one item per row. CSV or TSV with a header, JSON Lines, a JSON array, or plain lines.
+    pub items_file: Option<String>,
     /// Just these indexes, from 0. On a new run it is a pilot: the rest stay pending.
     pub only: Vec<usize>,
+    /// JSON Schema that each answer must match.
+    pub result_schema: Option<String>,
+    /// New .csv or .jsonl project file for all results. With run_id it exports and launches nothing.
+    pub output_file: Option<String>,
     /// One of the listed agents. Default: the user's. May hold placeholders.
     pub agent: Option<String>,
     /// Model name. Default: the agent's. May hold placeholders.
@@ -104,8 +112,22 @@ impl Arguments {
             model: self.model,
             max_parallel: self.max_parallel,
             timeout_seconds: self.timeout_seconds,
+            result_schema: self.result_schema.as_deref().map(parse_schema).transpose()?,
+            output_file: self.output_file,
         };
-        let source = (!self.items.is_empty()).then_some(Source::Inline(self.items));
+        let inline = (!self.items.is_empty()).then_some(Source::Inline(self.items));
+        let mut sources = inline
+            .into_iter()
+            .chain(self.items_glob.map(Source::Glob))
+            .chain(self.items_file.map(Source::File));
+        let source = sources.next();
+        if let Some((first, second)) = source.as_ref().zip(sources.next()) {
+            return Err(Refusal::new(
+                first.field(),
+                format!("it came with {}, and a run has one source of items", second.field()),
+                "Send only one of them.",
+            ));
+        }
         match (self.run_id, source) {
             (Some(_), Some(_)) => Err(Refusal::new(
                 "run_id",
@@ -128,7 +150,7 @@ impl Arguments {
             (None, None) => Err(Refusal::new(
                 "items",
                 "there are no items",
-                "Send at least one, or the run_id of an earlier run.",
+                "Send items, items_glob or items_file, or the run_id of an earlier run.",
             )),
         }
     }
@@ -145,13 +167,20 @@ impl Arguments {
     }
 }
 
+fn parse_schema(text: &str) -> Result<Value, Refusal> {
+    serde_json::from_str(text).map_err(|error| {
+        Refusal::new("result_schema", format!("it is not JSON ({error})"), "Send a JSON Schema.")
+    })
+}
+
 fn is_unset(value: &Value) -> bool {
     match value {
         Value::Null => true,
         Value::String(text) => text.trim().is_empty(),
         Value::Array(values) => values.is_empty(),
         Value::Number(number) => number.as_f64() == Some(0.0),
-        Value::Bool(_) | Value::Object(_) => false,
+        Value::Object(members) => members.is_empty(),
+        Value::Bool(_) => false,
     }
 }
 
@@ -166,6 +195,9 @@ fn coerce(name: &str, value: Value, property: &Value) -> Result<Value, &'static 
     match (kind, value) {
         ("string", text @ Value::String(_)) => Ok(text),
         ("string", Value::Number(number)) => Ok(number.to_string().into()),
+        ("string", schema @ Value::Object(_)) if name == "result_schema" => {
+            Ok(schema.to_string().into())
+        }
         ("string", _) => Err("a string"),
         (_, Value::String(text)) => {
             match serde_json::from_str::<Value>(&lowercase_keyword(&text)) {

@@ -1,6 +1,7 @@
 //! From a request to a plan. Whatever can be refused is refused here, before any launch.
 
 pub mod items;
+pub mod paths;
 pub mod placeholders;
 pub mod prompt;
 
@@ -17,6 +18,7 @@ use crate::domain::item::Item;
 use crate::domain::mask::Masker;
 use crate::domain::refusal::Refusal;
 use crate::domain::request::Work;
+use crate::domain::schema::ResultSchema;
 use crate::domain::text::shorten;
 use crate::store::event::{AgentSummary, Pass};
 
@@ -43,6 +45,11 @@ impl Plan {
         let mut warnings = Vec::new();
         let placeholders = Placeholders::new(columns);
         placeholders.check(&work, &mut warnings)?;
+        if let Some(schema) = &work.result_schema {
+            ResultSchema::new(schema).map_err(|error| {
+                Refusal::new("result_schema", error, "Send one self-contained schema.")
+            })?;
+        }
         let default_agent = catalog.default_name();
         work.agent = Some(work.agent.or(default_agent).ok_or_else(|| catalog.no_default())?);
         let mut pairings = BTreeSet::new();
@@ -108,8 +115,25 @@ impl Plan {
         })
     }
 
-    /// Items are stored, so a credential in one is masked, for the subagent too.
-    pub fn mask_items(&mut self, table: &mut items::Table) {
+    /// The plan for a new run. Items are stored, so a credential in one is masked, for the
+    /// subagent too.
+    pub fn for_table(
+        work: Work,
+        table: &mut items::Table,
+        settings: &Settings,
+        catalog: &Catalog,
+    ) -> Result<Self, Refusal> {
+        if let Some(typed) = &work.output_file {
+            paths::output_file(typed, &settings.project, None)?;
+        }
+        let mut plan =
+            Self::new(work, &table.columns, table.items.iter().map(Ok), settings, catalog)?;
+        plan.warnings.append(&mut table.warnings);
+        plan.mask_items(table);
+        Ok(plan)
+    }
+
+    fn mask_items(&mut self, table: &mut items::Table) {
         let texts =
             table.items.iter_mut().flat_map(|item| item.text.iter_mut().chain(&mut item.cells));
         let masked = texts
@@ -151,6 +175,11 @@ impl Plan {
             warnings: self.warnings.clone(),
         }
     }
+}
+
+/// The indexes that a call covers.
+pub fn selected(only: &[usize], total: usize) -> Vec<usize> {
+    if only.is_empty() { (0..total).collect() } else { only.to_vec() }
 }
 
 pub fn check_indexes(only: &[usize], total: usize) -> Result<(), Refusal> {

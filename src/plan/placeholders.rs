@@ -18,6 +18,19 @@ pub fn column_key(name: &str) -> String {
     name.chars().filter(|c| !c.is_whitespace() && *c != '_').flat_map(char::to_lowercase).collect()
 }
 
+/// The keys of all that a call's placeholders name.
+pub fn keys_named_by(work: &Work) -> Vec<String> {
+    let texts = [&work.task, &work.agent, &work.model].into_iter().flatten();
+    let mut keys: Vec<_> = texts
+        .flat_map(|text| template::names(text))
+        .map(column_key)
+        .filter(|key| !key.is_empty())
+        .collect();
+    keys.sort();
+    keys.dedup();
+    keys
+}
+
 impl<'a> Placeholders<'a> {
     pub fn new(columns: &'a [String]) -> Self {
         Self { columns, keys: columns.iter().map(|name| column_key(name)).collect() }

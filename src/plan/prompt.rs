@@ -6,6 +6,7 @@ use crate::domain::outcome::Failure;
 use crate::domain::request::Work;
 use crate::domain::{template, wire_name};
 
+const RESULT_SCHEMA: &str = include_str!("../../prompts/result-schema.md");
 const RETRY: &str = include_str!("../../prompts/retry.md");
 
 /// The task comes before the item, so that a provider's prompt cache can hit.
@@ -20,6 +21,10 @@ pub fn for_item(
         Some(task) => format!("{task}\n\n{}", placeholders.whole(item)),
         None => placeholders.whole(item).into_owned(),
     };
+    if let Some(schema) = &work.result_schema {
+        prompt += "\n\n";
+        prompt += template::fill(RESULT_SCHEMA, |_| Some(schema.to_string().into())).trim_end();
+    }
     if let Some(failure) = earlier {
         prompt += "\n\n";
         prompt += &template::fill(RETRY, |name| match name {

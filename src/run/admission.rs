@@ -46,7 +46,7 @@ pub struct Admission<'a> {
 impl Admission<'_> {
     pub fn new_run(&self, request: NewRun) -> Result<Admitted, Refusal> {
         let NewRun { source, work, only } = request;
-        let mut table = items::load(source, self.settings)?;
+        let mut table = items::load(source, &work, self.settings)?;
         plan::check_indexes(&only, table.items.len())?;
         let agent = work.agent.clone().or_else(|| self.catalog.default_name());
         let call =
@@ -69,14 +69,8 @@ impl Admission<'_> {
             }
         }
 
-        let mut plan = Plan::new(
-            work,
-            &table.columns,
-            table.items.iter().map(Ok),
-            self.settings,
-            &self.catalog,
-        )?;
-        plan.mask_items(&mut table);
+        let plan = Plan::for_table(work, &mut table, self.settings, &self.catalog)?;
+        self.store.prune(self.settings.limits.keep_runs);
         let total = table.items.len();
         let header = Header {
             project: self.settings.project.clone(),
@@ -84,7 +78,7 @@ impl Admission<'_> {
             total,
             columns: table.columns,
         };
-        let queue = if only.is_empty() { (0..total).collect() } else { only.clone() };
+        let queue = plan::selected(&only, total);
         let journal = self.store.create(
             header,
             table.items,
@@ -137,12 +131,14 @@ impl Admission<'_> {
     ) -> Result<Pass, Refusal> {
         let ledger = &journal.ledger;
         plan::check_indexes(&only, ledger.entries.len())?;
-        let mut queue: Vec<usize> =
-            if only.is_empty() { (0..ledger.entries.len()).collect() } else { only.clone() };
+        let mut queue: Vec<usize> = plan::selected(&only, ledger.entries.len());
         queue.retain(|index| is_due(ledger.entries[*index].phase));
         // Items that failed before go last, or they could halt this pass as they did that one.
         queue.sort_by_key(|index| ledger.entries[*index].failed_for().is_some());
         let work = ledger.pass.work.clone().corrected_by(corrections);
+        if let Some(typed) = &work.output_file {
+            plan::paths::output_file(typed, &self.settings.project, Some(&journal.dir))?;
+        }
         let items = queue.iter().map(|index| Ok(journal.item(*index)?));
         let plan = Plan::new(work, &ledger.header.columns, items, self.settings, &self.catalog)?;
         let mut record = plan.pass(only, self.settings.variant_name());

@@ -18,10 +18,10 @@ use crate::domain::counts::StopReason;
 use crate::domain::outcome::{Failure, Outcome, Output, Reason};
 use crate::domain::refusal::Refusal;
 use crate::plan::placeholders::Placeholders;
-use crate::plan::{Plan, prompt};
+use crate::plan::{Plan, paths, prompt};
 use crate::store::call_log::{CallEvent, CallLog};
 use crate::store::event::{AttemptEnd, Event};
-use crate::store::journal::OwnedJournal;
+use crate::store::journal::{Journal, OwnedJournal};
 use crate::store::{StoreError, jsonl};
 use crate::worker::protocol::{Finished, Job, Setup, ToWorker};
 
@@ -80,7 +80,7 @@ pub fn start(pass: Pass, shared: Shared) -> Result<Handle, Refusal> {
         project: journal.ledger.header.project.clone(),
         agents: plan.agents.clone(),
         timeout: plan.timeout,
-        schema: None,
+        schema: plan.work.result_schema.clone(),
         open_files: shared.open_files,
     }));
     let policy = Policy {
@@ -315,6 +315,22 @@ impl Dispatcher {
         self.stop(StopReason::Interrupted);
     }
 
+    /// Done by the owner, so that the file appears even if no call is waiting.
+    async fn export(&mut self) {
+        let Some(typed) = self.plan.work.output_file.clone() else { return };
+        let (dir, project) = (self.journal.dir.clone(), self.journal.ledger.header.project.clone());
+        let export = move || {
+            Ok::<_, Refusal>(Journal::read(&dir)?.export(&paths::inside_project(
+                "output_file",
+                &typed,
+                &project,
+            )?)?)
+        };
+        if let Err(refusal) = blocking(export).await {
+            self.record(Event::Warning { text: format!("{refusal} Send that with this run_id.") });
+        }
+    }
+
     async fn finish(mut self) {
         self.close_idle();
         while self.closing.join_next().await.is_some() {}
@@ -329,6 +345,7 @@ impl Dispatcher {
         if let Err(refusal) = blocking(self.journal.sync_job()).await.and(ended) {
             self.give_up(&refusal);
         }
+        self.export().await;
         let summary = self.journal.summary();
         let last = Progress { counts: summary.counts, has_ended: true, trouble: self.trouble };
         self.shared.log.record(CallEvent::RunEnded(summary));

@@ -2,9 +2,11 @@
 
 pub mod call_log;
 pub mod event;
+pub mod export;
 pub mod journal;
 pub mod jsonl;
 pub mod ledger;
+mod prune;
 pub mod results;
 pub mod runs;
 

@@ -37,13 +37,13 @@ impl RunStore {
         let events = std::iter::once(Event::RunCreated(header))
             .chain(items.into_iter().enumerate().map(|(index, item)| Event::Item { index, item }))
             .chain([Event::PassStarted(Box::new(pass))]);
-        let journal = OwnedJournal::create(&self.root.join("runs").join(&id), events)?;
+        let journal = OwnedJournal::create(&self.runs_dir().join(&id), events)?;
         pointers.iter().try_for_each(|pointer| point(pointer, &id))?;
         Ok(journal)
     }
 
     fn dir(&self, id: &str) -> Result<PathBuf, StoreError> {
-        let dir = self.root.join("runs").join(id);
+        let dir = self.runs_dir().join(id);
         let is_id = id.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
         if is_id && dir.join(JOURNAL).exists() {
             Ok(dir)
@@ -84,6 +84,10 @@ impl RunStore {
         if fs::read_to_string(&pointer).is_ok_and(|open| open == id) {
             let _ = fs::remove_file(pointer);
         }
+    }
+
+    pub(super) fn runs_dir(&self) -> PathBuf {
+        self.root.join("runs")
     }
 
     fn last_pointer(&self, project: &Path) -> PathBuf {

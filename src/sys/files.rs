@@ -79,3 +79,16 @@ pub fn find_program(program: &str, path: &OsStr) -> Option<PathBuf> {
 pub fn private_temp_dir(prefix: &str) -> io::Result<tempfile::TempDir> {
     tempfile::Builder::new().prefix(prefix).permissions(Permissions::from_mode(0o700)).tempdir()
 }
+
+/// Like `canonicalize`, for a path whose last parts may not exist yet.
+pub fn resolve_links(path: &Path) -> io::Result<PathBuf> {
+    match (path.canonicalize(), path.parent().zip(path.file_name())) {
+        // A dangling link is not a missing file: writing to it would go wherever it points.
+        (Err(error), Some((parent, name)))
+            if error.kind() == io::ErrorKind::NotFound && !path.is_symlink() =>
+        {
+            Ok(resolve_links(parent)?.join(name))
+        }
+        (resolved, _) => resolved,
+    }
+}

@@ -1,7 +1,10 @@
 //! One attempt at one item, from launch to a masked outcome.
 
+use std::io;
 use std::path::Path;
 use std::process::Command;
+
+use serde_json::Value;
 
 use super::capture::Capture;
 use super::judge::{Evidence, judge};
@@ -10,8 +13,9 @@ use super::supervisor::{Running, Sink, Supervisor};
 use crate::agent::environment::{self, Environment};
 use crate::agent::launch::{Launch, Occasion};
 use crate::agent::parse::Parser;
-use crate::domain::mask::{MaskError, Masker};
+use crate::domain::mask::Masker;
 use crate::domain::outcome::{Failure, Outcome, Output, Reason, Verdict};
+use crate::domain::schema::ResultSchema;
 use crate::domain::text::cut_middle;
 
 const MAX_ANSWER_BYTES: usize = 1 << 20;
@@ -21,6 +25,7 @@ const MAX_DETAIL_BYTES: usize = 4000;
 pub struct Attempts {
     setup: Setup,
     masker: Masker,
+    schema: Option<ResultSchema>,
     base: Environment,
 }
 
@@ -46,9 +51,12 @@ impl Sink for AgentOutput<'_> {
 }
 
 impl Attempts {
-    pub fn new(setup: Setup) -> Result<Self, MaskError> {
-        let masker = Masker::new(setup.agents.values().flat_map(|agent| &agent.credentials))?;
-        Ok(Self { setup, masker, base: environment::base() })
+    pub fn new(setup: Setup) -> io::Result<Self> {
+        let masker = Masker::new(setup.agents.values().flat_map(|agent| &agent.credentials))
+            .map_err(io::Error::other)?;
+        let schema =
+            setup.schema.as_ref().map(ResultSchema::new).transpose().map_err(io::Error::other)?;
+        Ok(Self { setup, masker, schema, base: environment::base() })
     }
 
     pub fn run(&mut self, job: &Job, supervisor: &mut Supervisor) -> Finished {
@@ -56,7 +64,32 @@ impl Attempts {
             .run_agent(job, &self.setup.project, supervisor)
             .unwrap_or_else(|failure| Outcome::failed(failure).into());
         self.scrub(&mut finished.outcome);
+        self.check_result(&mut finished.outcome);
         finished
+    }
+
+    fn check_result(&self, outcome: &mut Outcome) {
+        let Some(schema) = self.schema.as_ref().filter(|_| outcome.verdict == Verdict::Completed)
+        else {
+            return;
+        };
+        // Decoding can reveal a value that the answer held in an escaped form.
+        let masked = |value: Value| {
+            let mut text = value.to_string();
+            if self.masker.mask(&mut text) { schema.extract(&text) } else { Ok(value) }
+        };
+        let found = if outcome.truncated {
+            Err("the answer is over 1 MiB".to_owned())
+        } else {
+            schema.extract(&outcome.answer)
+        };
+        match found.and_then(masked) {
+            Ok(result) => outcome.result = Some(result),
+            Err(mut detail) => {
+                self.masker.mask(&mut detail);
+                outcome.verdict = Verdict::Failed(Failure::new(Reason::InvalidResult, detail));
+            }
+        }
     }
 
     fn run_agent(

@@ -33,7 +33,7 @@ pub fn serve() -> io::Result<()> {
     if let Some(limit) = setup.open_files {
         process::restore_open_files(limit);
     }
-    let mut attempts = Attempts::new(*setup).map_err(io::Error::other)?;
+    let mut attempts = Attempts::new(*setup)?;
     while let Some(ToWorker::Job(job)) = supervisor.receive()? {
         let finished = attempts.run(&job, &mut supervisor);
         report(&FromWorker::Finished(Box::new(finished)))?;

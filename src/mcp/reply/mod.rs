@@ -6,7 +6,7 @@ mod page;
 mod text;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
@@ -15,11 +15,13 @@ use crate::domain::outcome::{Reason, Usage};
 use crate::domain::refusal::Refusal;
 use crate::domain::request::{Action, Request};
 use crate::domain::text::{cut_middle, shorten};
+use crate::plan::paths;
 use crate::run::blocking;
 use crate::run::manager::Runs;
 use crate::run::ticket::Ticket;
 use crate::store::call_log::RunSummary;
 use crate::store::event::AgentSummary;
+use crate::store::export;
 use crate::store::journal::Journal;
 use crate::store::results::ItemResult;
 
@@ -35,15 +37,24 @@ const DETAILS_BYTES: usize = 1600;
 pub struct View {
     offset: usize,
     only: Vec<usize>,
+    /// Where to write all results as they stand.
+    export_to: Option<String>,
 }
 
 impl View {
     pub fn of(request: &Request, offset: usize) -> Self {
-        let only = match request {
-            Request::Earlier(earlier) if earlier.action == Action::Wait => earlier.only.clone(),
-            Request::Earlier(_) | Request::New(_) => Vec::new(),
-        };
-        Self { offset, only }
+        match request {
+            Request::Earlier(earlier) if earlier.action != Action::Retry => Self {
+                offset,
+                only: if earlier.action == Action::Wait {
+                    earlier.only.clone()
+                } else {
+                    Vec::new()
+                },
+                export_to: earlier.work.output_file.clone(),
+            },
+            Request::Earlier(_) | Request::New(_) => Self { offset, ..Self::default() },
+        }
     }
 }
 
@@ -60,6 +71,8 @@ pub struct Reply {
     next_offset: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     results_file: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output_file: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     usage: Usage,
     warnings: Vec<String>,
@@ -92,7 +105,13 @@ impl Reply {
         let notes = ticket.trouble().into_iter().chain(ticket.note.map(str::to_owned)).collect();
         let (dir, variant): (PathBuf, _) =
             (ticket.dir.clone(), runs.settings.variant_name().to_owned());
-        blocking(move || Self::build(&Journal::read(&dir)?, &view, variant, notes)).await
+        let project = runs.settings.project.clone();
+        blocking(move || {
+            let journal = Journal::read(&dir)?;
+            let output_file = output_file(&journal, &view, &project)?;
+            Self::build(&journal, &view, variant, notes, output_file)
+        })
+        .await
     }
 
     fn build(
@@ -100,6 +119,7 @@ impl Reply {
         view: &View,
         description_variant: String,
         mut warnings: Vec<String>,
+        output_file: Option<PathBuf>,
     ) -> Result<Self, Refusal> {
         let ledger = &journal.ledger;
         if ledger.is_running {
@@ -128,6 +148,7 @@ impl Reply {
             items: Vec::new(),
             next_offset: None,
             results_file: results_file.ok().map(|path| path.to_string_lossy().into_owned()),
+            output_file: output_file.map(|path| path.to_string_lossy().into_owned()),
             usage: ledger.usage,
             warnings,
             next: String::new(),
@@ -138,12 +159,29 @@ impl Reply {
         Ok(reply)
     }
 
+    pub fn is_complete(&self) -> bool {
+        self.summary.counts.completed == self.summary.counts.total
+    }
+
     /// The caller has the final result, so an identical call now means a new run.
     pub fn mark_delivered(&self, runs: &Runs) {
         if let Some(fingerprint) = &self.delivers {
             runs.store.mark_delivered(&self.summary.run_id, fingerprint);
         }
     }
+}
+
+/// Writes the export that this call asks for, or else finds the one that the run wrote.
+fn output_file(journal: &Journal, view: &View, project: &Path) -> Result<Option<PathBuf>, Refusal> {
+    if let Some(typed) = &view.export_to {
+        let path = paths::inside_project("output_file", typed, project)?;
+        return journal.export(&path).map(|()| Some(path)).map_err(Into::into);
+    }
+    let stored =
+        journal.ledger.pass.work.output_file.as_ref().filter(|_| !journal.ledger.is_running);
+    Ok(stored.map(|typed| journal.ledger.header.project.join(typed.trim())).filter(|path| {
+        path.canonicalize().is_ok_and(|path| export::is_written_by(&path, &journal.dir))
+    }))
 }
 
 fn agent_line(agent: &AgentSummary) -> AgentLine {

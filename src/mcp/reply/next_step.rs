@@ -50,6 +50,14 @@ pub fn describe(reply: &Reply) -> String {
     if let Some(offset) = reply.next_offset {
         steps.push(format!("For more items, call {}.", call(&format!(r#","offset":{offset}"#))));
     }
+    if reply.output_file.is_none()
+        && (reply.next_offset.is_some() || reply.items.iter().any(|item| item.truncated))
+    {
+        steps.push(format!(
+            "For all results, uncut, in a project file, call {}.",
+            call(r#","output_file":"results.jsonl""#)
+        ));
+    }
     if let Some(item) =
         reply.items.iter().find(|item| item.truncated).filter(|_| reply.items.len() > 1)
     {

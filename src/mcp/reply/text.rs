@@ -30,6 +30,7 @@ impl Reply {
             let model = agent.model.as_deref().unwrap_or("the agent's default");
             format!("Agent: {}; model: {model}; paid by: {}.", agent.agent, agent.paid_by)
         }));
+        lines.extend(self.output_file.iter().map(|path| format!("Output file: {path}")));
         lines.extend((!is_default(&self.usage)).then(|| format!("Usage: {}.", self.usage)));
         lines.extend(self.failures.iter().map(|group| {
             let more = if group.count > group.indexes.len() { " and more" } else { "" };

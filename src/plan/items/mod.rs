@@ -1,39 +1,50 @@
 //! Where items come from, and the limits on them.
 
+mod delimited;
+mod file;
+mod glob;
+mod json;
+mod layout;
+mod rows;
+
 use serde_json::Value;
 
+use super::placeholders;
 use crate::config::Settings;
 use crate::domain::item::{Item, MAX_ITEM_BYTES};
 use crate::domain::refusal::Refusal;
-use crate::domain::request::Source;
+use crate::domain::request::{Source, Work};
+use crate::domain::schema::{MAX_DEPTH, depth};
 
 const MAX_COLUMNS: usize = 1000;
 
+#[derive(Clone, Default)]
 pub struct Table {
     pub columns: Vec<String>,
     pub items: Vec<Item>,
+    pub warnings: Vec<String>,
     /// The argument that the items came from, for refusals.
     field: &'static str,
     max_items: usize,
+    is_over_limit: bool,
 }
 
-pub fn load(source: Source, settings: &Settings) -> Result<Table, Refusal> {
-    let table = |field| Table {
-        columns: Vec::new(),
-        items: Vec::new(),
-        field,
-        max_items: settings.limits.max_items,
-    };
+pub fn load(source: Source, work: &Work, settings: &Settings) -> Result<Table, Refusal> {
+    let mut table =
+        Table { field: source.field(), max_items: settings.limits.max_items, ..Table::default() };
     match source {
+        Source::Inline(values) if values.len() > table.max_items => {
+            return Err(table.too_many(&values.len().to_string()));
+        }
         Source::Inline(values) => {
-            let mut table = table("items");
-            if values.len() > table.max_items {
-                return Err(table.too_many(&values.len().to_string()));
-            }
-            values.into_iter().try_for_each(|value| table.push_value(value))?;
-            Ok(table)
+            values.into_iter().try_for_each(|value| table.push_value(value))?
+        }
+        Source::Glob(pattern) => glob::read(&mut table, &pattern, settings)?,
+        Source::File(path) => {
+            file::read(&mut table, &path, &placeholders::keys_named_by(work), settings)?
         }
     }
+    Ok(table)
 }
 
 impl Table {
@@ -47,6 +58,7 @@ impl Table {
     }
 
     fn push(&mut self, item: Item) -> Result<(), Refusal> {
+        self.is_over_limit = self.items.len() == self.max_items || item.bytes() > MAX_ITEM_BYTES;
         if self.items.len() == self.max_items {
             return Err(self.too_many("more"));
         }
@@ -62,6 +74,12 @@ impl Table {
 
     /// An object's keys are columns.
     fn push_value(&mut self, value: Value) -> Result<(), Refusal> {
+        if depth(&value) > MAX_DEPTH {
+            return Err(self.refuse(
+                format!("item {} is nested more than {MAX_DEPTH} deep", self.items.len()),
+                "Flatten it.",
+            ));
+        }
         let mut item = Item::from_text(as_text(&value));
         if item.text(&[]).trim().is_empty() {
             return Err(self.refuse(

@@ -1,0 +1,74 @@
+//! `items_glob`: one item per matching project file.
+
+use std::path::Path;
+
+use globset::GlobBuilder;
+use ignore::WalkBuilder;
+
+use super::Table;
+use crate::config::Settings;
+use crate::domain::item::Item;
+use crate::domain::refusal::Refusal;
+use crate::domain::text::{list, shorten};
+use crate::plan::paths;
+
+pub(super) fn read(table: &mut Table, typed: &str, settings: &Settings) -> Result<(), Refusal> {
+    let project = &settings.project;
+    let shown = shorten(typed, 200);
+    let pattern = Path::new(typed.trim());
+    let pattern =
+        pattern.strip_prefix(project).or_else(|_| pattern.strip_prefix(".")).unwrap_or(pattern);
+    if pattern.is_absolute() || pattern.iter().any(|part| part == "..") {
+        return Err(table.refuse(
+            format!("{shown:?} reaches outside the project"),
+            format!("Use a pattern under {}.", project.display()),
+        ));
+    }
+    let glob = GlobBuilder::new(&pattern.to_string_lossy()).literal_separator(true).build();
+    let glob = glob
+        .map_err(|error| table.refuse(error.kind(), "Use a pattern such as src/**/*.rs."))?
+        .compile_matcher();
+
+    // Only folders on the way to the pattern's fixed start, or below it, are entered.
+    let is_literal =
+        |part: &&std::ffi::OsStr| !part.to_string_lossy().contains(['*', '?', '[', '{', '\\']);
+    let start = project.join(pattern.iter().take_while(is_literal).collect::<std::path::PathBuf>());
+    let walk = WalkBuilder::new(project)
+        .hidden(false)
+        .require_git(false)
+        .filter_entry(move |entry| {
+            entry.file_name() != ".git"
+                && (start.starts_with(entry.path()) || entry.path().starts_with(&start))
+        })
+        .build();
+    let mut skipped = Vec::new();
+    for entry in walk {
+        let entry = match entry {
+            Ok(entry) => entry,
+            Err(error) => {
+                table.warnings.push(format!("items_glob could not look everywhere: {error}."));
+                continue;
+            }
+        };
+        let relative = entry.path().strip_prefix(project).unwrap_or(entry.path());
+        if !glob.is_match(relative) || !entry.path().is_file() {
+            continue;
+        }
+        let is_safe = |real: std::path::PathBuf| {
+            real.starts_with(project) && !paths::holds_credentials(&real, settings)
+        };
+        match relative.to_str().filter(|_| entry.path().canonicalize().is_ok_and(is_safe)) {
+            Some(name) => table.push(Item::from_text(name))?,
+            None => skipped.push(relative.to_string_lossy().into_owned()),
+        }
+    }
+    if !skipped.is_empty() {
+        skipped.sort();
+        table.warnings.push(format!("items_glob skipped credential files, links out of the project or names that are not UTF-8: {}.", list(&skipped, 200)));
+    }
+    if table.items.is_empty() {
+        return Err(table.refuse(format!("no file matches {shown:?}"), "Ignored and credential files are skipped, and * stays in one folder; ** crosses folders."));
+    }
+    table.items.sort_by(|a, b| a.text.cmp(&b.text));
+    Ok(())
+}

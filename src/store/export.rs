@@ -1,0 +1,193 @@
+//! `output_file`: a run's results as a table in the project.
+
+use std::borrow::Cow;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use serde_json::{Map, Value};
+use sha2::{Digest, Sha256};
+
+use super::journal::Journal;
+use super::jsonl;
+use crate::domain::counts::Status;
+use crate::domain::refusal::Refusal;
+use crate::domain::{digest, wire_name};
+use crate::sys::files::{self, Durability};
+
+#[derive(Debug, thiserror::Error)]
+pub enum ExportError {
+    #[error("{} is neither a .csv nor a .jsonl file", .0.display())]
+    UnknownFormat(PathBuf),
+    #[error("{} already exists, and is not as this run wrote it, so it is not overwritten", .0.display())]
+    NotOurs(PathBuf),
+    #[error("cannot write {}: {}", .0.display(), .1)]
+    Io(PathBuf, io::Error),
+}
+
+impl From<ExportError> for Refusal {
+    fn from(error: ExportError) -> Self {
+        Self::new("output_file", error, "Name a new .csv or .jsonl file.")
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum ExportFormat {
+    Csv,
+    JsonLines,
+}
+
+impl ExportFormat {
+    pub fn of(path: &Path) -> Result<Self, ExportError> {
+        match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+            Some("csv") => Ok(Self::Csv),
+            Some("jsonl" | "ndjson") => Ok(Self::JsonLines),
+            _ => Err(ExportError::UnknownFormat(path.to_owned())),
+        }
+    }
+}
+
+/// Passes writes on, and hashes them.
+struct Hashing<W>(Sha256, W);
+
+impl<W: Write> Hashing<W> {
+    fn for_file(path: &Path, inner: W) -> Self {
+        Self(Sha256::new_with_prefix(path.as_os_str().as_bytes()), inner)
+    }
+
+    /// The file in the run's folder that says "this run wrote these bytes at this path".
+    fn receipt(self, run_dir: &Path) -> PathBuf {
+        run_dir.join(format!("export-{}", digest(&self.0.finalize())))
+    }
+}
+
+impl<W: Write> Write for Hashing<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.1.write(bytes).inspect(|count| self.0.update(&bytes[..*count]))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.1.flush()
+    }
+}
+
+/// Whether the file at `path` is as the run in `run_dir` wrote it.
+pub fn is_written_by(path: &Path, run_dir: &Path) -> bool {
+    let mut hashing = Hashing::for_file(path, io::sink());
+    path.is_file()
+        && File::open(path).and_then(|mut file| io::copy(&mut file, &mut hashing)).is_ok()
+        && hashing.receipt(run_dir).exists()
+}
+
+pub fn check_writable(path: &Path, run_dir: Option<&Path>) -> Result<(), ExportError> {
+    let is_free = path.symlink_metadata().is_err()
+        || run_dir.is_some_and(|run_dir| is_written_by(path, run_dir));
+    if is_free { Ok(()) } else { Err(ExportError::NotOurs(path.to_owned())) }
+}
+
+impl Journal {
+    pub fn export(&self, path: &Path) -> Result<(), ExportError> {
+        let format = ExportFormat::of(path)?;
+        let write = |file: &mut dyn Write| {
+            let mut file = Hashing::for_file(path, file);
+            self.write_table(format, &mut file)?;
+            // As late as can be, since the user may save a file there at any time.
+            check_writable(path, Some(&self.dir)).map_err(io::Error::other)?;
+            files::open_private_append(&file.receipt(&self.dir)).map(drop)
+        };
+        fs::create_dir_all(files::parent(path))
+            .and_then(|()| files::write_atomically(path, 0o666, Durability::Synced, write))
+            .map_err(|error| {
+                error.downcast().unwrap_or_else(|error| ExportError::Io(path.to_owned(), error))
+            })
+    }
+
+    fn write_table(&self, format: ExportFormat, file: &mut dyn Write) -> io::Result<()> {
+        let fields = self
+            .ledger
+            .pass
+            .work
+            .result_schema
+            .as_ref()
+            .and_then(|schema| schema["properties"].as_object());
+        let fields: Vec<&String> = fields.into_iter().flat_map(Map::keys).collect();
+        let names = self.column_names(&fields);
+        let mut rows = (0..self.ledger.entries.len()).map(|index| self.row(index, &fields));
+        if format == ExportFormat::JsonLines {
+            return rows.try_for_each(|row| {
+                file.write_all(&jsonl::encode(
+                    &names.iter().cloned().zip(row?).collect::<Map<_, _>>(),
+                )?)
+            });
+        }
+        let mut csv = csv::Writer::from_writer(file);
+        csv.write_record(names.iter().map(|name| as_plain_text(name).into_owned()))?;
+        rows.try_for_each(|row| Ok::<_, io::Error>(csv.write_record(row?.iter().map(cell))?))?;
+        csv.flush()
+    }
+
+    /// The input's columns keep their names, and any other that clashes gives way.
+    fn column_names(&self, fields: &[&String]) -> Vec<String> {
+        let mut names = self.ledger.header.columns.clone();
+        let item = names.is_empty().then_some("item");
+        let answer = fields.is_empty().then_some("answer");
+        for name in item
+            .into_iter()
+            .chain(fields.iter().map(|field| field.as_str()))
+            .chain(answer)
+            .chain(["status", "reason", "detail", "index"])
+        {
+            let mut name = name.to_owned();
+            while names.iter().any(|taken| taken.eq_ignore_ascii_case(&name)) {
+                name.insert_str(0, "result_");
+            }
+            names.push(name);
+        }
+        names.rotate_right(1);
+        names
+    }
+
+    fn row(&self, index: usize, fields: &[&String]) -> io::Result<Vec<Value>> {
+        let (item, result) = (
+            self.item(index).map_err(io::Error::other)?,
+            self.result(index).map_err(io::Error::other)?,
+        );
+        let mut row = vec![Value::from(index)];
+        match &self.ledger.header.columns {
+            columns if columns.is_empty() => row.push(result.item.into()),
+            columns => row.extend(item.row(columns).into_values()),
+        }
+        // What a failed item said is in the journal. Here it would pass for a result.
+        let value = result
+            .result
+            .or(Some(result.answer.into()))
+            .filter(|_| result.status == Status::Completed)
+            .unwrap_or_default();
+        row.extend(fields.iter().map(|field| value[*field].clone()));
+        row.extend(fields.is_empty().then_some(value));
+        row.extend([
+            wire_name(result.status).into(),
+            result.reason.map(wire_name).into(),
+            result.detail.into(),
+        ]);
+        Ok(row)
+    }
+}
+
+fn cell(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => as_plain_text(text).into_owned(),
+        other => other.to_string(),
+    }
+}
+
+/// A spreadsheet would run such a cell as a formula.
+fn as_plain_text(text: &str) -> Cow<'_, str> {
+    if text.trim_start().starts_with(['=', '+', '-', '@']) {
+        format!("'{text}").into()
+    } else {
+        text.into()
+    }
+}
