@@ -81,6 +81,7 @@ fn failure(evidence: &Evidence) -> Option<Failure> {
     }
     if let Ending::Exited(status) = ending
         && !status.success()
+        && !parsed.exit_is_explained
     {
         let reason = match status.code().filter(|_| agent.preset.is_none()) {
             Some(EX_TEMPFAIL) => Reason::RateLimited,

@@ -15,6 +15,7 @@ mod doctor;
 mod environment;
 mod formats;
 mod install;
+mod item_sources;
 mod long_calls;
 mod output;
 mod processes;

@@ -44,6 +44,8 @@ pub struct Parsed {
     pub is_recognised: bool,
     /// The last event seen was one that ends a run.
     pub is_final: bool,
+    /// A non-zero exit that follows is no failure of the agent's work.
+    pub exit_is_explained: bool,
     /// In a row.
     empty_answers: u32,
 }

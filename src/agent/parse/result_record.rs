@@ -42,6 +42,12 @@ fn withheld_tools(event: &Value) -> impl Iterator<Item = &str> {
 }
 
 pub fn observe_qwen(parsed: &mut Parsed, event: &Value) {
+    if event["type"] == "assistant" {
+        parsed.answer = elements(&event["message"]["content"])
+            .iter()
+            .map(|block| text(&block["text"]))
+            .collect();
+    }
     observe(
         parsed,
         event,
@@ -60,6 +66,13 @@ pub fn observe_qwen(parsed: &mut Parsed, event: &Value) {
             provider_error(status_after(message, &["API Error: "]), "", message)
         },
     );
+    // Under --json-schema it fails a text answer unread. That text may well be the JSON.
+    if text(&event["error"]["message"]).starts_with("Model produced plain text instead of calling")
+    {
+        (parsed.failure, parsed.exit_is_explained) = (None, true);
+    } else if parsed.failure.is_some() {
+        parsed.answer.clear();
+    }
 }
 
 fn observe(

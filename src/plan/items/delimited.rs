@@ -51,7 +51,8 @@ pub(super) fn read(
         .peekable();
     let has_title = rows.peek().is_some_and(|first| first.as_ref() != Ok(&layout.header));
     let header = &layout.header;
-    if layout.named == 0 && (has_title || header.filled() == 1) {
+    if layout.named == 0 && (has_title || header.filled() == 1 || header.filled() < header.extent())
+    {
         let shown = one_line(&header.cells.join(" | "), 80);
         table.warnings.push(format!(
             "Line {} of items_file ({shown}) was read as the header; items start below it.",
@@ -76,6 +77,13 @@ pub(super) fn read(
             cause: format!("{} (line {})", refusal.cause, row.line),
             ..refusal
         })?;
+    }
+    if table.items.last().is_some_and(|last| {
+        ["total", "totals", "sum"].contains(&column_key(last.cell(0)).trim_end_matches(':'))
+    }) {
+        table.warnings.push(
+            "The last row of items_file looks like a total, and is an item like the others.".into(),
+        );
     }
     name_columns(table, header)
 }

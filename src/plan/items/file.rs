@@ -102,6 +102,6 @@ fn parse(
         _ => text
             .lines()
             .filter(|line| !line.trim().is_empty())
-            .try_for_each(|line| table.push(Item::from_text(line))),
+            .try_for_each(|line| table.push(Item::from_text(line.trim_end()))),
     }
 }

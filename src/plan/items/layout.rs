@@ -94,6 +94,10 @@ impl Layout {
             (0, ONE_COLUMN) => usize::from(
                 matches!(top, [first, second, _, ..] if is_title_of_column(first, second)),
             ),
+            // One column, with a delimiter after every cell.
+            (0, _) if rows.iter().all(|row| row.extent() == 1 && row.cells.len() > 1) => {
+                header_of_column(top)
+            }
             (0, _) => first_below_titles(top)?,
             // A title may be a column's name too, but it does not fill a row.
             _ => {
@@ -116,9 +120,13 @@ impl Layout {
     }
 }
 
-fn is_title_of_column(first: &Row, second: &Row) -> bool {
+/// With one column, only a comment mark or a longer line set apart shows a title.
+fn header_of_column(rows: &[Row]) -> usize {
     let words = |row: &Row| row.cells[0].split_whitespace().count();
-    second.line > first.line + 1 && words(first) > 1 && words(second) < words(first)
+    let is_remark = |row: &&Row| row.cells[0].starts_with("# ") || row.cells[0].starts_with("sep=");
+    let first = rows.iter().take_while(is_remark).count().min(rows.len() - 1);
+    let has_title = matches!(&rows[first..], [title, header, _, ..] if header.line > title.line + 1 && words(header) < words(title));
+    first + usize::from(has_title)
 }
 
 /// Titles fill one cell, or are a narrower block that a blank row sets apart.
