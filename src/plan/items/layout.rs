@@ -91,9 +91,7 @@ impl Layout {
         let top = &rows[..rows.len().min(MOST_TITLE_ROWS)];
         let most_named = top.iter().map(named).max()?;
         let at = match (most_named, delimiter) {
-            (0, ONE_COLUMN) => usize::from(
-                matches!(top, [first, second, _, ..] if is_title_of_column(first, second)),
-            ),
+            (0, ONE_COLUMN) => header_of_column(top),
             // One column, with a delimiter after every cell.
             (0, _) if rows.iter().all(|row| row.extent() == 1 && row.cells.len() > 1) => {
                 header_of_column(top)
@@ -125,14 +123,14 @@ fn header_of_column(rows: &[Row]) -> usize {
     let words = |row: &Row| row.cells[0].split_whitespace().count();
     let is_remark = |row: &&Row| row.cells[0].starts_with("# ") || row.cells[0].starts_with("sep=");
     let first = rows.iter().take_while(is_remark).count().min(rows.len() - 1);
-    let has_title = matches!(&rows[first..], [title, header, _, ..] if header.line > title.line + 1 && words(header) < words(title));
+    let has_title = matches!(&rows[first..], [title, header, _, ..] if header.line > title.last_line + 1 && words(header) < words(title));
     first + usize::from(has_title)
 }
 
 /// Titles fill one cell, or are a narrower block that a blank row sets apart.
 fn first_below_titles(rows: &[Row]) -> Option<usize> {
     let starts_block = |at: &usize| {
-        rows[*at].line > rows[at - 1].line + 1
+        rows[*at].line > rows[at - 1].last_line + 1
             && rows[..*at]
                 .iter()
                 .all(|above| above.extent() < rows[*at].extent() && above.filled() <= 2)

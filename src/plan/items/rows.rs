@@ -7,6 +7,7 @@
 pub struct Row {
     /// Where it starts, from 1.
     pub line: usize,
+    pub last_line: usize,
     pub cells: Vec<String>,
 }
 
@@ -66,7 +67,7 @@ impl Iterator for Rows<'_> {
         if self.rest.is_empty() {
             return None;
         }
-        let mut row = Row { line: self.line, cells: Vec::new() };
+        let mut row = Row { line: self.line, last_line: self.line, cells: Vec::new() };
         loop {
             match self.cell() {
                 Ok(cell) => row.cells.push(cell),
@@ -79,6 +80,7 @@ impl Iterator for Rows<'_> {
             let is_last = matches!(rest.next(), None | Some('\n'));
             self.rest = rest.as_str();
             if is_last {
+                row.last_line = self.line;
                 self.line += 1;
                 return Some(Ok(row));
             }
