@@ -28,7 +28,7 @@ pub struct Journal {
     pub id: String,
     pub dir: PathBuf,
     pub ledger: Ledger,
-    file: File,
+    pub(super) file: File,
 }
 
 impl Journal {
@@ -94,7 +94,7 @@ impl Journal {
         }
     }
 
-    fn event_at(&self, offset: Option<u64>) -> Result<Option<Event>, StoreError> {
+    pub(super) fn event_at(&self, offset: Option<u64>) -> Result<Option<Event>, StoreError> {
         let read = |offset| {
             Ok(serde_json::from_slice::<Record>(&jsonl::line_at(&self.file, offset)?)?.event)
         };
@@ -248,7 +248,7 @@ pub fn request_cancel(dir: &Path) -> Result<(), StoreError> {
     files::open_private_append(&dir.join(CANCEL)).map(drop).map_err(StoreError::at(dir))
 }
 
-fn open(dir: &Path, options: &OpenOptions) -> Result<File, StoreError> {
+pub(super) fn open(dir: &Path, options: &OpenOptions) -> Result<File, StoreError> {
     options.open(dir.join(JOURNAL)).map_err(|error| match error.kind() {
         io::ErrorKind::NotFound => StoreError::UnknownRun(id_of(dir)),
         _ => StoreError::Io(dir.join(JOURNAL), error),

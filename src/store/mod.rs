@@ -2,9 +2,12 @@
 
 pub mod call_log;
 pub mod event;
+pub mod follower;
+pub mod history;
 pub mod journal;
 pub mod jsonl;
 pub mod ledger;
+pub mod listing;
 pub mod results;
 pub mod runs;
 

@@ -16,7 +16,7 @@ use crate::sys::files::{self, Durability};
 
 #[derive(Clone)]
 pub struct RunStore {
-    root: PathBuf,
+    pub(super) root: PathBuf,
 }
 
 impl RunStore {

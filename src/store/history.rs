@@ -1,0 +1,165 @@
+//! Every attempt of a run, where the ledger keeps only each item's last.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io;
+use std::path::Path;
+
+use jiff::Timestamp;
+
+use super::event::{Event, OutputRecord, Record};
+use super::follower::Follower;
+use super::journal::{Journal, OUTPUT};
+use super::{StoreError, jsonl};
+use crate::domain::counts::Status;
+use crate::domain::outcome::{Outcome, Output, Reason, Usage, Verdict};
+use crate::domain::request::Work;
+
+pub struct History {
+    pub journal: Journal,
+    pub passes: Vec<PassSpan>,
+    /// In the order that they began.
+    pub attempts: Vec<Attempt>,
+}
+
+pub struct PassSpan {
+    pub work: Work,
+    pub started: Timestamp,
+    /// The time of its last record, or the present while it runs.
+    pub until: Timestamp,
+}
+
+/// Holds no text, so that those of a large run fit in memory.
+pub struct Attempt {
+    pub index: usize,
+    /// Counts launches, so one that never launched shares its number with the next.
+    pub number: u32,
+    /// A position in [`History::passes`].
+    pub pass: usize,
+    pub started: Timestamp,
+    /// Absent while it runs, and if its owner died first.
+    pub ended: Option<Timestamp>,
+    pub was_launched: bool,
+    pub status: Status,
+    pub reason: Option<Reason>,
+    pub usage: Usage,
+    end_at: Option<u64>,
+}
+
+impl History {
+    /// The attempts at one item, or at all of them.
+    pub fn read(dir: &Path, only: Option<usize>) -> Result<Self, StoreError> {
+        let mut fold = Fold { only, ..Fold::default() };
+        let journal = Follower::start(dir, |offset, record| fold.apply(offset, record))?.journal;
+        match fold.passes.last_mut() {
+            Some(pass) if journal.ledger.is_running => pass.until = Timestamp::now(),
+            _ => fold.cut_off(),
+        }
+        fold.attempts.retain(|attempt| attempt.index < journal.ledger.entries.len());
+        Ok(Self { journal, passes: fold.passes, attempts: fold.attempts })
+    }
+
+    pub fn outcome(&self, attempt: &Attempt) -> Result<Outcome, StoreError> {
+        match self.journal.event_at(attempt.end_at)? {
+            Some(Event::AttemptEnded(end)) => Ok(end.outcome),
+            _ => Ok(Outcome::default()),
+        }
+    }
+
+    /// What the attempts at an item printed, by attempt number.
+    pub fn outputs(&self, index: usize) -> Result<HashMap<u32, Output>, StoreError> {
+        let (path, mut outputs) = (self.journal.dir.join(OUTPUT), HashMap::new());
+        let read = File::open(&path).and_then(|file| {
+            jsonl::for_each_line(&file, |_, line| {
+                if let Ok(record) = serde_json::from_slice::<OutputRecord>(line)
+                    && record.index == index
+                {
+                    outputs.insert(record.attempt, record.output);
+                }
+            })
+        });
+        match read {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                Err(StoreError::Io(path, error))
+            }
+            _ => Ok(outputs),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Fold {
+    only: Option<usize>,
+    passes: Vec<PassSpan>,
+    attempts: Vec<Attempt>,
+    /// For each item under way, its position in `attempts`.
+    open: HashMap<usize, usize>,
+}
+
+impl Fold {
+    fn apply(&mut self, offset: u64, Record { ts, event, .. }: &Record) {
+        if let Event::PassStarted(pass) = event {
+            self.cut_off();
+            self.passes.push(PassSpan { work: pass.work.clone(), started: *ts, until: *ts });
+        }
+        let Some(pass) = self.passes.last_mut() else { return };
+        let is_wanted = |index| self.only.is_none_or(|only| only == index);
+        match event {
+            Event::Launched { index, attempt } => {
+                pass.until = *ts;
+                if is_wanted(*index) {
+                    let position = self.begin(*index, *attempt, *ts, true);
+                    self.open.insert(*index, position);
+                }
+            }
+            Event::AttemptEnded(end) => {
+                pass.until = *ts;
+                if !is_wanted(end.index) {
+                    return;
+                }
+                let open = self.open.remove(&end.index);
+                let position =
+                    open.unwrap_or_else(|| self.begin(end.index, end.attempt, *ts, false));
+                let attempt = &mut self.attempts[position];
+                (attempt.status, attempt.reason) = match &end.outcome.verdict {
+                    Verdict::Completed => (Status::Completed, None),
+                    Verdict::Failed(failure) => (Status::Failed, Some(failure.reason)),
+                    Verdict::Cancelled => (Status::Cancelled, None),
+                };
+                (attempt.ended, attempt.end_at) = (Some(*ts), Some(offset));
+                attempt.usage = end.outcome.usage;
+            }
+            Event::PassEnded { .. } => pass.until = *ts,
+            _ => {}
+        }
+    }
+
+    fn begin(
+        &mut self,
+        index: usize,
+        number: u32,
+        started: Timestamp,
+        was_launched: bool,
+    ) -> usize {
+        self.attempts.push(Attempt {
+            index,
+            number,
+            pass: self.passes.len() - 1,
+            started,
+            ended: None,
+            was_launched,
+            status: Status::Running,
+            reason: None,
+            usage: Usage::default(),
+            end_at: None,
+        });
+        self.attempts.len() - 1
+    }
+
+    /// Whatever is under way when its pass is over did not finish.
+    fn cut_off(&mut self) {
+        for (_, position) in self.open.drain() {
+            self.attempts[position].status = Status::Cancelled;
+        }
+    }
+}
