@@ -2,6 +2,7 @@
 
 pub mod counts;
 pub mod encoding;
+pub mod html;
 pub mod item;
 pub mod mask;
 pub mod outcome;
