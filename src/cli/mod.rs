@@ -3,6 +3,7 @@
 mod demo;
 mod describe;
 mod doctor;
+mod inspect;
 mod install;
 mod run;
 mod table;
@@ -56,6 +57,8 @@ enum Command {
     Serve,
     /// Run a task on items from the terminal
     Run(Box<run::RunArgs>),
+    #[command(flatten)]
+    Inspect(inspect::Command),
     /// Add the server to a host's config
     Install(Box<install::InstallArgs>),
     /// Remove the server, its approval and its provision from a host's files
@@ -124,6 +127,7 @@ fn dispatch(Cli { location, command }: Cli) -> Success {
             block_on(server::serve(location.settings()?))?.map(|()| true).map_err(Into::into)
         }
         Command::Run(args) => run::run(*args, location.settings()?),
+        Command::Inspect(command) => inspect::inspect(command, &location.settings()?),
         Command::Install(args) => install::install(&args, location.settings()?),
         Command::Uninstall(args) => install::uninstall(&args, &location.settings()?),
         Command::Doctor(args) => doctor::doctor(&args, &location),

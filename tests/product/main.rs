@@ -14,6 +14,7 @@ mod descriptions;
 mod doctor;
 mod environment;
 mod formats;
+mod inspection;
 mod install;
 mod long_calls;
 mod output;

@@ -1,0 +1,135 @@
+//! `show RUN INDEX`: what each attempt at one item was asked, and what it printed.
+
+use std::path::Path;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::wording::{self, section};
+use crate::cli::{CliError, say, say_json};
+use crate::domain::counts::Status;
+use crate::domain::is_default;
+use crate::domain::outcome::{Failure, Output, Reason, Usage};
+use crate::domain::refusal::Refusal;
+use crate::plan::placeholders::Placeholders;
+use crate::plan::prompt;
+use crate::store::StoreError;
+use crate::store::history::History;
+use crate::store::results::ItemResult;
+
+#[derive(Serialize)]
+struct ItemHistory {
+    run_id: String,
+    #[serde(flatten)]
+    result: ItemResult,
+    history: Vec<AttemptView>,
+}
+
+#[derive(Serialize)]
+struct AttemptView {
+    attempt: u32,
+    /// From 1.
+    pass: usize,
+    launched: bool,
+    status: Status,
+    #[serde(skip_serializing_if = "is_default")]
+    reason: Option<Reason>,
+    #[serde(skip_serializing_if = "is_default")]
+    detail: String,
+    started: Timestamp,
+    #[serde(skip_serializing_if = "is_default")]
+    ended: Option<Timestamp>,
+    #[serde(skip_serializing_if = "is_default")]
+    usage: Usage,
+    prompt: String,
+    #[serde(skip_serializing_if = "is_default")]
+    answer: String,
+    #[serde(flatten)]
+    output: Output,
+}
+
+pub fn show(dir: &Path, index: usize, json: bool) -> Result<(), CliError> {
+    let history = History::read(dir, Some(index))?;
+    let total = history.journal.ledger.entries.len();
+    if index >= total {
+        let fix = format!("This run's indexes are 0 to {}.", total - 1);
+        return Err(Refusal::new("INDEX", format!("there is no item {index}"), fix).into());
+    }
+    let item = ItemHistory {
+        run_id: history.journal.id.clone(),
+        result: history.journal.result(index)?,
+        history: views(&history, index)?,
+    };
+    if json { say_json(&item) } else { say(&text(&item)) }
+}
+
+fn views(history: &History, index: usize) -> Result<Vec<AttemptView>, StoreError> {
+    let item = history.journal.item(index)?;
+    let placeholders = Placeholders::new(&history.journal.ledger.header.columns);
+    let mut views = Vec::new();
+    for attempts in history.attempts.chunk_by(|a, b| a.pass == b.pass) {
+        let mut earlier: Option<Failure> = None;
+        for attempt in attempts {
+            let outcome = history.outcome(attempt)?;
+            let work = &history.passes[attempt.pass].work;
+            let failure = outcome.failure().cloned();
+            views.push(AttemptView {
+                attempt: attempt.number,
+                pass: attempt.pass + 1,
+                launched: attempt.was_launched,
+                status: attempt.status,
+                reason: attempt.reason,
+                detail: failure.as_ref().map(|it| it.detail.clone()).unwrap_or_default(),
+                started: attempt.started,
+                ended: attempt.ended,
+                usage: attempt.usage,
+                prompt: prompt::for_item(work, &placeholders, &item, earlier.as_ref()),
+                answer: outcome.answer,
+                output: Output::default(),
+            });
+            // As in the scheduler, a rate limit does not displace a failure of the item's own.
+            if earlier.is_none() || attempt.reason != Some(Reason::RateLimited) {
+                earlier = failure;
+            }
+        }
+    }
+    // Where attempts share a number, the output is that of the last.
+    let mut outputs = history.outputs(index)?;
+    for view in views.iter_mut().rev().filter(|view| view.ended.is_some()) {
+        view.output = outputs.remove(&view.attempt).unwrap_or_default();
+    }
+    Ok(views)
+}
+
+fn text(ItemHistory { run_id, result, history }: &ItemHistory) -> String {
+    let status = wording::with_reason(result.status, result.reason);
+    let mut lines = vec![format!("Item {} of run {run_id}: {status}", result.index)];
+    lines.extend(section("Item", &result.item));
+    if history.is_empty() {
+        lines.push("It has had no attempt.".to_owned());
+    }
+    for view in history {
+        let status = wording::with_reason(view.status, view.reason);
+        lines.push(format!("\nAttempt {}, pass {}: {status}", view.attempt, view.pass));
+        let started = wording::time(view.started);
+        lines.push(match view.ended {
+            _ if !view.launched => format!("Not launched: {started}"),
+            Some(ended) => {
+                let took = wording::duration(wording::seconds_between(view.started, ended));
+                format!("Started: {started}; took {took}")
+            }
+            None => format!("Started: {started}; no end is recorded"),
+        });
+        lines.extend((!is_default(&view.usage)).then(|| format!("Usage: {}", view.usage)));
+        let Output { stdout, stderr, verify } = &view.output;
+        lines.extend(section("Prompt", &view.prompt));
+        lines.extend(section("Failure", &view.detail));
+        lines.extend(section("Answer", &view.answer));
+        if stdout.trim() != view.answer.trim() {
+            lines.extend(section("Stdout", stdout));
+        }
+        lines.extend(section("Stderr", stderr));
+        lines.extend(section("Verify", verify));
+    }
+    lines.join("\n")
+}

@@ -1,0 +1,89 @@
+//! `show RUN`: where a run stands, and its items.
+
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+
+use jiff::Timestamp;
+use serde::ser::{Error, SerializeSeq};
+use serde::{Serialize, Serializer};
+
+use super::wording;
+use crate::cli::{CliError, say, table};
+use crate::domain::is_default;
+use crate::domain::outcome::Usage;
+use crate::domain::text::shorten;
+use crate::store::call_log::RunSummary;
+use crate::store::event::AgentSummary;
+use crate::store::journal::Journal;
+
+/// A run without its items.
+#[derive(Serialize)]
+pub struct Overview {
+    #[serde(flatten)]
+    pub summary: RunSummary,
+    pub project: String,
+    created: Timestamp,
+    updated: Timestamp,
+    description_variant: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub task: Option<String>,
+    agents: Vec<AgentSummary>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub usage: Usage,
+    warnings: Vec<String>,
+}
+
+impl Overview {
+    pub fn of(journal: &Journal) -> Self {
+        let ledger = &journal.ledger;
+        Self {
+            summary: journal.summary(),
+            project: ledger.header.project.display().to_string(),
+            created: ledger.created,
+            updated: ledger.updated,
+            description_variant: ledger.pass.description_variant.clone(),
+            task: ledger.pass.work.task.clone(),
+            agents: ledger.pass.agents.clone(),
+            usage: ledger.usage,
+            warnings: ledger.warnings.clone(),
+        }
+    }
+}
+
+pub fn show(dir: &Path, json: bool) -> Result<(), CliError> {
+    let journal = Journal::read(dir)?;
+    if json {
+        return Ok(print_json(&journal)?);
+    }
+    let ledger = &journal.ledger;
+    say(&format!("Run {} {}: {}", journal.id, wording::state(ledger), ledger.counts()))?;
+    let task = shorten(ledger.pass.work.task.as_deref().unwrap_or_default(), 2000);
+    let mut lines = wording::facts(ledger);
+    lines.extend(wording::section("Task", &task));
+    say(&(lines.join("\n") + "\n"))?;
+    table::print_results(&journal)?;
+    say(&format!("\n`show {} INDEX` prints an item's attempts.", journal.id))
+}
+
+/// Streamed, since all of a run's answers may not fit in memory.
+fn print_json(journal: &Journal) -> io::Result<()> {
+    #[derive(Serialize)]
+    struct Whole<'a> {
+        #[serde(flatten)]
+        overview: Overview,
+        #[serde(serialize_with = "each_result")]
+        items: &'a Journal,
+    }
+    let mut out = BufWriter::new(io::stdout().lock());
+    serde_json::to_writer(&mut out, &Whole { overview: Overview::of(journal), items: journal })?;
+    writeln!(out)?;
+    out.flush()
+}
+
+fn each_result<S: Serializer>(journal: &Journal, serializer: S) -> Result<S::Ok, S::Error> {
+    let mut items = serializer.serialize_seq(None)?;
+    for result in journal.results() {
+        items.serialize_element(&result.map_err(S::Error::custom)?)?;
+    }
+    items.end()
+}
