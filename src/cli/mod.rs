@@ -4,6 +4,7 @@ mod demo;
 mod describe;
 mod doctor;
 mod dry_run;
+mod inspect;
 mod install;
 mod run;
 mod table;
@@ -61,6 +62,8 @@ enum Command {
     Retry(Box<run::RetryArgs>),
     /// Stop a run, whichever process owns it
     Cancel(run::EarlierArgs),
+    #[command(flatten)]
+    Inspect(inspect::Command),
     /// Add the server to a host's config
     Install(Box<install::InstallArgs>),
     /// Remove the server, its approval and its provision from a host's files
@@ -131,6 +134,7 @@ fn dispatch(Cli { location, command }: Cli) -> Success {
         Command::Run(args) => run::run(*args, location.settings()?),
         Command::Retry(args) => run::retry(*args, &location),
         Command::Cancel(args) => run::cancel(args, &location),
+        Command::Inspect(command) => inspect::inspect(command, &location.settings()?),
         Command::Install(args) => install::install(&args, location.settings()?),
         Command::Uninstall(args) => install::uninstall(&args, &location.settings()?),
         Command::Doctor(args) => doctor::doctor(&args, &location),

@@ -7,6 +7,9 @@ pub mod journal;
 pub mod jsonl;
 pub mod ledger;
 mod prune;
+pub mod follower;
+pub mod history;
+pub mod listing;
 pub mod results;
 pub mod runs;
 
