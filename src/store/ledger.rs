@@ -97,6 +97,10 @@ impl Ledger {
                     Verdict::Failed(failure) => Phase::Failed(failure.reason),
                     Verdict::Cancelled => Phase::Cancelled,
                 };
+                // A disk that was full for a moment may have refused the record of the launch.
+                if entry.phase == Phase::Completed {
+                    entry.attempts = entry.attempts.max(end.attempt);
+                }
                 entry.last_end_at = Some(offset);
                 entry.usage.add(end.outcome.usage);
                 self.usage.add(end.outcome.usage);
