@@ -28,7 +28,11 @@ class BenchmarkError(Exception):
 class Client:
     """A minimal MCP client that makes one request at a time."""
 
-    def __init__(self, requests: IO[str], responses: IO[str]) -> None:
+    def __init__(
+        self, requests: IO[str], responses: IO[str], server_pid: int, project: Path
+    ) -> None:
+        self.server_pid = server_pid
+        self.project = project
         self._requests = requests
         self._responses = responses
         self._last_id = 0
@@ -97,7 +101,7 @@ def serve(binary: Path, config: str) -> Iterator[Client]:
             encoding="utf-8",
         ) as server:
             assert server.stdin is not None and server.stdout is not None
-            client = Client(server.stdin, server.stdout)
+            client = Client(server.stdin, server.stdout, server.pid, project)
             client.initialize()
             yield client
 
