@@ -63,7 +63,7 @@ impl Admission<'_> {
             }
             if Timestamp::now().duration_since(ledger.updated).unsigned_abs() < REPEAT_WINDOW {
                 return match ledger.was_cut_short() {
-                    true => self.resume(&earlier.dir, work, only),
+                    true => self.resume(&earlier.dir),
                     false => Ok(Admitted::Existing(earlier.dir, Some(COLLECTED))),
                 };
             }
@@ -88,7 +88,7 @@ impl Admission<'_> {
     }
 
     /// Runs what was cut short. An item that failed for good was paid for, and stays failed.
-    fn resume(&self, dir: &Path, work: Work, only: Vec<usize>) -> Result<Admitted, Refusal> {
+    fn resume(&self, dir: &Path) -> Result<Admitted, Refusal> {
         let journal = match OwnedJournal::take(dir) {
             Err(StoreError::Owned(_)) => {
                 return Ok(Admitted::Existing(dir.to_owned(), Some(JOINED)));
@@ -96,7 +96,8 @@ impl Admission<'_> {
             taken => taken?,
         };
         let is_due = |phase| !matches!(phase, Phase::Completed | Phase::Failed(_));
-        let pass = self.next_pass(journal, work, only, is_due)?;
+        let only = journal.ledger.pass.only.clone();
+        let pass = self.next_pass(journal, Work::default(), only, is_due)?;
         Ok(Admitted::Pass(Box::new(pass), Some(RESUMED)))
     }
 
@@ -133,8 +134,10 @@ impl Admission<'_> {
         plan::check_indexes(&only, ledger.entries.len())?;
         let mut queue: Vec<usize> = plan::selected(&only, ledger.entries.len());
         queue.retain(|index| is_due(ledger.entries[*index].phase));
-        // Items that failed before go last, or they could halt this pass as they did that one.
-        queue.sort_by_key(|index| ledger.entries[*index].failed_for().is_some());
+        // Items that failed most go last, or they could halt this pass as they did that one.
+        queue.sort_by_key(|index| {
+            ledger.entries[*index].failed_for().map(|_| ledger.entries[*index].attempts)
+        });
         let work = ledger.pass.work.clone().corrected_by(corrections);
         if let Some(typed) = &work.output_file {
             plan::paths::output_file(typed, &self.settings.project, Some(&journal.dir))?;

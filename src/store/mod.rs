@@ -3,13 +3,13 @@
 pub mod call_log;
 pub mod event;
 pub mod export;
+pub mod follower;
+pub mod history;
 pub mod journal;
 pub mod jsonl;
 pub mod ledger;
-mod prune;
-pub mod follower;
-pub mod history;
 pub mod listing;
+mod prune;
 pub mod results;
 pub mod runs;
 

@@ -37,6 +37,8 @@ const DETAILS_BYTES: usize = 1600;
 pub struct View {
     offset: usize,
     only: Vec<usize>,
+    /// Otherwise, items outside `only` are shown too if all of them fit.
+    is_exclusive: bool,
     /// Where to write all results as they stand.
     export_to: Option<String>,
 }
@@ -44,16 +46,17 @@ pub struct View {
 impl View {
     pub fn of(request: &Request, offset: usize) -> Self {
         match request {
-            Request::Earlier(earlier) if earlier.action != Action::Retry => Self {
+            Request::New(new) => Self { offset, only: new.only.clone(), ..Self::default() },
+            Request::Earlier(earlier) => Self {
                 offset,
-                only: if earlier.action == Action::Wait {
-                    earlier.only.clone()
-                } else {
-                    Vec::new()
-                },
-                export_to: earlier.work.output_file.clone(),
+                only: earlier.only.clone(),
+                is_exclusive: earlier.action == Action::Wait,
+                export_to: earlier
+                    .work
+                    .output_file
+                    .clone()
+                    .filter(|_| earlier.action != Action::Retry),
             },
-            Request::Earlier(_) | Request::New(_) => Self { offset, ..Self::default() },
         }
     }
 }

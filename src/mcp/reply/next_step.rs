@@ -5,7 +5,7 @@ use crate::domain::TOOL;
 use crate::domain::counts::{RunState, StopReason};
 use crate::domain::outcome::Reason;
 
-pub fn describe(reply: &Reply) -> String {
+pub fn describe(reply: &Reply, is_filtered: bool) -> String {
     let (run, counts) = (&reply.summary, reply.summary.counts);
     let call = |rest: &str| format!(r#"{{"run_id":"{}"{rest}}}"#, run.run_id);
     let retry = call(r#","action":"retry""#);
@@ -48,7 +48,11 @@ pub fn describe(reply: &Reply) -> String {
         steps.push("A denied write needs a run that may change files.".into());
     }
     if let Some(offset) = reply.next_offset {
-        steps.push(format!("For more items, call {}.", call(&format!(r#","offset":{offset}"#))));
+        let filter = if is_filtered { ", with the same `only`" } else { "" };
+        steps.push(format!(
+            "For more items, call {}{filter}.",
+            call(&format!(r#","offset":{offset}"#))
+        ));
     }
     if reply.output_file.is_none()
         && (reply.next_offset.is_some() || reply.items.iter().any(|item| item.truncated))

@@ -27,8 +27,23 @@ pub fn fill(reply: &mut Reply, journal: &Journal, view: &View) -> Result<(), Ref
             "Use the next_offset of the last reply.",
         ));
     }
-    let indexes = (view.offset..total)
-        .filter(|index| view.only.is_empty() || view.only.binary_search(index).is_ok());
+    if !view.is_exclusive || view.only.is_empty() {
+        fill_from(reply, journal, view.offset, &[])?;
+    }
+    if !view.only.is_empty() && (view.is_exclusive || reply.next_offset.is_some()) {
+        fill_from(reply, journal, view.offset, &view.only)?;
+    }
+    Ok(())
+}
+
+fn fill_from(
+    reply: &mut Reply,
+    journal: &Journal,
+    offset: usize,
+    only: &[usize],
+) -> Result<(), Refusal> {
+    let indexes = (offset..journal.ledger.entries.len())
+        .filter(|index| only.is_empty() || only.binary_search(index).is_ok());
     let (mut candidates, mut least_bytes) = (Vec::new(), 0);
     // One more than can fit, so that the next page's start is known.
     for index in indexes {
@@ -44,7 +59,7 @@ pub fn fill(reply: &mut Reply, journal: &Journal, view: &View) -> Result<(), Ref
     let mut show = |count: usize, answer_bytes: usize| {
         reply.items = candidates[..count].iter().map(|item| cut(item, answer_bytes)).collect();
         reply.next_offset = candidates.get(count).map(|item| item.index);
-        reply.next = next_step::describe(reply);
+        reply.next = next_step::describe(reply, !only.is_empty());
         fits(reply)
     };
     // As many items as fit with short answers, and then answers as long as those items allow.
