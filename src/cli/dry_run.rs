@@ -12,8 +12,6 @@ use crate::mcp::arguments::Arguments;
 use crate::plan::placeholders::Placeholders;
 use crate::plan::{self, Plan, items, prompt};
 
-const SHOWN_PROMPTS: usize = 3;
-
 pub fn show(arguments: Arguments, settings: &Settings, json: bool) -> Success {
     let Request::New(NewRun { source, work, only }) = arguments.into_request()? else {
         return Err(Refusal::internal("a dry run needs items").into());
@@ -50,7 +48,7 @@ pub fn show(arguments: Arguments, settings: &Settings, json: bool) -> Success {
         say(&format!("Columns: {}", table.columns.join(", ")))?;
     }
     plan.warnings.iter().try_for_each(|warning| say(&format!("Warning: {warning}")))?;
-    prompts.take(SHOWN_PROMPTS).try_for_each(|(index, prompt)| {
+    prompts.take(1).try_for_each(|(index, prompt)| {
         say(&format!("\nPrompt {index}:\n{}", cut_middle(&prompt, 2000)))
     })?;
     Ok(true)

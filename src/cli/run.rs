@@ -24,7 +24,7 @@ pub struct RunArgs {
     /// One item per row of a CSV, TSV, JSON Lines, JSON or text file in the project
     #[arg(long, value_name = "FILE")]
     items_file: Option<String>,
-    /// Check everything and show the first prompts, but launch and store nothing
+    /// Check everything and show the first prompt, but launch and store nothing
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
