@@ -14,6 +14,8 @@ mod plan;
 
 mod worker;
 
+mod workspace;
+
 mod agent;
 
 mod store;

@@ -20,7 +20,7 @@ pub struct Occasion<'a> {
     pub model: Option<&'a str>,
     pub schema: Option<&'a Value>,
     pub cwd: &'a Path,
-    /// The base set and the run's own variables.
+    /// The base set, the agent's plain variables and the run's own.
     pub env: &'a Environment,
 }
 
@@ -70,7 +70,13 @@ impl<'a> Launch<'a> {
             );
         }
         launch.args.extend(agent.args_after.iter().cloned());
-        launch.env.extend(agent.env.iter().map(|(name, value)| (name.clone(), value.into())));
+        // The user's own values win over a preset's.
+        launch.env.extend(
+            agent
+                .env
+                .keys()
+                .filter_map(|name| Some((name.clone(), occasion.env.get(name)?.clone()))),
+        );
         launch.env.extend(
             agent.credentials.iter().map(|(name, value)| (name.clone(), value.expose().into())),
         );

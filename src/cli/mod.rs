@@ -62,6 +62,10 @@ enum Command {
     Retry(Box<run::RetryArgs>),
     /// Stop a run, whichever process owns it
     Cancel(run::EarlierArgs),
+    /// Merge a run's held edits into the working tree
+    Apply(run::ReviewArgs),
+    /// Take a run's applied edits back, keeping later edits of yours
+    Undo(run::ReviewArgs),
     #[command(flatten)]
     Inspect(inspect::Command),
     /// Add the server to a host's config
@@ -134,6 +138,8 @@ fn dispatch(Cli { location, command }: Cli) -> Success {
         Command::Run(args) => run::run(*args, location.settings()?),
         Command::Retry(args) => run::retry(*args, &location),
         Command::Cancel(args) => run::cancel(args, &location),
+        Command::Apply(args) => run::review("apply", args, &location),
+        Command::Undo(args) => run::review("undo", args, &location),
         Command::Inspect(command) => inspect::inspect(command, &location.settings()?),
         Command::Install(args) => install::install(&args, location.settings()?),
         Command::Uninstall(args) => install::uninstall(&args, &location.settings()?),

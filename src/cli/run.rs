@@ -1,4 +1,4 @@
-//! `run`, `retry` and `cancel`: the tool's job, from a terminal.
+//! `run`, and the actions on an earlier run: the tool's job, from a terminal.
 
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -48,6 +48,15 @@ pub struct EarlierArgs {
     json: bool,
 }
 
+#[derive(clap::Args)]
+pub struct ReviewArgs {
+    #[command(flatten)]
+    earlier: EarlierArgs,
+    /// Just these indexes, from 0
+    #[arg(long, value_delimiter = ',', value_name = "N,…")]
+    only: Vec<usize>,
+}
+
 /// What a new run and a retry both take.
 #[derive(clap::Args)]
 pub struct WorkArgs {
@@ -66,6 +75,18 @@ pub struct WorkArgs {
     /// The time for each attempt, up to the configured limit
     #[arg(long, value_name = "N")]
     timeout_seconds: Option<u64>,
+    /// Let subagents change files, each in a private workspace
+    #[arg(long)]
+    edit: bool,
+    /// Keep passing edits for `diff` and `apply`
+    #[arg(long)]
+    hold: bool,
+    /// A shell command that decides whether an item succeeded
+    #[arg(long, value_name = "COMMAND")]
+    verify: Option<String>,
+    /// Files that subagents may not change; may be repeated
+    #[arg(long, value_name = "GLOB")]
+    protect: Vec<String>,
     /// A JSON Schema that each answer must match
     #[arg(long, value_name = "JSON")]
     result_schema: Option<String>,
@@ -90,6 +111,10 @@ impl WorkArgs {
             timeout_seconds: self.timeout_seconds.filter(|seconds| *seconds > 0),
             result_schema: self.result_schema,
             output_file: self.output_file,
+            edit: self.edit,
+            hold: self.hold,
+            verify: self.verify.filter(|command| !command.is_empty()),
+            protect: self.protect,
             only: self.only,
             ..Arguments::default()
         }
@@ -118,6 +143,13 @@ pub fn retry(args: RetryArgs, location: &Location) -> Success {
 
 pub fn cancel(args: EarlierArgs, location: &Location) -> Success {
     act("cancel", args.run, Arguments::default(), location, args.json).map(|_| true)
+}
+
+/// `apply` or `undo`. A conflict is the only way for either to fall short without a refusal.
+pub fn review(action: &str, args: ReviewArgs, location: &Location) -> Success {
+    let arguments = Arguments { only: args.only, ..Arguments::default() };
+    act(action, args.earlier.run, arguments, location, args.earlier.json)
+        .map(|reply| action == "undo" || !reply.has_conflicts())
 }
 
 /// Acts on an earlier run in its own project, from whatever folder.

@@ -138,3 +138,42 @@ fn run(argv: &[String], base: &Path) -> Result<String, CredentialError> {
     }
     String::from_utf8(output).map_err(|_| CredentialError::NotText)
 }
+
+impl super::Settings {
+    /// Whether a file is one that keys are kept in, by its name or as a configured source.
+    pub fn holds_credentials(&self, path: &Path) -> bool {
+        const NAMES: &[&str] = &[
+            ".env",
+            ".envrc",
+            ".netrc",
+            ".npmrc",
+            ".pypirc",
+            ".pgpass",
+            ".git-credentials",
+            ".credentials.json",
+            "auth.json",
+            "credentials",
+            "credentials.json",
+            "oauth_creds.json",
+            "secrets.json",
+            "id_rsa",
+            "id_dsa",
+            "id_ecdsa",
+            "id_ed25519",
+        ];
+        const ENDINGS: &[&str] = &[".env", ".pem", ".key", ".p12", ".pfx"];
+        let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+        let is_source = |source: &CredentialSource| match source {
+            CredentialSource::File(file) | CredentialSource::EnvFile(file) => {
+                super::resolve_path(file, &self.config_dir)
+                    .canonicalize()
+                    .is_ok_and(|file| file == path)
+            }
+            CredentialSource::Env(_) | CredentialSource::Command(_) => false,
+        };
+        NAMES.contains(&name.as_str())
+            || name.starts_with(".env.")
+            || ENDINGS.iter().any(|ending| name.ends_with(ending))
+            || self.agents.values().flat_map(|agent| agent.credentials.values()).any(is_source)
+    }
+}

@@ -21,6 +21,15 @@ pub struct ConfigFile {
     pub limits: Limits,
     pub agents: BTreeMap<String, AgentConfig>,
     pub descriptions: BTreeMap<String, String>,
+    pub workspace: WorkspaceConfig,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct WorkspaceConfig {
+    pub copy: Vec<PathBuf>,
+    pub link: Vec<PathBuf>,
+    pub setup: Option<String>,
 }
 
 #[derive(Debug, Clone, Deserialize)]

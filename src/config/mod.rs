@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 
 use self::credentials::CredentialSource;
 use self::file::ConfigFile;
-pub use self::file::{AgentConfig, Limits, VariableName, parse_duration};
+pub use self::file::{AgentConfig, Limits, VariableName, WorkspaceConfig, parse_duration};
 use crate::domain::encoding;
 
 pub const PROGRAM: &str = "parallel-subagents";
@@ -56,6 +56,7 @@ pub struct Settings {
     pub default_agent_extras: AgentConfig,
     pub agents: BTreeMap<String, AgentConfig>,
     pub limits: Limits,
+    pub workspace: WorkspaceConfig,
     pub descriptions: BTreeMap<String, String>,
     /// Raw, because the log tells unset from empty.
     pub variant: Option<String>,
@@ -97,6 +98,7 @@ impl Settings {
             default_agent_extras: default_agent_extras()?,
             agents: file.agents,
             limits: file.limits,
+            workspace: file.workspace,
             descriptions: file.descriptions,
             variant: std::env::var_os("PARALLEL_DESC_VARIANT")
                 .map(|name| name.to_string_lossy().into_owned()),

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::changes::Changes;
 use super::is_default;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -133,11 +134,17 @@ pub struct Outcome {
     pub session_id: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub changes: Option<Changes>,
 }
 
 impl Outcome {
     pub fn failed(failure: Failure) -> Self {
         Self { verdict: Verdict::Failed(failure), ..Self::default() }
+    }
+
+    pub fn has_edits(&self) -> bool {
+        self.changes.as_ref().is_some_and(|changes| !changes.paths.is_empty())
     }
 
     pub fn failure(&self) -> Option<&Failure> {

@@ -54,6 +54,8 @@ pub enum Action {
     Wait,
     Retry,
     Cancel,
+    Apply,
+    Undo,
 }
 
 /// What is to be done with each item.
@@ -74,6 +76,14 @@ pub struct Work {
     pub result_schema: Option<Value>,
     #[serde(skip_serializing_if = "is_default")]
     pub output_file: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub edit: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub hold: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub verify: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub protect: Vec<String>,
 }
 
 impl Work {
@@ -84,6 +94,11 @@ impl Work {
             task: new.task.or(self.task),
             agent: new.agent.or(self.agent),
             model: new.model.or(self.model.filter(|_| same_agent)),
+            // False means unset, so a retry can turn these on but never off.
+            edit: new.edit || self.edit,
+            hold: new.hold || self.hold,
+            verify: new.verify.or(self.verify),
+            protect: if new.protect.is_empty() { self.protect } else { new.protect },
             result_schema: new.result_schema.or(self.result_schema),
             output_file: new.output_file.or(self.output_file),
             max_parallel: new.max_parallel.or(self.max_parallel),

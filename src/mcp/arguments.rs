@@ -27,6 +27,14 @@ pub struct Arguments {
     pub items_file: Option<String>,
     /// Just these indexes, from 0. On a new run it is a pilot: the rest stay pending.
     pub only: Vec<usize>,
+    /// Subagents may change files and run commands, each in a private copy of the project. Passing edits are merged, uncommitted. Default false: read-only.
+    pub edit: bool,
+    /// With edit: keep passing edits for review; do not apply them yet. Default false.
+    pub hold: bool,
+    /// Shell command run after each subagent, with placeholders and the answer on stdin. Only exit 0 completes the item.
+    pub verify: Option<String>,
+    /// Globs that subagents may not change, such as tests/**.
+    pub protect: Vec<String>,
     /// JSON Schema that each answer must match.
     pub result_schema: Option<String>,
     /// New .csv or .jsonl project file for all results. With run_id it exports and launches nothing.
@@ -41,7 +49,7 @@ pub struct Arguments {
     pub timeout_seconds: Option<u64>,
     /// An earlier run's id, or "last". Send no items with it.
     pub run_id: Option<String>,
-    /// With run_id: wait (default), retry or cancel. retry runs what did not complete; a task, agent, model or limit sent with it replaces the stored one.
+    /// With run_id: wait (default), retry, cancel, apply (held edits) or undo. retry runs what did not complete; a task, verify, agent, model or limit sent with it replaces the stored one.
     pub action: Option<String>,
     /// With run_id: index of the first item to show. Default 0.
     pub offset: usize,
@@ -114,6 +122,10 @@ impl Arguments {
             timeout_seconds: self.timeout_seconds,
             result_schema: self.result_schema.as_deref().map(parse_schema).transpose()?,
             output_file: self.output_file,
+            edit: self.edit,
+            hold: self.hold,
+            verify: self.verify,
+            protect: self.protect,
         };
         let inline = (!self.items.is_empty()).then_some(Source::Inline(self.items));
         let mut sources = inline
@@ -161,7 +173,7 @@ impl Arguments {
             Refusal::new(
                 "action",
                 format!("there is no action {:?}", shorten(&name, 40)),
-                "Use wait, retry or cancel.",
+                "Use wait, retry, cancel, apply or undo.",
             )
         })
     }
@@ -201,6 +213,8 @@ fn coerce(name: &str, value: Value, property: &Value) -> Result<Value, &'static 
         ("string", _) => Err("a string"),
         (_, Value::String(text)) => {
             match serde_json::from_str::<Value>(&lowercase_keyword(&text)) {
+                // One glob, sent bare.
+                Err(_) if name == "protect" && !text.starts_with('[') => Ok([text].into()),
                 Ok(Value::String(_)) | Err(_) => Err(expected(kind)),
                 Ok(parsed) => coerce(name, parsed, property),
             }

@@ -4,23 +4,26 @@ pub mod items;
 pub mod paths;
 pub mod placeholders;
 pub mod prompt;
+pub mod verify;
 
 use std::borrow::Borrow;
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 use std::time::Duration;
 
 use self::placeholders::Placeholders;
 use crate::agent::catalog::Catalog;
 use crate::agent::spec::AgentSpec;
 use crate::config::Settings;
-use crate::domain::Access;
 use crate::domain::item::Item;
 use crate::domain::mask::Masker;
 use crate::domain::refusal::Refusal;
 use crate::domain::request::Work;
 use crate::domain::schema::ResultSchema;
 use crate::domain::text::shorten;
+use crate::domain::{Access, wire_name};
 use crate::store::event::{AgentSummary, Pass};
+use crate::workspace::protect::Protected;
 
 pub struct Plan {
     /// With its agent named, and any credential in it masked.
@@ -56,7 +59,7 @@ impl Plan {
         for item in items {
             pairings.insert(placeholders.agent_and_model(&work, item?.borrow()));
         }
-        let access = Access::Read;
+        let access = access_for(&work, settings)?;
         let mut agents = BTreeMap::new();
         for (name, model) in &pairings {
             if !agents.contains_key(name) {
@@ -68,7 +71,7 @@ impl Plan {
                     &mut warnings,
                 )?;
                 agent.locate()?;
-                check_restriction(name, &agent, settings, &mut warnings)?;
+                check_restriction(name, &agent, &work, settings, &mut warnings)?;
                 agents.insert(name.clone(), agent);
             }
             check_model(name, &agents[name], model.as_deref())?;
@@ -145,6 +148,10 @@ impl Plan {
         }
     }
 
+    pub fn needs_workspaces(&self) -> bool {
+        self.work.edit || self.agents.values().any(AgentSpec::is_unrestricted)
+    }
+
     /// The variables that the user named for these agents.
     pub fn variable_names(&self) -> Vec<String> {
         let names =
@@ -172,6 +179,7 @@ impl Plan {
             only,
             description_variant: variant.to_owned(),
             agents: self.pairings.iter().take(20).map(summary).collect(),
+            base: None,
             warnings: self.warnings.clone(),
         }
     }
@@ -189,9 +197,46 @@ pub fn check_indexes(only: &[usize], total: usize) -> Result<(), Refusal> {
     })
 }
 
+pub fn not_allowed(field: &str, needed: Access) -> Refusal {
+    let fix = format!(
+        "Leave it out, or ask the user to set allow = \"{}\" under [limits].",
+        wire_name(needed)
+    );
+    Refusal::new(field, "the user's config does not allow it", fix)
+}
+
+fn access_for(work: &Work, settings: &Settings) -> Result<Access, Refusal> {
+    let allowed = settings.limits.allow;
+    if work.edit && allowed < Access::Edit {
+        return Err(not_allowed("edit", Access::Edit));
+    }
+    if work.verify.is_some() && allowed < Access::Run {
+        return Err(not_allowed("verify", Access::Run));
+    }
+    if work.hold && !work.edit {
+        return Err(Refusal::new(
+            "hold",
+            "a read-only run has no edits to hold",
+            "Set edit too, or leave hold out.",
+        ));
+    }
+    let escapes = |pattern: &&String| Path::new(pattern).iter().any(|part| part == "..");
+    if let Some(pattern) = work.protect.iter().find(escapes) {
+        return Err(Refusal::new(
+            "protect",
+            format!("{pattern:?} would match nothing"),
+            "Write it from the project's top, with no `..`.",
+        ));
+    }
+    Protected::new(&work.protect, &settings.project)
+        .map_err(|error| Refusal::new("protect", error, "Use patterns such as tests/**."))?;
+    Ok(if work.edit { allowed } else { Access::Read })
+}
+
 fn check_restriction(
     name: &str,
     agent: &AgentSpec,
+    work: &Work,
     settings: &Settings,
     warnings: &mut Vec<String>,
 ) -> Result<(), Refusal> {
@@ -208,9 +253,9 @@ fn check_restriction(
             r#"Use another agent, or set allow = "run" under [limits]."#,
         ));
     }
-    warnings.push(format!(
-        "{name} has no read-only mode: it can write to the project and run commands."
-    ));
+    if !work.edit {
+        warnings.push(format!("{name} has no read-only mode: it can write and run commands, so it works in a throwaway copy of the project."));
+    }
     Ok(())
 }
 

@@ -20,7 +20,7 @@ pub fn column_key(name: &str) -> String {
 
 /// The keys of all that a call's placeholders name.
 pub fn keys_named_by(work: &Work) -> Vec<String> {
-    let texts = [&work.task, &work.agent, &work.model].into_iter().flatten();
+    let texts = [&work.task, &work.verify, &work.agent, &work.model].into_iter().flatten();
     let mut keys: Vec<_> = texts
         .flat_map(|text| template::names(text))
         .map(column_key)

@@ -19,7 +19,7 @@ use crate::store::call_log::CallLog;
 use crate::store::journal;
 use crate::store::runs::RunStore;
 use crate::sys::process;
-use crate::worker;
+use crate::{worker, workspace};
 
 pub struct Runs {
     pub settings: Settings,
@@ -39,11 +39,12 @@ impl Runs {
     pub fn new(settings: Settings) -> Arc<Self> {
         // If a worker is killed, its subagents come here, to be ended.
         process::adopt_orphans();
+        workspace::recover(&settings.state_dir);
         let shared = Shared {
             capacity: Arc::new(Semaphore::new(
                 settings.limits.max_parallel.get().min(Semaphore::MAX_PERMITS),
             )),
-            limits: settings.limits.clone(),
+            settings: Arc::new(settings.clone()),
             log: CallLog::new(&settings.state_dir, settings.variant_name(), settings.label.clone()),
             open_files: process::raise_open_files(),
         };
@@ -103,6 +104,7 @@ impl Runs {
         let dir = self.find(&run_id)?;
         match action {
             Action::Retry => return admission.retry(&dir, work, only),
+            Action::Apply | Action::Undo => return admission.review(dir, action, &only),
             Action::Cancel => self.cancel(&dir)?,
             Action::Wait => {}
         }

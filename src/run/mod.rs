@@ -4,6 +4,8 @@
 mod admission;
 mod dispatcher;
 pub mod manager;
+mod merger;
+mod review;
 mod scheduler;
 mod slot;
 pub mod ticket;

@@ -17,8 +17,9 @@ use crate::sys::{process, tree};
 use crate::worker;
 use crate::worker::protocol::{Finished, FromWorker, Job, ToWorker};
 
-/// How long a worker has to sweep and exit once its input is closed.
-const EXIT_PATIENCE: Duration = Duration::from_secs(5);
+/// How long a worker has to exit once its input is closed. It sweeps at once, but may then
+/// have a large workspace to save and remove.
+const EXIT_PATIENCE: Duration = Duration::from_secs(60);
 
 /// Tells this process's workers from the orphans that it adopts when one dies.
 static WORKERS: Mutex<BTreeSet<u32>> = Mutex::new(BTreeSet::new());

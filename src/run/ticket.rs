@@ -56,12 +56,12 @@ impl Handle {
 pub struct Ticket {
     pub dir: PathBuf,
     /// Why this is not a new run, for the reply.
-    pub note: Option<&'static str>,
+    pub note: Option<String>,
     handle: Option<Handle>,
 }
 
 impl Ticket {
-    pub(super) fn new(dir: PathBuf, handle: Option<Handle>, note: Option<&'static str>) -> Self {
+    pub(super) fn new(dir: PathBuf, handle: Option<Handle>, note: Option<String>) -> Self {
         let handle = handle.map(|mut handle| {
             handle.send(Control::Joined);
             handle.progress.mark_changed();

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::domain::changes::FileChange;
 use crate::domain::counts::StopReason;
 use crate::domain::item::Item;
 use crate::domain::outcome::{Outcome, Output};
@@ -37,6 +38,16 @@ pub enum Event {
         attempt: u32,
     },
     AttemptEnded(Box<AttemptEnd>),
+    /// `steps` is what the merge did to the user's files, which is what undo reverses.
+    EditsApplied {
+        merge: String,
+        index: usize,
+        steps: Vec<FileChange>,
+    },
+    EditsUndone {
+        merge: String,
+        indexes: Vec<usize>,
+    },
     Warning {
         text: String,
     },
@@ -67,6 +78,9 @@ pub struct Pass {
     pub only: Vec<usize>,
     pub description_variant: String,
     pub agents: Vec<AgentSummary>,
+    /// What the workspaces were made from, if there were any.
+    #[serde(skip_serializing_if = "is_default")]
+    pub base: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
 }

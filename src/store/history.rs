@@ -118,8 +118,18 @@ impl Fold {
                     return;
                 }
                 let open = self.open.remove(&end.index);
-                let position =
-                    open.unwrap_or_else(|| self.begin(end.index, end.attempt, *ts, false));
+                // A merge that fails ends the same attempt a second time.
+                let is_conflict =
+                    end.outcome.failure().is_some_and(|failure| failure.reason == Reason::Conflict);
+                let earlier = || {
+                    self.attempts
+                        .iter()
+                        .rposition(|attempt| attempt.index == end.index)
+                        .filter(|_| is_conflict)
+                };
+                let position = open
+                    .or_else(earlier)
+                    .unwrap_or_else(|| self.begin(end.index, end.attempt, *ts, false));
                 let attempt = &mut self.attempts[position];
                 (attempt.status, attempt.reason) = match &end.outcome.verdict {
                     Verdict::Completed => (Status::Completed, None),
@@ -127,7 +137,7 @@ impl Fold {
                     Verdict::Cancelled => (Status::Cancelled, None),
                 };
                 (attempt.ended, attempt.end_at) = (Some(*ts), Some(offset));
-                attempt.usage = end.outcome.usage;
+                attempt.usage.add(end.outcome.usage);
             }
             Event::PassEnded { .. } => pass.until = *ts,
             _ => {}

@@ -4,6 +4,7 @@
 use jiff::Timestamp;
 
 use super::event::{Event, Header, Pass, Record};
+use crate::domain::changes::Edits;
 use crate::domain::counts::{Counts, RunState, Status, StopReason};
 use crate::domain::outcome::{Reason, Usage, Verdict};
 
@@ -13,6 +14,8 @@ const MAX_WARNINGS: usize = 20;
 pub enum Phase {
     Pending,
     Running,
+    /// It passed, and its edits are waiting their turn. If the run stops, they are held.
+    Merging,
     /// Between two attempts.
     Waiting(Reason),
     /// The run stopped between two attempts.
@@ -28,6 +31,11 @@ pub struct Entry {
     /// Processes launched for this item.
     pub attempts: u32,
     pub usage: Usage,
+    /// Where its merge is recorded, while that stands. Later merges have higher values.
+    pub applied_at: Option<u64>,
+    /// Whether its last attempt changed anything, in a run that may.
+    has_edits: Option<bool>,
+    is_undone: bool,
     pub(super) item_at: u64,
     pub(super) last_end_at: Option<u64>,
 }
@@ -36,11 +44,22 @@ impl Entry {
     pub fn status(&self) -> Status {
         match self.phase {
             Phase::Pending => Status::Pending,
-            Phase::Running | Phase::Waiting(_) => Status::Running,
+            Phase::Running | Phase::Merging | Phase::Waiting(_) => Status::Running,
             Phase::Unfinished(_) | Phase::Failed(_) => Status::Failed,
             Phase::Cancelled => Status::Cancelled,
             Phase::Completed => Status::Completed,
         }
+    }
+
+    pub fn edits(&self) -> Option<Edits> {
+        Some(match (self.has_edits?, self.status()) {
+            (_, Status::Running | Status::Pending) => return None,
+            (false, _) => Edits::Unchanged,
+            (true, Status::Completed) if self.applied_at.is_some() => Edits::Applied,
+            (true, Status::Completed) if self.is_undone => Edits::Undone,
+            (true, Status::Completed) => Edits::Held,
+            (true, Status::Failed | Status::Cancelled) => Edits::NotApplied,
+        })
     }
 
     pub fn failed_for(&self) -> Option<Reason> {
@@ -61,6 +80,8 @@ pub struct Ledger {
     pub warnings: Vec<String>,
     pub stop_reason: Option<StopReason>,
     pub is_running: bool,
+    /// The id of the last merge into the user's files.
+    pub last_merge: String,
     pub created: Timestamp,
     pub updated: Timestamp,
 }
@@ -76,6 +97,9 @@ impl Ledger {
                 phase: Phase::Pending,
                 attempts: 0,
                 usage: Usage::default(),
+                applied_at: None,
+                has_edits: None,
+                is_undone: false,
                 item_at: offset,
                 last_end_at: None,
             }),
@@ -92,6 +116,9 @@ impl Ledger {
             Event::AttemptEnded(end) => {
                 let Some(entry) = self.entries.get_mut(end.index) else { return };
                 entry.phase = match &end.outcome.verdict {
+                    Verdict::Completed if end.outcome.has_edits() && !self.pass.work.hold => {
+                        Phase::Merging
+                    }
                     Verdict::Completed => Phase::Completed,
                     Verdict::Failed(failure) if end.tried_again => Phase::Waiting(failure.reason),
                     Verdict::Failed(failure) => Phase::Failed(failure.reason),
@@ -102,10 +129,25 @@ impl Ledger {
                     entry.attempts = entry.attempts.max(end.attempt);
                 }
                 entry.last_end_at = Some(offset);
+                entry.has_edits = end.outcome.changes.as_ref().map(|_| end.outcome.has_edits());
                 entry.usage.add(end.outcome.usage);
                 self.usage.add(end.outcome.usage);
                 for warning in end.outcome.warnings {
                     self.warn(format!("item {}: {warning}", end.index));
+                }
+            }
+            Event::EditsApplied { merge, index, .. } => {
+                self.last_merge = merge;
+                if let Some(entry) = self.entries.get_mut(index) {
+                    (entry.phase, entry.applied_at) = (Phase::Completed, Some(offset));
+                }
+            }
+            Event::EditsUndone { merge, indexes } => {
+                self.last_merge = merge;
+                for index in indexes {
+                    if let Some(entry) = self.entries.get_mut(index) {
+                        (entry.applied_at, entry.is_undone) = (None, true);
+                    }
                 }
             }
             Event::Warning { text } => self.warnings.insert(0, text),
@@ -126,6 +168,7 @@ impl Ledger {
         for entry in &mut self.entries {
             entry.phase = match entry.phase {
                 Phase::Running => Phase::Cancelled,
+                Phase::Merging => Phase::Completed,
                 Phase::Waiting(reason) => Phase::Unfinished(reason),
                 other => other,
             };
@@ -143,6 +186,10 @@ impl Ledger {
     /// Stopped from outside, so that an identical call picks it up again.
     pub fn was_cut_short(&self) -> bool {
         matches!(self.stop_reason, Some(StopReason::Cancelled | StopReason::Interrupted))
+    }
+
+    pub fn count_edits(&self, edits: Edits) -> usize {
+        self.entries.iter().filter(|entry| entry.edits() == Some(edits)).count()
     }
 
     pub fn counts(&self) -> Counts {

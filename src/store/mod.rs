@@ -1,6 +1,7 @@
 //! Everything kept on disk: the call log, run journals and what is rebuilt from them.
 
 pub mod call_log;
+mod edits;
 pub mod event;
 pub mod export;
 pub mod follower;

@@ -2,10 +2,11 @@
 
 use std::fs;
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use super::journal::{JOURNAL, OwnedJournal};
 use super::runs::RunStore;
+use crate::domain::changes::Edits;
 
 /// A call waits for this, so a long backlog is cleared over several calls.
 const TIME_BUDGET: Duration = Duration::from_millis(250);
@@ -23,14 +24,25 @@ impl RunStore {
         for dir in runs.map(|entry| entry.path()).take_while(|_| started.elapsed() < TIME_BUDGET) {
             let journal = dir.join(JOURNAL);
             if is_old(&journal) && !super::journal::is_owned(&dir) {
-                // Owned while it goes, so that no retry can start on it.
-                if let Ok(run) = OwnedJournal::take(&dir) {
-                    self.mark_delivered(&run.id, &run.ledger.header.fingerprint);
-                    let _ = fs::remove_dir_all(&dir);
-                }
+                self.remove_unless_it_holds_edits(&dir);
             } else if !journal.exists() && is_old(&dir) {
                 let _ = fs::remove_dir_all(&dir);
             }
+        }
+    }
+
+    fn remove_unless_it_holds_edits(&self, dir: &Path) {
+        // Owned while it goes, so that no retry can start on it.
+        let run = OwnedJournal::take(dir).ok().filter(|run| {
+            [Edits::Held, Edits::NotApplied].iter().all(|edits| run.ledger.count_edits(*edits) == 0)
+        });
+        if let Some(run) = run {
+            self.mark_delivered(&run.id, &run.ledger.header.fingerprint);
+            let _ = fs::remove_dir_all(dir);
+        } else {
+            // Renewed, or every call would spend its time reading the same runs.
+            let _ = fs::File::open(dir.join(JOURNAL))
+                .and_then(|journal| journal.set_modified(SystemTime::now()));
         }
     }
 }

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::journal::Journal;
 use super::{StoreError, jsonl};
+use crate::domain::changes::Edits;
 use crate::domain::counts::Status;
 use crate::domain::is_default;
 use crate::domain::outcome::{Outcome, Reason, Usage};
@@ -35,6 +36,15 @@ pub struct ItemResult {
     pub usage: Usage,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub session_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub changed_files: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub edits: Option<Edits>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub patch_file: Option<String>,
+    /// Filled in for a reply only.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub diff: Option<String>,
 }
 
 impl Journal {
@@ -54,6 +64,12 @@ impl Journal {
             attempts: entry.attempts,
             reason: entry.failed_for(),
             detail: outcome.failure().map(|failure| failure.detail.clone()),
+            edits: entry.edits().filter(|_| outcome.changes.is_some()),
+            patch_file: outcome.changes.as_ref().and_then(|changes| {
+                Some(self.dir.join(changes.patch.as_ref()?).to_string_lossy().into_owned())
+            }),
+            changed_files: outcome.changes.map(|changes| changes.paths),
+            diff: None,
             answer: outcome.answer,
             truncated: outcome.truncated,
             result: outcome.result,

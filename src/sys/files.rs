@@ -92,3 +92,22 @@ pub fn resolve_links(path: &Path) -> io::Result<PathBuf> {
         (resolved, _) => resolved,
     }
 }
+
+/// Removes a file, a link or a whole folder, read-only parts too. It never follows a link.
+pub fn remove_tree(path: &Path) -> io::Result<()> {
+    fn unlock(dir: &Path) {
+        let _ = fs::set_permissions(dir, Permissions::from_mode(0o700));
+        let entries = fs::read_dir(dir).into_iter().flatten().flatten();
+        entries
+            .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+            .for_each(|entry| unlock(&entry.path()));
+    }
+    match path.symlink_metadata() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        Ok(metadata) if metadata.is_dir() => fs::remove_dir_all(path).or_else(|_| {
+            unlock(path);
+            fs::remove_dir_all(path)
+        }),
+        _ => fs::remove_file(path),
+    }
+}

@@ -1,18 +1,22 @@
-//! One attempt at one item, from launch to a masked outcome.
+//! One attempt at one item, from launch to a masked and checked outcome.
 
 use std::io;
 use std::path::Path;
 use std::process::Command;
+use std::time::Instant;
 
 use serde_json::Value;
 
 use super::capture::Capture;
+use super::editing::Workspace;
 use super::judge::{Evidence, judge};
-use super::protocol::{Finished, FromWorker, Job, Setup, report};
+use super::protocol::{Finished, FromWorker, Job, Script, Setup, report};
 use super::supervisor::{Running, Sink, Supervisor};
+use super::verify::Shell;
 use crate::agent::environment::{self, Environment};
 use crate::agent::launch::{Launch, Occasion};
 use crate::agent::parse::Parser;
+use crate::agent::spec::AgentSpec;
 use crate::domain::mask::Masker;
 use crate::domain::outcome::{Failure, Outcome, Output, Reason, Verdict};
 use crate::domain::schema::ResultSchema;
@@ -27,6 +31,8 @@ pub struct Attempts {
     masker: Masker,
     schema: Option<ResultSchema>,
     base: Environment,
+    /// Between jobs. Dropping it removes its folder.
+    workspace: Option<Workspace>,
 }
 
 struct AgentOutput<'a> {
@@ -56,16 +62,166 @@ impl Attempts {
             .map_err(io::Error::other)?;
         let schema =
             setup.schema.as_ref().map(ResultSchema::new).transpose().map_err(io::Error::other)?;
-        Ok(Self { setup, masker, schema, base: environment::base() })
+        Ok(Self { setup, masker, schema, base: environment::base(), workspace: None })
     }
 
     pub fn run(&mut self, job: &Job, supervisor: &mut Supervisor) -> Finished {
-        let mut finished = self
-            .run_agent(job, &self.setup.project, supervisor)
-            .unwrap_or_else(|failure| Outcome::failed(failure).into());
+        let previous = self.workspace.take();
+        let finished = self
+            .setup
+            .workspace
+            .as_ref()
+            .map(|setup| Workspace::ready(previous, setup, job))
+            .transpose()
+            .and_then(|mut workspace| {
+                let finished = self.run_in(workspace.as_mut(), job, supervisor);
+                self.workspace = workspace;
+                finished
+            });
+        let mut finished =
+            finished.unwrap_or_else(|verdict| Outcome { verdict, ..Outcome::default() }.into());
         self.scrub(&mut finished.outcome);
-        self.check_result(&mut finished.outcome);
         finished
+    }
+
+    /// The error is the verdict on an attempt whose agent never ran.
+    fn run_in(
+        &self,
+        mut workspace: Option<&mut Workspace>,
+        job: &Job,
+        supervisor: &mut Supervisor,
+    ) -> Result<Finished, Verdict> {
+        let agent = self
+            .setup
+            .agents
+            .get(&job.agent)
+            .ok_or_else(|| cannot_start(job, "it is not set up"))?;
+        let cwd = workspace
+            .as_ref()
+            .map_or_else(|| self.setup.project.clone(), |workspace| workspace.checkout().project());
+        let mut env = self.environment(agent, job, &cwd);
+        if let Some(workspace) = &workspace {
+            env.extend(workspace.checkout().variables(&env["PATH"]));
+        }
+        let mut shell = Shell { cwd: &cwd, env, masker: &self.masker, limit: self.setup.timeout };
+        workspace.as_mut().map_or(Ok(()), |workspace| workspace.begin(job, &shell, supervisor))?;
+
+        let launched = Instant::now();
+        let prompt = workspace.as_ref().map(|workspace| workspace.inward(&job.prompt));
+        let occasion = Occasion {
+            prompt: prompt.as_deref().unwrap_or(&job.prompt),
+            model: job.model.as_deref(),
+            schema: self.setup.schema.as_ref(),
+            cwd: &cwd,
+            env: &shell.env,
+        };
+        let Finished { mut outcome, mut output } = self
+            .run_agent(agent, &occasion, supervisor)
+            .map_err(|cause| cannot_start(job, cause))?;
+        self.scrub(&mut outcome);
+        let answer = job.verify.as_ref().map(|_| outcome.answer.clone());
+        if let Some(workspace) = &mut workspace {
+            outcome.answer = workspace.outward(&outcome.answer);
+            workspace.harvest(job, &self.masker, &mut outcome);
+        }
+        self.check_result(&mut outcome);
+
+        if let Some(script) = job.verify.as_ref().filter(|_| outcome.verdict == Verdict::Completed)
+        {
+            let inward = |text: &String| {
+                workspace.as_ref().map_or_else(|| text.clone(), |workspace| workspace.inward(text))
+            };
+            let script = Script {
+                text: inward(&script.text),
+                values: script
+                    .values
+                    .iter()
+                    .map(|(name, value)| (name.clone(), inward(value)))
+                    .collect(),
+            };
+            // With a schema, a checker wants the JSON and not the prose around it.
+            let input = outcome
+                .result
+                .as_ref()
+                .map(|result| inward(&result.to_string()))
+                .or(answer)
+                .unwrap_or_default();
+            shell.limit = self.setup.timeout.saturating_sub(launched.elapsed());
+            (outcome.verdict, output.verify) = shell.run("verify", &script, &input, supervisor);
+        }
+        if let (Some(workspace), Verdict::Failed(failure), Some(_)) =
+            (&workspace, &mut outcome.verdict, &outcome.changes)
+        {
+            failure.detail = workspace.outward(&failure.detail);
+        }
+        Ok(Finished { outcome, output })
+    }
+
+    fn run_agent(
+        &self,
+        agent: &AgentSpec,
+        occasion: &Occasion,
+        supervisor: &mut Supervisor,
+    ) -> io::Result<Finished> {
+        let program = agent.locate().map_err(|refusal| io::Error::other(refusal.cause))?;
+        let launch = Launch::prepare(agent, occasion)?;
+        let running = Running::spawn(
+            Command::new(&program)
+                .args(&launch.args)
+                .env_clear()
+                .envs(&launch.env)
+                .current_dir(occasion.cwd),
+        )
+        .map_err(|error| io::Error::other(format!("{}: {error}", program.display())))?;
+        // If the server is gone, the supervisor is about to see that too.
+        let _ = report(&FromWorker::Launched);
+
+        let mut output = AgentOutput {
+            parser: Parser::new(agent.format),
+            stdout: Capture::new(&self.masker, MAX_ANSWER_BYTES),
+            stderr: Capture::new(&self.masker, MAX_STORED_STREAM_BYTES),
+        };
+        let ending = supervisor.supervise(
+            running,
+            launch.stdin.as_bytes(),
+            self.setup.timeout,
+            &mut output,
+        )?;
+        let (stdout, stderr) = (output.stdout.finish(), output.stderr.finish());
+        let parsed = output.parser.finish(
+            &stdout.text,
+            &stderr.text,
+            launch.state.as_ref().map(|state| state.path()),
+        );
+        let evidence = Evidence {
+            agent,
+            ending,
+            parsed,
+            stdout: &stdout,
+            stderr: &stderr.text,
+            timeout: self.setup.timeout,
+        };
+        Ok(Finished {
+            outcome: judge(evidence),
+            output: Output {
+                stdout: cut_middle(&stdout.text, MAX_STORED_STREAM_BYTES).into_owned(),
+                stderr: stderr.text,
+                ..Output::default()
+            },
+        })
+    }
+
+    /// All but the credentials and the preset's own variables, which only the agent gets.
+    fn environment(&self, agent: &AgentSpec, job: &Job, cwd: &Path) -> Environment {
+        let mut env = self.base.clone();
+        env.extend(agent.env.iter().map(|(name, value)| (name.clone(), value.into())));
+        env.extend([
+            ("PWD".into(), cwd.into()),
+            ("PARALLEL_RUN_ID".into(), (&self.setup.run_id).into()),
+            ("PARALLEL_ITEM_INDEX".into(), job.index.to_string().into()),
+            ("PARALLEL_ATTEMPT".into(), job.attempt.to_string().into()),
+        ]);
+        env
     }
 
     fn check_result(&self, outcome: &mut Outcome) {
@@ -92,85 +248,6 @@ impl Attempts {
         }
     }
 
-    fn run_agent(
-        &self,
-        job: &Job,
-        cwd: &Path,
-        supervisor: &mut Supervisor,
-    ) -> Result<Finished, Failure> {
-        let cannot_start = |cause: &dyn std::fmt::Display| {
-            Failure::new(Reason::SpawnError, format!("cannot start agent {}: {cause}", job.agent))
-        };
-        let agent =
-            self.setup.agents.get(&job.agent).ok_or_else(|| cannot_start(&"it is not set up"))?;
-        let program = agent.locate().map_err(|refusal| cannot_start(&refusal.cause))?;
-        let occasion = Occasion {
-            prompt: &job.prompt,
-            model: job.model.as_deref(),
-            schema: self.setup.schema.as_ref(),
-            cwd,
-            env: &self.environment(job, cwd),
-        };
-        let launch = Launch::prepare(agent, &occasion).map_err(|error| cannot_start(&error))?;
-        let running = Running::spawn(
-            Command::new(&program)
-                .args(&launch.args)
-                .env_clear()
-                .envs(&launch.env)
-                .current_dir(cwd),
-        )
-        .map_err(|error| cannot_start(&format!("{}: {error}", program.display())))?;
-        // If the server is gone, the supervisor is about to see that too.
-        let _ = report(&FromWorker::Launched);
-
-        let mut output = AgentOutput {
-            parser: Parser::new(agent.format),
-            stdout: Capture::new(&self.masker, MAX_ANSWER_BYTES),
-            stderr: Capture::new(&self.masker, MAX_STORED_STREAM_BYTES),
-        };
-        let ending = supervisor
-            .supervise(running, launch.stdin.as_bytes(), self.setup.timeout, &mut output)
-            .map_err(|error| {
-                Failure::new(
-                    Reason::WorkerLost,
-                    format!("the worker could not watch the agent: {error}"),
-                )
-            })?;
-        let (stdout, stderr) = (output.stdout.finish(), output.stderr.finish());
-        let parsed = output.parser.finish(
-            &stdout.text,
-            &stderr.text,
-            launch.state.as_ref().map(|state| state.path()),
-        );
-        let evidence = Evidence {
-            agent,
-            ending,
-            parsed,
-            stdout: &stdout,
-            stderr: &stderr.text,
-            timeout: self.setup.timeout,
-        };
-        Ok(Finished {
-            outcome: judge(evidence),
-            output: Output {
-                stdout: cut_middle(&stdout.text, MAX_STORED_STREAM_BYTES).into_owned(),
-                stderr: stderr.text,
-                ..Output::default()
-            },
-        })
-    }
-
-    fn environment(&self, job: &Job, cwd: &Path) -> Environment {
-        let mut env = self.base.clone();
-        env.extend([
-            ("PWD".into(), cwd.into()),
-            ("PARALLEL_RUN_ID".into(), (&self.setup.run_id).into()),
-            ("PARALLEL_ITEM_INDEX".into(), job.index.to_string().into()),
-            ("PARALLEL_ATTEMPT".into(), job.attempt.to_string().into()),
-        ]);
-        env
-    }
-
     /// Parsers read the raw stream, so every text in an outcome is masked here, then cut.
     fn scrub(&self, outcome: &mut Outcome) {
         let clean = |text: &mut String, limit: usize| {
@@ -191,4 +268,11 @@ impl Attempts {
             clean(text, MAX_DETAIL_BYTES);
         }
     }
+}
+
+fn cannot_start(job: &Job, cause: impl std::fmt::Display) -> Verdict {
+    Verdict::Failed(Failure::new(
+        Reason::SpawnError,
+        format!("cannot start agent {}: {cause}", job.agent),
+    ))
 }

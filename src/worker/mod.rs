@@ -6,9 +6,11 @@
 
 mod attempt;
 mod capture;
+mod editing;
 mod judge;
 pub mod protocol;
 mod supervisor;
+mod verify;
 
 use std::io;
 

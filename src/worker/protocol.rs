@@ -9,8 +9,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::agent::spec::AgentSpec;
+use crate::domain::changes::FileChange;
 use crate::domain::outcome::{Outcome, Output};
 use crate::store::jsonl;
+use crate::workspace::snapshot::Source;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToWorker {
@@ -28,6 +30,27 @@ pub struct Setup {
     pub schema: Option<Value>,
     /// The user's own limit, which the server has raised for itself.
     pub open_files: Option<u64>,
+    /// Absent when subagents work in the project itself.
+    pub workspace: Option<WorkspaceSetup>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct WorkspaceSetup {
+    pub source: Source,
+    /// Other paths, through links, by which a task may name the project.
+    pub aliases: Vec<PathBuf>,
+    pub setup: Option<String>,
+    pub protect: Vec<String>,
+    /// False for a throwaway workspace.
+    pub keeps_changes: bool,
+    pub run_dir: PathBuf,
+}
+
+/// A shell script, and the variables that stand in it for an item's values.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Script {
+    pub text: String,
+    pub values: Vec<(String, String)>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -38,6 +61,11 @@ pub struct Job {
     pub agent: String,
     pub model: Option<String>,
     pub prompt: String,
+    pub verify: Option<Script>,
+    /// The commit that the workspace starts from.
+    pub snapshot: String,
+    /// What the last attempt changed, to be built on.
+    pub earlier_work: Vec<FileChange>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -1,6 +1,7 @@
 //! Commands that look at stored runs, and launch nothing.
 
 mod attempts;
+mod diff;
 mod list;
 mod report;
 mod show;
@@ -38,6 +39,13 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Print the patches of a run, or of one of its items
+    Diff {
+        /// A run's id, or `last`
+        run: String,
+        /// An item's index, from 0
+        index: Option<usize>,
+    },
     /// Follow a run until it ends
     Watch {
         /// A run's id, or `last`
@@ -68,6 +76,7 @@ pub fn inspect(command: Command, settings: &Settings) -> Success {
         Command::Show { run, index: Some(index), json } => {
             attempts::show(&find(&run)?, index, json)?;
         }
+        Command::Diff { run, index } => diff::diff(&find(&run)?, index)?,
         Command::Watch { run } => return watch::watch(&find(&run)?),
         Command::Report { run, output } => report::report(&find(&run)?, output)?,
     }

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
+use crate::domain::changes::Edits;
 use crate::domain::is_default;
 use crate::domain::outcome::{Reason, Usage};
 use crate::domain::refusal::Refusal;
@@ -67,7 +68,9 @@ pub struct Reply {
     pub summary: RunSummary,
     description_variant: String,
     agents: Vec<AgentLine>,
-    files: &'static str,
+    files: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    base: Option<String>,
     failures: Vec<FailureGroup>,
     items: Vec<ItemResult>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -80,6 +83,10 @@ pub struct Reply {
     usage: Usage,
     warnings: Vec<String>,
     next: String,
+    #[serde(skip)]
+    held: usize,
+    #[serde(skip)]
+    applied: usize,
     /// Set when this is the run's final result.
     #[serde(skip)]
     delivers: Option<String>,
@@ -105,7 +112,7 @@ struct FailureGroup {
 
 impl Reply {
     pub async fn of(runs: &Runs, ticket: &Ticket, view: View) -> Result<Self, Refusal> {
-        let notes = ticket.trouble().into_iter().chain(ticket.note.map(str::to_owned)).collect();
+        let notes = ticket.trouble().into_iter().chain(ticket.note.clone()).collect();
         let (dir, variant): (PathBuf, _) =
             (ticket.dir.clone(), runs.settings.variant_name().to_owned());
         let project = runs.settings.project.clone();
@@ -146,7 +153,10 @@ impl Reply {
             summary: journal.summary(),
             description_variant,
             agents: ledger.pass.agents.iter().take(SHOWN_AGENTS).map(agent_line).collect(),
-            files: text::file_access(&ledger.pass),
+            files: text::file_access(ledger),
+            base: ledger.pass.base.clone(),
+            held: ledger.count_edits(Edits::Held),
+            applied: ledger.count_edits(Edits::Applied),
             failures: failure_groups(journal)?,
             items: Vec::new(),
             next_offset: None,
@@ -160,6 +170,10 @@ impl Reply {
         };
         page::fill(&mut reply, journal, view)?;
         Ok(reply)
+    }
+
+    pub fn has_conflicts(&self) -> bool {
+        self.failures.iter().any(|group| group.reason == Reason::Conflict)
     }
 
     pub fn is_complete(&self) -> bool {

@@ -45,7 +45,19 @@ pub fn describe(reply: &Reply, is_filtered: bool) -> String {
         (_, None) => "Every item completed.".to_owned(),
     }];
     if reply.failures.iter().any(|group| group.reason == Reason::PermissionDenied) {
-        steps.push("A denied write needs a run that may change files.".into());
+        steps.push(r#"A subagent may write only in a run with "edit":true."#.into());
+    }
+    if run.state != RunState::Running {
+        let action = |name: &str| call(&format!(r#","action":"{name}""#));
+        steps.extend((reply.held > 0).then(|| {
+            format!("To apply the held edits, call {}; `only` picks some.", action("apply"))
+        }));
+        steps.extend((reply.applied > 0).then(|| {
+            format!(
+                "The applied edits are in the working tree, uncommitted; {} takes them back.",
+                action("undo")
+            )
+        }));
     }
     if let Some(offset) = reply.next_offset {
         let filter = if is_filtered { ", with the same `only`" } else { "" };

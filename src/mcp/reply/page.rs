@@ -1,6 +1,10 @@
 //! Fitting items into the reply's size.
 
+use std::fs::File;
+use std::io::Read;
+
 use super::{Reply, View, next_step};
+use crate::domain::changes::Edits;
 use crate::domain::counts::Status;
 use crate::domain::refusal::Refusal;
 use crate::domain::text::{cut_middle, head, shorten};
@@ -48,7 +52,7 @@ fn fill_from(
     // One more than can fit, so that the next page's start is known.
     for index in indexes {
         let is_full = least_bytes > MAX_REPLY_BYTES;
-        let item = journal.result(index)?;
+        let item = with_diff(journal.result(index)?);
         least_bytes += LEAST_ITEM_BYTES
             + item.answer.len().min(SHORTEST_ANSWER) * usize::from(item.result.is_none());
         candidates.push(item);
@@ -96,8 +100,31 @@ fn fits(reply: &Reply) -> bool {
         && reply.text().len() <= MAX_REPLY_BYTES
 }
 
+/// A held item is shown for review.
+fn with_diff(item: ItemResult) -> ItemResult {
+    let read = |path: &String| {
+        let mut start = Vec::new();
+        File::open(path)
+            .and_then(|patch| patch.take(MAX_REPLY_BYTES as u64 + 1).read_to_end(&mut start))
+            .ok()?;
+        Some(String::from_utf8_lossy(&start).into_owned())
+    };
+    ItemResult {
+        diff: item.patch_file.as_ref().filter(|_| item.edits == Some(Edits::Held)).and_then(read),
+        ..item
+    }
+}
+
 fn cut(item: &ItemResult, bytes: usize) -> ItemResult {
     let result = item.result.as_ref().filter(|result| result.to_string().len() <= bytes);
+    let files = item.changed_files.as_ref().map(|files| {
+        let mut room = bytes.max(SHORTEST_ANSWER);
+        let fits = |path: &&String| {
+            room = room.saturating_sub(path.len());
+            room > 0
+        };
+        files.iter().take_while(fits).cloned().collect::<Vec<_>>()
+    });
     // A result stands for the answer that it came from, unless it is too large to show.
     let answer =
         if result.is_some() && item.status == Status::Completed { "" } else { &item.answer };
@@ -108,12 +135,17 @@ fn cut(item: &ItemResult, bytes: usize) -> ItemResult {
             .as_deref()
             .map(|detail| cut_middle(detail, bytes.min(2 * SHORTEST_ANSWER)).into_owned()),
         truncated: item.truncated
+            || item.diff.as_ref().is_some_and(|diff| diff.len() > bytes)
+            || files != item.changed_files
             || answer.len() > bytes
             || result.is_some() != item.result.is_some(),
         answer: cut_middle(answer, bytes).into_owned(),
         result: result.cloned(),
         usage: Default::default(),
         session_id: None,
+        changed_files: files,
+        patch_file: item.patch_file.clone(),
+        diff: item.diff.as_deref().map(|diff| shorten(diff, bytes).into_owned()),
         ..*item
     }
 }

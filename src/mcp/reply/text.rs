@@ -1,9 +1,10 @@
 //! The reply as text.
 
 use super::Reply;
+use crate::domain::changes::Edits;
 use crate::domain::text::{one_line, printable};
-use crate::domain::{Access, is_default, wire_name};
-use crate::store::event::Pass;
+use crate::domain::{is_default, wire_name};
+use crate::store::ledger::Ledger;
 use crate::store::results::ItemResult;
 
 impl Reply {
@@ -30,6 +31,7 @@ impl Reply {
             let model = agent.model.as_deref().unwrap_or("the agent's default");
             format!("Agent: {}; model: {model}; paid by: {}.", agent.agent, agent.paid_by)
         }));
+        lines.extend(self.base.iter().map(|base| format!("Base: {base}.")));
         lines.extend(self.output_file.iter().map(|path| format!("Output file: {path}")));
         lines.extend((!is_default(&self.usage)).then(|| format!("Usage: {}.", self.usage)));
         lines.extend(self.failures.iter().map(|group| {
@@ -61,8 +63,21 @@ fn item_text(item: &ItemResult) -> String {
         one_line(&item.item, usize::MAX)
     );
     let result = item.result.as_ref().map(ToString::to_string);
-    let body =
-        item.detail.iter().chain(&result).chain([&item.answer]).filter(|text| !text.is_empty());
+    let files = item.changed_files.as_ref().map(|files| match files.is_empty() {
+        true => "Edits: none; no files changed.".to_owned(),
+        false => format!("Edits {}: {}", wire_name(item.edits), files.join(", ")),
+    });
+    let patch = item
+        .patch_file
+        .as_ref()
+        .filter(|_| item.edits != Some(Edits::Applied))
+        .map(|path| format!("Patch: {path}"));
+    let body = [&item.detail, &result]
+        .into_iter()
+        .flatten()
+        .chain([&item.answer])
+        .chain([&files, &patch, &item.diff].into_iter().flatten());
+    let body = body.filter(|text| !text.is_empty());
     std::iter::once(heading).chain(body.map(|text| indented(text))).collect::<Vec<_>>().join("\n")
 }
 
@@ -71,12 +86,25 @@ fn indented(text: &str) -> String {
     format!("  {}", printable(text).replace('\n', "\n  "))
 }
 
-pub fn file_access(pass: &Pass) -> &'static str {
-    if pass.agents.iter().any(|agent| agent.access == Some(Access::Run)) {
-        "could change, since the agent has no read-only mode"
-    } else if pass.agents.iter().any(|agent| agent.access.is_none()) {
-        "a read-only run, which a command agent is trusted to respect"
-    } else {
-        "read-only, none could change"
+pub fn file_access(ledger: &Ledger) -> String {
+    let pass = &ledger.pass;
+    if pass.work.edit {
+        let kinds =
+            [Edits::Applied, Edits::Held, Edits::Undone, Edits::Unchanged, Edits::NotApplied];
+        let counted = kinds
+            .map(|edits| (ledger.count_edits(edits), wire_name(edits)))
+            .into_iter()
+            .filter(|(count, _)| *count > 0);
+        let counts: String = counted.map(|(count, name)| format!("; {count} {name}")).collect();
+        return format!("could change, through private workspaces{counts}");
     }
+    match (&pass.base, &pass.work.verify) {
+        (Some(_), _) => "a read-only run in throwaway workspaces, from which nothing is merged",
+        (None, Some(_)) => "a read-only run, but verify ran in the project itself",
+        _ if pass.agents.iter().any(|agent| agent.access.is_none()) => {
+            "a read-only run, which a command agent is trusted to respect"
+        }
+        _ => "read-only, none could change",
+    }
+    .into()
 }

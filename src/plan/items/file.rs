@@ -26,8 +26,7 @@ pub(super) fn read(
 ) -> Result<(), Refusal> {
     let shown = shorten(typed, 200);
     let path = paths::inside_project(table.field, typed, &settings.project)?;
-    if [Path::new(typed.trim()), &path].iter().any(|path| paths::holds_credentials(path, settings))
-    {
+    if [Path::new(typed.trim()), &path].iter().any(|path| settings.holds_credentials(path)) {
         return Err(table.refuse(
             format!("{shown} is a credential file, and items are sent to a model"),
             "Use another file.",

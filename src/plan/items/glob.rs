@@ -10,7 +10,6 @@ use crate::config::Settings;
 use crate::domain::item::Item;
 use crate::domain::refusal::Refusal;
 use crate::domain::text::{list, shorten};
-use crate::plan::paths;
 
 pub(super) fn read(table: &mut Table, typed: &str, settings: &Settings) -> Result<(), Refusal> {
     let project = &settings.project;
@@ -55,7 +54,7 @@ pub(super) fn read(table: &mut Table, typed: &str, settings: &Settings) -> Resul
             continue;
         }
         let is_safe = |real: std::path::PathBuf| {
-            real.starts_with(project) && !paths::holds_credentials(&real, settings)
+            real.starts_with(project) && !settings.holds_credentials(&real)
         };
         match relative.to_str().filter(|_| entry.path().canonicalize().is_ok_and(is_safe)) {
             Some(name) => table.push(Item::from_text(name))?,

@@ -234,6 +234,10 @@ impl Scheduler {
         }
     }
 
+    pub fn runs_alone(&self, index: usize) -> bool {
+        self.tries.get(&index).is_some_and(|tries| tries.had_conflict)
+    }
+
     pub fn has_queued_work(&self) -> bool {
         !(self.fresh.is_empty() && self.delayed.is_empty() && self.alone.is_empty())
     }

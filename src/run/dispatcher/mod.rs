@@ -1,5 +1,10 @@
 //! Drives one pass of one run: hands jobs to workers and journals what comes back.
 
+mod ending;
+mod launching;
+mod merging;
+
+use std::path::PathBuf;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,21 +14,20 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior};
 
 use super::admission::Pass;
-use super::blocking;
+use super::merger::{Candidate, Merger};
 use super::scheduler::{Next, Policy, Scheduler};
 use super::slot::Slot;
 use super::ticket::{Control, Handle, Progress};
-use crate::config::Limits;
+use crate::config::Settings;
 use crate::domain::counts::StopReason;
-use crate::domain::outcome::{Failure, Outcome, Output, Reason};
+use crate::domain::outcome::{Output, Verdict};
 use crate::domain::refusal::Refusal;
-use crate::plan::placeholders::Placeholders;
-use crate::plan::{Plan, paths, prompt};
+use crate::plan::Plan;
 use crate::store::call_log::{CallEvent, CallLog};
 use crate::store::event::{AttemptEnd, Event};
-use crate::store::journal::{Journal, OwnedJournal};
-use crate::store::{StoreError, jsonl};
-use crate::worker::protocol::{Finished, Job, Setup, ToWorker};
+use crate::store::journal::OwnedJournal;
+use crate::store::jsonl;
+use crate::worker::protocol::{Finished, Setup, ToWorker, WorkspaceSetup};
 
 /// Results are synced and reported in groups, this far apart.
 const TICK: Duration = Duration::from_millis(200);
@@ -33,7 +37,7 @@ const TICK: Duration = Duration::from_millis(200);
 pub struct Shared {
     /// First come, first served, and each run asks for one at a time: so runs take turns.
     pub capacity: Arc<Semaphore>,
-    pub limits: Limits,
+    pub settings: Arc<Settings>,
     pub log: CallLog,
     pub open_files: Option<u64>,
 }
@@ -60,6 +64,8 @@ struct Dispatcher {
     scheduler: Scheduler,
     started: Instant,
     setup: Arc<[u8]>,
+    merger: Option<Merger>,
+    first_snapshot: String,
     idle: Vec<Slot>,
     closing: JoinSet<()>,
     news: mpsc::UnboundedSender<News>,
@@ -74,10 +80,26 @@ struct Dispatcher {
 }
 
 pub fn start(pass: Pass, shared: Shared) -> Result<Handle, Refusal> {
-    let Pass { journal, plan, queue } = pass;
+    let Pass { journal, plan, queue, snapshot } = pass;
+    let project = &journal.ledger.header.project;
+    let workspace = snapshot.as_ref().map(|snapshot| WorkspaceSetup {
+        source: snapshot.source.clone(),
+        aliases: std::env::var_os("PWD")
+            .map(PathBuf::from)
+            .into_iter()
+            .filter(|pwd| {
+                pwd.is_absolute() && pwd.canonicalize().is_ok_and(|real| real == *project)
+            })
+            .collect(),
+        setup: shared.settings.workspace.setup.clone(),
+        protect: plan.work.protect.clone(),
+        keeps_changes: plan.work.edit,
+        run_dir: journal.dir.clone(),
+    });
     let setup = ToWorker::Setup(Box::new(Setup {
         run_id: journal.id.clone(),
-        project: journal.ledger.header.project.clone(),
+        project: project.clone(),
+        workspace,
         agents: plan.agents.clone(),
         timeout: plan.timeout,
         schema: plan.work.result_schema.clone(),
@@ -85,10 +107,10 @@ pub fn start(pass: Pass, shared: Shared) -> Result<Handle, Refusal> {
     }));
     let policy = Policy {
         max_parallel: plan.max_parallel,
-        attempts: shared.limits.attempts.get(),
-        rate_limit_retries: shared.limits.rate_limit_retries,
-        max_tokens: shared.limits.max_tokens,
-        max_cost_usd: shared.limits.max_cost_usd,
+        attempts: shared.settings.limits.attempts.get(),
+        rate_limit_retries: shared.settings.limits.rate_limit_retries,
+        max_tokens: shared.settings.limits.max_tokens,
+        max_cost_usd: shared.settings.limits.max_cost_usd,
     };
     let (control, controls) = mpsc::unbounded_channel();
     let (news, inbox) = mpsc::unbounded_channel();
@@ -97,6 +119,11 @@ pub fn start(pass: Pass, shared: Shared) -> Result<Handle, Refusal> {
     let dispatcher = Dispatcher {
         scheduler: Scheduler::new(policy, queue, journal.ledger.usage, fastrand::u64(..)),
         setup: jsonl::encode(&setup).map_err(Refusal::internal)?.into(),
+        first_snapshot: snapshot
+            .as_ref()
+            .map(|snapshot| snapshot.commit.clone())
+            .unwrap_or_default(),
+        merger: snapshot.map(|snapshot| Merger::new(snapshot, &shared.settings, &journal.dir)),
         shared,
         journal,
         plan,
@@ -131,10 +158,11 @@ impl Dispatcher {
         tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut turn: Option<Turn> = None;
         loop {
+            self.advance_merges();
             let next = self.scheduler.next(self.started.elapsed());
             // The wait for a slot lives across iterations, or it would lose its place in line.
             turn = match next {
-                Next::Done => break,
+                Next::Done if !self.merger.as_ref().is_some_and(Merger::is_busy) => break,
                 Next::Launch if self.cancel_at.is_none() => {
                     turn.or_else(|| Some(Box::pin(self.shared.capacity.clone().acquire_owned())))
                 }
@@ -147,6 +175,7 @@ impl Dispatcher {
                 Some(control) = controls.recv() => self.obey(control),
                 _ = tick.tick() => self.on_tick(),
                 Some(synced) = self.syncing.join_next() => self.on_synced(synced.map_err(Refusal::internal).flatten()),
+                Some(Some(news)) = maybe(self.merger.as_mut().map(Merger::news)) => self.on_merge(news),
                 Some(news) = inbox.recv() => self.on_news(news),
                 Some(Ok(permit)) = maybe(turn.as_mut()) => {
                     turn = None;
@@ -165,8 +194,8 @@ impl Dispatcher {
             Control::Left => self.waiters -= 1,
             Control::Abandoned => {
                 self.waiters -= 1;
-                self.cancel_at =
-                    (self.waiters == 0).then(|| Instant::now() + self.shared.limits.cancel_grace);
+                self.cancel_at = (self.waiters == 0)
+                    .then(|| Instant::now() + self.shared.settings.limits.cancel_grace);
             }
             Control::Stop(reason) => self.stop(reason),
         }
@@ -197,75 +226,6 @@ impl Dispatcher {
         }
     }
 
-    fn launch(&mut self, permit: OwnedSemaphorePermit) {
-        let Some((index, earlier)) = self.scheduler.take(self.started.elapsed()) else { return };
-        let attempt = self.journal.ledger.entries[index].attempts + 1;
-        let ready = self
-            .job(index, attempt, earlier.as_ref())
-            .map_err(|error| error.to_string())
-            .and_then(|job| {
-                Ok((job, self.slot().map_err(|error| format!("cannot start a worker: {error}"))?))
-            });
-        let (news, kill) = (self.news.clone(), self.kill.subscribe());
-        tokio::spawn(async move {
-            let (finished, slot) = match ready {
-                Ok((job, mut slot)) => {
-                    let on_launch = || drop(news.send(News::Launched { index, attempt }));
-                    (slot.run(job, kill, on_launch).await, Some(slot))
-                }
-                Err(cause) => {
-                    (Outcome::failed(Failure::new(Reason::SpawnError, cause)).into(), None)
-                }
-            };
-            let _ = news.send(News::Finished(Box::new(Returned {
-                index,
-                attempt,
-                finished,
-                slot,
-                _permit: permit,
-            })));
-        });
-    }
-
-    fn job(
-        &self,
-        index: usize,
-        attempt: u32,
-        earlier: Option<&Failure>,
-    ) -> Result<Job, StoreError> {
-        let (item, work) = (self.journal.item(index)?, &self.plan.work);
-        let placeholders = Placeholders::new(&self.journal.ledger.header.columns);
-        let (agent, model) = placeholders.agent_and_model(work, &item);
-        let model = model.or_else(|| self.plan.agents.get(&agent)?.model.clone());
-        Ok(Job {
-            index,
-            attempt,
-            agent,
-            model,
-            prompt: prompt::for_item(work, &placeholders, &item, earlier),
-        })
-    }
-
-    fn slot(&mut self) -> std::io::Result<Slot> {
-        while let Some(mut slot) = self.idle.pop() {
-            if slot.is_alive() {
-                return Ok(slot);
-            }
-            self.close(slot);
-        }
-        Slot::start(self.setup.clone())
-    }
-
-    fn close(&mut self, mut slot: Slot) {
-        self.closing.spawn(async move { drop(slot.close().await) });
-    }
-
-    fn close_idle(&mut self) {
-        for slot in std::mem::take(&mut self.idle) {
-            self.close(slot);
-        }
-    }
-
     fn on_news(&mut self, news: News) {
         match news {
             News::Launched { index, attempt } => self.record(Event::Launched { index, attempt }),
@@ -273,7 +233,8 @@ impl Dispatcher {
                 let Returned { index, attempt, finished, slot, .. } = *returned;
                 self.settle(index, attempt, finished);
                 self.idle.extend(slot);
-                if !self.scheduler.has_queued_work() {
+                // A workspace is dear to make again, and a merge may yet conflict.
+                if !self.scheduler.has_queued_work() && self.merger.is_none() {
                     self.close_idle();
                 }
             }
@@ -282,8 +243,22 @@ impl Dispatcher {
 
     fn settle(&mut self, index: usize, attempt: u32, finished: Finished) {
         let Finished { outcome, output } = finished;
+        let is_mergeable =
+            outcome.verdict == Verdict::Completed && outcome.has_edits() && !self.plan.work.hold;
+        // The result is journalled before its merge, so that a crash between them loses nothing.
         let tried_again =
-            self.scheduler.finished(self.started.elapsed(), index, &outcome.verdict, outcome.usage);
+            match self.merger.as_mut().zip(outcome.changes.as_ref()).filter(|_| is_mergeable) {
+                Some((merger, changes)) => {
+                    merger.push(Candidate { index, files: changes.files.clone() });
+                    false
+                }
+                None => self.scheduler.finished(
+                    self.started.elapsed(),
+                    index,
+                    &outcome.verdict,
+                    outcome.usage,
+                ),
+            };
         self.record(Event::AttemptEnded(Box::new(AttemptEnd {
             index,
             attempt,
@@ -313,44 +288,6 @@ impl Dispatcher {
             )
         });
         self.stop(StopReason::Interrupted);
-    }
-
-    /// Done by the owner, so that the file appears even if no call is waiting.
-    async fn export(&mut self) {
-        let Some(typed) = self.plan.work.output_file.clone() else { return };
-        let (dir, project) = (self.journal.dir.clone(), self.journal.ledger.header.project.clone());
-        let export = move || {
-            Ok::<_, Refusal>(Journal::read(&dir)?.export(&paths::inside_project(
-                "output_file",
-                &typed,
-                &project,
-            )?)?)
-        };
-        if let Err(refusal) = blocking(export).await {
-            self.record(Event::Warning { text: format!("{refusal} Send that with this run_id.") });
-        }
-    }
-
-    async fn finish(mut self) {
-        self.close_idle();
-        while self.closing.join_next().await.is_some() {}
-        let counts = self.journal.ledger.counts();
-        let stop_reason = match self.scheduler.stop_reason() {
-            // The stop came too late to cut anything short.
-            Some(_) if counts.completed == counts.total => None,
-            None if counts.pending + counts.cancelled > 0 => Some(StopReason::Pilot),
-            reason => reason,
-        };
-        let ended = self.journal.end_pass(stop_reason).map_err(Refusal::from);
-        if let Err(refusal) = blocking(self.journal.sync_job()).await.and(ended) {
-            self.give_up(&refusal);
-        }
-        self.export().await;
-        let summary = self.journal.summary();
-        let last = Progress { counts: summary.counts, has_ended: true, trouble: self.trouble };
-        self.shared.log.record(CallEvent::RunEnded(summary));
-        drop(self.journal);
-        self.progress.send_replace(last);
     }
 }
 

@@ -1,0 +1,36 @@
+//! `diff`: the patches that a run's items made.
+
+use std::io::{self, IsTerminal, Write};
+use std::path::Path;
+
+use crate::cli::{CliError, say};
+use crate::domain::text::one_line;
+use crate::domain::wire_name;
+use crate::plan;
+use crate::store::journal::Journal;
+
+pub fn diff(dir: &Path, index: Option<usize>) -> Result<(), CliError> {
+    let journal = Journal::read(dir)?;
+    let total = journal.ledger.entries.len();
+    plan::check_indexes(index.as_slice(), total)?;
+    let mut has_shown = false;
+    for index in plan::selected(index.as_slice(), total) {
+        let result = journal.result(index)?;
+        let Some(patch) = result.patch_file.as_ref().map(std::fs::read).transpose()? else {
+            continue;
+        };
+        // `git apply` skips such a line.
+        say(&format!(
+            "# item {index}, {}: {}",
+            wire_name(result.edits),
+            one_line(&result.item, 80)
+        ))?;
+        if io::stdout().is_terminal() {
+            say(&String::from_utf8_lossy(&patch))?;
+        } else {
+            io::stdout().write_all(&patch)?;
+        }
+        has_shown = true;
+    }
+    if has_shown { Ok(()) } else { say("# No files changed.") }
+}

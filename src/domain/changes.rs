@@ -1,0 +1,71 @@
+//! Edits to files, described by content so that they outlive the workspace they were made in.
+
+use serde::{Deserialize, Serialize};
+
+pub const LINK_MODE: u32 = 0o120_000;
+
+/// One state of a file.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Version {
+    /// Names its bytes, or a link's target, among the run's blobs.
+    pub blob: String,
+    /// Permission bits, or `LINK_MODE`.
+    pub mode: u32,
+}
+
+impl Version {
+    pub fn is_link(&self) -> bool {
+        self.mode == LINK_MODE
+    }
+
+    pub fn is_executable(&self) -> bool {
+        self.mode & 0o100 != 0
+    }
+}
+
+/// Equal in all that git tracks.
+pub fn is_same(a: Option<&Version>, b: Option<&Version>) -> bool {
+    let tracked =
+        |version: &Version| (version.blob.clone(), version.is_link(), version.is_executable());
+    a.map(tracked) == b.map(tracked)
+}
+
+/// A rename is a deletion and an addition.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct FileChange {
+    /// Relative to the project.
+    pub path: String,
+    pub old: Option<Version>,
+    pub new: Option<Version>,
+}
+
+impl FileChange {
+    pub fn reversed(&self) -> Self {
+        Self { path: self.path.clone(), old: self.new.clone(), new: self.old.clone() }
+    }
+}
+
+/// What one attempt changed in its workspace.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Changes {
+    /// Every changed path, mergeable or not.
+    pub paths: Vec<String>,
+    /// Those that could be merged. None are kept if any holds a credential.
+    pub files: Vec<FileChange>,
+    /// The patch's file name in the run's folder.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub patch: Option<String>,
+}
+
+/// What became of an item's edits.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Edits {
+    Unchanged,
+    Applied,
+    Held,
+    Undone,
+    /// The item did not complete. Its patch is kept.
+    NotApplied,
+}

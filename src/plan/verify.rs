@@ -1,0 +1,67 @@
+//! Filling placeholders into `verify` without ever making a value part of the script.
+//!
+//! Each becomes a reference to a variable, quoted to suit its place. A shell does not parse
+//! what a variable expands to, so even a wrong guess about the quoting runs nothing.
+
+use super::placeholders::Placeholders;
+use crate::domain::item::Item;
+use crate::domain::template::{self, Piece};
+use crate::worker::protocol::Script;
+
+pub fn script(command: &str, placeholders: &Placeholders, item: &Item) -> Script {
+    let (mut script, mut quoting) = (Script::default(), Quoting::default());
+    for piece in template::pieces(command) {
+        let (value, typed) = match piece {
+            Piece::Text(text) => (None, text),
+            Piece::Placeholder { name, typed } => (placeholders.value(name, item), typed),
+        };
+        let Some(value) = value else {
+            typed.chars().for_each(|c| quoting.read(c));
+            script.text.push_str(typed);
+            continue;
+        };
+        let name = format!("PARALLEL_VALUE_{}", script.values.len());
+        script.text.push_str(&match quoting.open.last() {
+            Some('"') => format!("${{{name}}}"),
+            Some('\'') => format!(r#"'"${{{name}}}"'"#),
+            _ => format!(r#""${{{name}}}""#),
+        });
+        quoting.previous = Some('}');
+        script.values.push((name, value.into_owned()));
+    }
+    script
+}
+
+/// Follows a shell's quotes, substitutions and comments.
+#[derive(Default)]
+struct Quoting {
+    open: Vec<char>,
+    previous: Option<char>,
+    is_escaped: bool,
+}
+
+impl Quoting {
+    fn read(&mut self, c: char) {
+        let previous = self.previous.replace(c);
+        if std::mem::take(&mut self.is_escaped) {
+            self.previous = Some('\\');
+            return;
+        }
+        match (self.open.last(), c) {
+            (Some('\''), '\'')
+            | (Some('"'), '"')
+            | (Some('`'), '`')
+            | (Some('('), ')')
+            | (Some('#'), '\n') => {
+                self.open.pop();
+            }
+            (Some('\'' | '#'), _) => {}
+            (_, '\\') => self.is_escaped = true,
+            (Some('"'), '(') if previous == Some('$') => self.open.push(c),
+            (Some('"'), c) if c != '`' => {}
+            (_, '\'' | '"' | '`' | '(') => self.open.push(c),
+            (_, '#') if previous.is_none_or(char::is_whitespace) => self.open.push(c),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! File contents that a run keeps, named by their hash.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::{Result, WorkspaceError};
+use crate::domain::digest;
+use crate::sys::files::{self, Durability};
+
+pub struct Blobs(PathBuf);
+
+impl Blobs {
+    pub fn of(run_dir: &Path) -> Self {
+        Self(run_dir.join("blobs"))
+    }
+
+    pub fn path(&self, blob: &str) -> PathBuf {
+        self.0.join(blob)
+    }
+
+    pub fn put(&self, bytes: &[u8]) -> Result<String> {
+        let blob = digest(bytes);
+        let path = self.path(&blob);
+        if !path.exists() {
+            files::create_private_dir(&self.0)
+                .and_then(|()| {
+                    files::write_atomically(&path, files::PRIVATE, Durability::Synced, |file| {
+                        file.write_all(bytes)
+                    })
+                })
+                .map_err(WorkspaceError::at(&path))?;
+        }
+        Ok(blob)
+    }
+
+    /// Checked against its name, since it is about to replace a file of the user's.
+    pub fn get(&self, blob: &str) -> Result<Vec<u8>> {
+        let path = self.path(blob);
+        let checked = |bytes: Vec<u8>| {
+            if digest(&bytes) == blob {
+                Ok(bytes)
+            } else {
+                Err(std::io::Error::other("it is damaged"))
+            }
+        };
+        fs::read(&path).and_then(checked).map_err(WorkspaceError::at(&path))
+    }
+
+    pub fn sync(&self) -> Result<()> {
+        fs::File::open(&self.0).and_then(|dir| dir.sync_all()).map_err(WorkspaceError::at(&self.0))
+    }
+}

@@ -1,0 +1,71 @@
+//! Private checkouts of the project, and the way that their changes come back.
+//!
+//! A snapshot is the project's files as they are, byte for byte, in a throwaway git store.
+//! The user's repository is only ever read. What an attempt changes is saved with the run as
+//! plain blobs, so held edits and undo need neither the snapshot nor that repository.
+
+mod blobs;
+pub mod capture;
+pub mod checkout;
+mod dependencies;
+mod git;
+mod listing;
+pub mod merge;
+pub mod protect;
+pub mod relocate;
+pub mod snapshot;
+pub mod transaction;
+mod tree;
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::domain::changes::Version;
+use crate::domain::refusal::Refusal;
+
+#[derive(Debug, thiserror::Error)]
+pub enum WorkspaceError {
+    #[error("git is not on PATH, and private workspaces need it")]
+    NoGit,
+    #[error("git {0} failed: {1}")]
+    Git(String, String),
+    #[error("{}: {}", .0.display(), .1)]
+    Io(PathBuf, io::Error),
+    #[error("the project has over {0} files that are not ignored")]
+    TooLarge(usize),
+    #[error("{0} {1}")]
+    Conflict(String, &'static str),
+}
+
+impl WorkspaceError {
+    fn at(path: &Path) -> impl FnOnce(io::Error) -> Self + '_ {
+        move |error| Self::Io(path.to_owned(), error)
+    }
+}
+
+impl From<WorkspaceError> for Refusal {
+    fn from(error: WorkspaceError) -> Self {
+        let fix = match error {
+            WorkspaceError::NoGit => "Install git.",
+            WorkspaceError::TooLarge(_) => {
+                "Ignore what is not source, or start the server in a smaller folder."
+            }
+            WorkspaceError::Conflict(..) => "No file was changed.",
+            WorkspaceError::Git(..) | WorkspaceError::Io(..) => "Correct that, and call again.",
+        };
+        Self::new("edit", error, fix)
+    }
+}
+
+type Result<T> = std::result::Result<T, WorkspaceError>;
+
+/// Whether the file at `path` under `root` is that version.
+pub fn holds(root: &Path, path: &str, version: Option<&Version>) -> bool {
+    tree::Tree { root, blobs: blobs::Blobs::of(root) }.holds(path, version).unwrap_or(false)
+}
+
+/// Clears up after servers that were killed: their half-done merges, and their snapshots.
+pub fn recover(state_dir: &Path) {
+    transaction::recover(state_dir);
+    snapshot::sweep(state_dir);
+}

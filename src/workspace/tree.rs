@@ -1,0 +1,139 @@
+//! Reading and replacing single files in a working tree, never through a link.
+
+use std::ffi::OsStr;
+use std::fs::{self, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink};
+use std::path::{Component, Path, PathBuf};
+
+use super::blobs::Blobs;
+use super::{Result, WorkspaceError};
+use crate::domain::changes::{FileChange, LINK_MODE, Version, is_same};
+use crate::domain::digest;
+use crate::sys::files;
+
+/// A fixed name, so that recovery can find one that a crash left.
+const STAGED: &str = ".parallel-subagents-merge";
+
+pub struct Tree<'a> {
+    pub root: &'a Path,
+    pub blobs: Blobs,
+}
+
+impl Tree<'_> {
+    /// The first parent of `path` that exists and is not a real folder.
+    pub fn blocking_parent<'p>(&self, path: &'p str) -> Option<&'p str> {
+        let mut parents = path.match_indices('/').map(|(at, _)| &path[..at]);
+        parents.find(|parent| {
+            self.root.join(parent).symlink_metadata().is_ok_and(|metadata| !metadata.is_dir())
+        })
+    }
+
+    /// The file at `path` and its bytes. A folder counts as no file.
+    pub fn read(&self, path: &str) -> Result<Option<(Version, Vec<u8>)>> {
+        if !Path::new(path).components().all(
+            |part| matches!(part, Component::Normal(name) if !name.eq_ignore_ascii_case(".git")),
+        ) {
+            return Err(WorkspaceError::Conflict(
+                path.to_owned(),
+                "is not a path that may be written",
+            ));
+        }
+        let full = self.root.join(path);
+        let read = || match full.symlink_metadata() {
+            _ if self.blocking_parent(path).is_some() => Ok(None),
+            Ok(metadata) if metadata.is_symlink() => {
+                Ok(Some((LINK_MODE, fs::read_link(&full)?.into_os_string().into_vec())))
+            }
+            Ok(metadata) if metadata.is_file() => {
+                Ok(Some((metadata.permissions().mode() & 0o777, fs::read(&full)?)))
+            }
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+            _ => Ok(None),
+        };
+        Ok(read()
+            .map_err(WorkspaceError::at(&full))?
+            .map(|(mode, bytes)| (Version { blob: digest(&bytes), mode }, bytes)))
+    }
+
+    pub fn holds(&self, path: &str, version: Option<&Version>) -> Result<bool> {
+        Ok(is_same(self.read(path)?.map(|(version, _)| version).as_ref(), version))
+    }
+
+    /// Deletions go first, so that a file can take a folder's place or the reverse.
+    pub fn in_order(steps: &[FileChange]) -> impl Iterator<Item = &FileChange> {
+        steps
+            .iter()
+            .filter(|step| step.new.is_none())
+            .chain(steps.iter().filter(|step| step.new.is_some()))
+    }
+
+    /// The file is always whole: the old one, or the new one.
+    pub fn apply(&self, step: &FileChange) -> Result<()> {
+        let full = self.root.join(&step.path);
+        if let Some(version) = &step.new {
+            if self.blocking_parent(&step.path).is_some() {
+                return Err(WorkspaceError::Conflict(
+                    step.path.clone(),
+                    "is below something that is not a folder",
+                ));
+            }
+            self.stage(&full, version, &self.blobs.get(&version.blob)?, step.old.is_some())
+                .map_err(WorkspaceError::at(&full))?;
+        }
+        // Checked at the last moment, since the user's editor does not take our lock.
+        if !self.holds(&step.path, step.old.as_ref())? {
+            return Err(WorkspaceError::Conflict(
+                step.path.clone(),
+                "was changed during the merge",
+            ));
+        }
+        let done = if step.new.is_some() {
+            fs::rename(staged_beside(&full), &full)
+        } else {
+            fs::remove_file(&full)
+        };
+        done.map_err(WorkspaceError::at(&full))?;
+        self.tidy(&step.path);
+        Ok(())
+    }
+
+    fn stage(
+        &self,
+        full: &Path,
+        version: &Version,
+        bytes: &[u8],
+        keeps_mode: bool,
+    ) -> io::Result<()> {
+        let staged = staged_beside(full);
+        fs::create_dir_all(files::parent(full))?;
+        let _ = fs::remove_file(&staged);
+        if version.is_link() {
+            return symlink(OsStr::from_bytes(bytes), staged);
+        }
+        let mut file =
+            OpenOptions::new().write(true).create_new(true).mode(version.mode).open(staged)?;
+        if keeps_mode {
+            file.set_permissions(fs::Permissions::from_mode(version.mode))?;
+        }
+        file.write_all(bytes).and_then(|()| file.sync_data())
+    }
+
+    /// Removes a staged file beside `path`, and the folders above it that are left empty.
+    pub fn tidy(&self, path: &str) {
+        if self.blocking_parent(path).is_none() {
+            let full = self.root.join(path);
+            let _ = fs::remove_file(staged_beside(&full));
+            let _ = full
+                .ancestors()
+                .skip(1)
+                .take_while(|dir| *dir != self.root)
+                .try_for_each(fs::remove_dir);
+        }
+    }
+}
+
+fn staged_beside(full: &Path) -> PathBuf {
+    full.with_file_name(STAGED)
+}
