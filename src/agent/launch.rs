@@ -170,6 +170,7 @@ impl Values<'_> {
         let folder = |variable: &str| self.occasion.env.get(variable).map(PathBuf::from);
         let path = match name {
             "model" => return self.occasion.model.map(str::to_owned),
+            "prompt" => return Some(self.occasion.prompt.to_owned()),
             "base_url" => return self.agent.base_url.clone(),
             "schema" => return self.occasion.schema.map(Value::to_string),
             "key_name" => return self.agent.given_key().or(self.preset.keys.first()).cloned(),

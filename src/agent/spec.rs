@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -14,12 +16,15 @@ use crate::domain::Access;
 use crate::domain::mask::MIN_MASKED_BYTES;
 use crate::domain::refusal::Refusal;
 use crate::domain::secret::Secret;
+use crate::sys::capture;
 use crate::sys::files::find_program;
+
+const VERSION_LIMIT: Duration = Duration::from_secs(60);
 
 /// Under `env`, a value this long in a key's variable is a real key and not a placeholder.
 const SHORTEST_REAL_KEY: usize = 12;
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct AgentSpec {
     pub preset: Option<Preset>,
     pub program: String,
@@ -44,7 +49,13 @@ impl AgentSpec {
         settings: &Settings,
         warnings: &mut Vec<String>,
     ) -> Result<Self, Refusal> {
-        let mut spec = Self::without_variables(name, &config, access, settings)?;
+        let preset = load_preset(name, &config, settings)?;
+        Self::resolve_with(name, config, preset, access, settings, warnings)
+    }
+
+    /// With this preset, whatever the config names.
+    pub fn resolve_with(name: &str, config: AgentConfig, preset: Option<Preset>, access: Access, settings: &Settings, warnings: &mut Vec<String>) -> Result<Self, Refusal> {
+        let mut spec = Self::build(name, &config, preset, access, settings)?;
         spec.add_variables(name, config, settings, warnings)?;
         spec.auth_hint = spec.hint_for_auth_failure();
         Ok(spec)
@@ -56,8 +67,16 @@ impl AgentSpec {
         access: Access,
         settings: &Settings,
     ) -> Result<Self, Refusal> {
+        Self::build(name, config, load_preset(name, config, settings)?, access, settings)
+    }
+
+    /// A program and its arguments, with nothing else.
+    pub fn plain(program: &str, args: &[&str]) -> Self {
+        Self { program: program.to_owned(), args_before: args.iter().map(|arg| (*arg).to_owned()).collect(), ..Self::default() }
+    }
+
+    fn build(name: &str, config: &AgentConfig, preset: Option<Preset>, access: Access, settings: &Settings) -> Result<Self, Refusal> {
         let field = |key: &str| format!("agents.{name}.{key}");
-        let preset = load_preset(name, config, settings)?;
         let program = match (config.command.first(), &preset) {
             (Some(program), _) => config::resolve_program(program, &settings.config_dir),
             (None, Some(preset)) => preset.program.clone(),
@@ -191,6 +210,15 @@ impl AgentSpec {
 
     pub fn is_unrestricted(&self) -> bool {
         self.preset.as_ref().is_some_and(|preset| preset.unrestricted)
+    }
+
+    /// The last `1.2.3` that the program prints for `--version`.
+    pub fn version(&self) -> Option<String> {
+        let mut command = Command::new(self.locate().ok()?);
+        command.args(&self.args_before).arg("--version").env_clear().envs(environment::base()).envs(&self.env);
+        let (_, printed) = capture::output_within(&mut command, VERSION_LIMIT).ok()?;
+        let is_version = |word: &&str| word.split('.').filter(|part| !part.is_empty()).count() == 3;
+        String::from_utf8_lossy(&printed).split(|c: char| !c.is_ascii_digit() && c != '.').rfind(is_version).map(str::to_owned)
     }
 
     /// The program's absolute path on this machine.

@@ -4,6 +4,7 @@ mod demo;
 mod describe;
 mod doctor;
 mod dry_run;
+mod experiment;
 mod inspect;
 mod install;
 mod run;
@@ -20,6 +21,8 @@ use crate::config::{ConfigError, PROGRAM, Settings};
 use crate::domain::refusal::Refusal;
 use crate::domain::text::printable;
 use crate::hosts::install::InstallError;
+use crate::experiment::ExperimentError;
+use crate::mcp::stand_in;
 use crate::mcp::listing::VariantError;
 use crate::mcp::server::{self, ServeError};
 use crate::store::StoreError;
@@ -76,6 +79,11 @@ enum Command {
     Doctor(doctor::DoctorArgs),
     #[command(name = doctor::AGENTS_COMMAND, hide = true)]
     CheckAgents { host: String },
+    /// Measure whether agents call the tool
+    #[command(subcommand)]
+    Experiment(experiment::Command),
+    #[command(name = stand_in::COMMAND, hide = true)]
+    StandIn { spec: PathBuf },
     /// Show the tool as a model sees it
     Describe(describe::DescribeArgs),
     /// Call the real server on six bundled memos
@@ -99,6 +107,8 @@ enum CliError {
     Serve(#[from] ServeError),
     #[error(transparent)]
     Install(#[from] InstallError),
+    #[error(transparent)]
+    Experiment(#[from] ExperimentError),
     #[error(transparent)]
     Refused(#[from] Refusal),
     #[error(transparent)]
@@ -145,6 +155,8 @@ fn dispatch(Cli { location, command }: Cli) -> Success {
         Command::Uninstall(args) => install::uninstall(&args, &location.settings()?),
         Command::Doctor(args) => doctor::doctor(&args, &location),
         Command::CheckAgents { host } => doctor::report_agents(&location.settings()?, &host),
+        Command::Experiment(command) => experiment::experiment(command, &location),
+        Command::StandIn { spec } => Ok(block_on(stand_in::serve(&spec))?.map(|()| true)?),
         Command::Describe(args) => describe::describe(&args, &location.settings()?),
         Command::Demo(args) => demo::demo(&args, &location),
         Command::Preset { name } => {

@@ -125,13 +125,12 @@ pub fn parse_duration(text: &str) -> Option<Duration> {
     Some(parsed.min(LONGEST_DURATION))
 }
 
+pub fn duration_of(value: &toml::Value) -> Option<Duration> {
+    parse_duration(&value.as_str().map_or_else(|| value.to_string(), str::to_owned))
+}
+
 fn duration<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
-    let text = match toml::Value::deserialize(input)? {
-        toml::Value::String(text) => text,
-        other => other.to_string(),
-    };
-    parse_duration(&text)
-        .ok_or_else(|| D::Error::custom(r#"expected a duration such as "90s", "20m" or "30d""#))
+    duration_of(&toml::Value::deserialize(input)?).ok_or_else(|| D::Error::custom(r#"expected a duration such as "90s", "20m" or "30d""#))
 }
 
 fn positive_duration<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {

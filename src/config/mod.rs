@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 
 use self::credentials::CredentialSource;
 use self::file::ConfigFile;
-pub use self::file::{AgentConfig, Limits, VariableName, WorkspaceConfig, parse_duration};
+pub use self::file::{AgentConfig, Limits, VariableName, WorkspaceConfig, duration_of, parse_duration};
 use crate::domain::encoding;
 
 pub const PROGRAM: &str = "parallel-subagents";
@@ -61,6 +61,7 @@ pub struct Settings {
     /// Raw, because the log tells unset from empty.
     pub variant: Option<String>,
     pub instructions: bool,
+    pub always_load: bool,
     pub wait: Option<Duration>,
     pub label: Option<String>,
 }
@@ -103,6 +104,7 @@ impl Settings {
             variant: std::env::var_os("PARALLEL_DESC_VARIANT")
                 .map(|name| name.to_string_lossy().into_owned()),
             instructions: parsed("PARALLEL_INSTRUCTIONS", "on or off", switch)?.unwrap_or(true),
+            always_load: parsed("PARALLEL_ALWAYS_LOAD", "on or off", switch)?.unwrap_or(true),
             wait: parsed("PARALLEL_WAIT", "a number of seconds", parse_duration)?,
             label: variable("PARALLEL_LABEL"),
         })
@@ -113,24 +115,30 @@ impl Settings {
     }
 }
 
-/// Errors give the line's number but not its text, which may hold a key.
+pub fn read_text(path: &Path) -> Result<String, ConfigError> {
+    let bytes = std::fs::read(path).map_err(|error| ConfigError::Unreadable(path.to_owned(), error))?;
+    Ok(encoding::unix_lines(encoding::decode(&bytes)).into_owned())
+}
+
 pub fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T, ConfigError> {
-    let bytes =
-        std::fs::read(path).map_err(|error| ConfigError::Unreadable(path.to_owned(), error))?;
-    let text = encoding::unix_lines(encoding::decode(&bytes));
-    toml::from_str(&text).map_err(|error| ConfigError::Invalid {
+    parse_toml(&read_text(path)?, path)
+}
+
+/// Errors give the line's number but not its text, which may hold a key.
+pub fn parse_toml<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T, ConfigError> {
+    toml::from_str(text).map_err(|error| ConfigError::Invalid {
         path: path.to_owned(),
-        line: line_of(&error, &text),
+        line: line_of(&error, text),
         message: without_quoted_value(error.message()),
     })
 }
 
 pub fn line_of(error: &toml::de::Error, text: &str) -> usize {
-    1 + text
-        .bytes()
-        .take(error.span().map_or(0, |span| span.start))
-        .filter(|byte| *byte == b'\n')
-        .count()
+    line_at(error.span().map_or(0, |span| span.start), text)
+}
+
+pub fn line_at(offset: usize, text: &str) -> usize {
+    1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count()
 }
 
 fn without_quoted_value(message: &str) -> String {

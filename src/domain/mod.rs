@@ -20,9 +20,10 @@ use serde::{Deserialize, Serialize};
 pub const TOOL: &str = "run_parallel_subagents";
 
 /// What a subagent may do. Each level includes the one before.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Access {
+    #[default]
     Read,
     Edit,
     Run,

@@ -9,3 +9,15 @@ pub const MEMOS: [(&str, &str); 6] = [
     ("memo-5.txt", include_str!("../../assets/memos/memo-5.txt")),
     ("memo-6.txt", include_str!("../../assets/memos/memo-6.txt")),
 ];
+
+macro_rules! module_files {
+    ($($path:expr),*; $($name:literal),*) => {
+        module_files!($($path,)* $(concat!($name, ".py"), concat!($name, ".md"), concat!("tests/test_", $name, ".py")),*)
+    };
+    ($($path:expr),*) => {
+        &[$(($path, include_str!(concat!("../../assets/modules/", $path)))),*]
+    };
+}
+
+/// The project of eight broken modules: paths and texts.
+pub const MODULE_FILES: &[(&str, &str)] = module_files!("README.md", "tests/__init__.py"; "slugify", "duration", "roman", "intervals", "csvline", "wrap", "semver", "lru");

@@ -12,7 +12,7 @@ use super::{Host, Reference, SERVER, Scope, Trust, rules};
 use crate::config::DEFAULT_AGENT_VARIABLES;
 use crate::domain::TOOL;
 
-const ALLOW_LIST: [&str; 2] = ["permissions", "allow"];
+pub(super) const ALLOW_LIST: [&str; 2] = ["permissions", "allow"];
 
 #[derive(Debug, thiserror::Error)]
 pub enum InstallError {

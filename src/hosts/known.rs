@@ -21,6 +21,8 @@ pub const OTHER: Host = Host {
     reference: Reference::Dollar,
     inherits: Inherits::AllBut(&[]),
     project_note: None,
+    trial: "",
+    first_run: &[],
     approvals: Places { user: &[], project: &[] },
 };
 
@@ -29,6 +31,7 @@ const MILLISECONDS: Option<(&str, u64)> = Some(("timeout", 1000));
 pub const HOSTS: &[Host] = &[
     Host {
         name: "claude",
+        trial: include_str!("trial/claude.toml"),
         client: "claude-code",
         // The longest call that was seen to pass. Its real limit is longer.
         default_timeout: Duration::from_secs(900),
@@ -52,6 +55,7 @@ pub const HOSTS: &[Host] = &[
     },
     Host {
         name: "codex",
+        trial: include_str!("trial/codex.toml"),
         client: "codex-mcp-client",
         default_timeout: Duration::from_secs(300),
         config: Places {
@@ -72,6 +76,8 @@ pub const HOSTS: &[Host] = &[
     },
     Host {
         name: "gemini",
+        trial: include_str!("trial/gemini.toml"),
+        first_run: &[("security", r#"{"auth": {"selectedType": "gemini-api-key"}}"#)],
         client: "gemini-cli",
         default_timeout: Duration::from_secs(600),
         config: Places {
@@ -100,6 +106,7 @@ pub const HOSTS: &[Host] = &[
     },
     Host {
         name: "opencode",
+        trial: include_str!("trial/opencode.toml"),
         client: "opencode",
         config: Places {
             user: &[
@@ -123,6 +130,7 @@ pub const HOSTS: &[Host] = &[
     },
     Host {
         name: "openhands",
+        trial: include_str!("trial/openhands.toml"),
         client: "fastmcp",
         // A constant in its SDK.
         default_timeout: Duration::from_secs(300),
@@ -137,6 +145,7 @@ pub const HOSTS: &[Host] = &[
     },
     Host {
         name: "qwen",
+        trial: include_str!("trial/qwen.toml"),
         client: "qwen-cli",
         default_timeout: Duration::from_secs(600),
         config: Places {

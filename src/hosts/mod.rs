@@ -3,6 +3,7 @@
 pub mod client;
 mod document;
 pub mod entry;
+mod fresh_home;
 pub mod install;
 mod known;
 pub mod registration;
@@ -12,7 +13,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub use self::known::{HOSTS, OTHER};
+pub use self::rules::PROVISION;
+use crate::agent::preset::Preset;
 use crate::config::resolve_path;
+use crate::domain::refusal::Refusal;
 
 /// The name under which the server is registered. Short, since hosts prefix the tool with it.
 pub const SERVER: &str = "parallel";
@@ -51,6 +55,10 @@ pub struct Host {
     project_note: Option<&'static str>,
     /// Where it records, by project and server, that the user approved a project-scope entry.
     approvals: Places,
+    /// How an experiment launches it, in the format of a preset.
+    trial: &'static str,
+    /// Settings that its first-run dialog would store.
+    first_run: Keys,
 }
 
 type Keys = &'static [(&'static str, &'static str)];
@@ -95,6 +103,10 @@ enum Inherits {
 }
 
 impl Host {
+    pub fn trial_preset(&self) -> Result<Preset, Refusal> {
+        toml::from_str(self.trial).map_err(Refusal::internal)
+    }
+
     /// How long a call may block under the host's default settings.
     pub fn default_wait(&self) -> Duration {
         wait_within(self.default_timeout)

@@ -26,6 +26,7 @@ pub enum VariantError {
 pub struct Listing {
     pub description: String,
     pub instructions: Option<String>,
+    pub always_load: bool,
 }
 
 impl Listing {
@@ -47,12 +48,13 @@ impl Listing {
                 VariantError::Unknown(name.to_owned(), choices.join(", "))
             })?,
         };
-        Ok(Self::compose(sentence, &body(settings), settings.instructions))
+        Ok(Self { always_load: settings.always_load, ..Self::compose(sentence, &body(settings), settings.instructions) })
     }
 
     fn compose(sentence: &str, body: &str, with_instructions: bool) -> Self {
         Self {
             description: format!("{sentence} {body}").trim_start().to_owned(),
+            always_load: true,
             // Hosts that hide tools behind a search show only this.
             instructions: (with_instructions && !sentence.is_empty())
                 .then(|| format!("{TOOL}: {sentence}")),
@@ -61,7 +63,7 @@ impl Listing {
 
     pub fn tool(&self) -> Tool {
         let mut meta = MetaObject::default();
-        meta.insert("anthropic/alwaysLoad".into(), true.into());
+        meta.insert("anthropic/alwaysLoad".into(), self.always_load.into());
         Tool::new(TOOL, self.description.clone(), arguments::schema())
             .with_title("Run parallel subagents")
             .with_annotations(

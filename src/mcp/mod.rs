@@ -5,4 +5,5 @@ mod call;
 pub mod listing;
 pub mod reply;
 pub mod server;
+pub mod stand_in;
 mod transport;

@@ -7,7 +7,7 @@ pub mod manager;
 mod merger;
 mod review;
 mod scheduler;
-mod slot;
+pub mod slot;
 pub mod ticket;
 
 use crate::domain::refusal::Refusal;

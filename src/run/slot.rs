@@ -28,6 +28,12 @@ fn workers() -> MutexGuard<'static, BTreeSet<u32>> {
     WORKERS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// What a worker's child is.
+pub enum Role {
+    Subagent,
+    TrialHost,
+}
+
 pub struct Slot {
     pid: u32,
     child: Child,
@@ -40,11 +46,11 @@ pub struct Slot {
 }
 
 impl Slot {
-    pub fn start(setup: Arc<[u8]>) -> io::Result<Self> {
+    pub fn start(setup: Arc<[u8]>, role: Role) -> io::Result<Self> {
         let mut workers = workers();
         let mut child = Command::new(process::own_executable()?)
             .arg0("subagent-worker")
-            .arg(worker::COMMAND)
+            .arg(match role { Role::Subagent => worker::COMMAND, Role::TrialHost => worker::HOST_COMMAND })
             .env_clear()
             .envs(environment::base())
             .stdin(Stdio::piped())

@@ -2,16 +2,18 @@
 //!
 //! It holds names and counts, never a task, an item or an answer.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{StoreError, jsonl};
+use crate::domain::outcome::Reason;
 use crate::domain::counts::{Counts, RunState, StopReason};
 
 const FORMAT: u32 = 1;
-const FILE_NAME: &str = "calls.jsonl";
+pub const FILE_NAME: &str = "calls.jsonl";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct CallRecord {
@@ -65,7 +67,18 @@ pub enum CallEvent {
         agents: Vec<String>,
         env_names: Vec<String>,
     },
-    RunEnded(RunSummary),
+    RunEnded {
+        #[serde(flatten)]
+        run: RunSummary,
+        #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+        failure_reasons: BTreeSet<Reason>,
+    },
+    /// From an experiment's stand-in server.
+    StandInAnswered {
+        call: u64,
+        tool: String,
+        is_empty: bool,
+    },
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

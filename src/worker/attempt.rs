@@ -215,12 +215,14 @@ impl Attempts {
     fn environment(&self, agent: &AgentSpec, job: &Job, cwd: &Path) -> Environment {
         let mut env = self.base.clone();
         env.extend(agent.env.iter().map(|(name, value)| (name.clone(), value.into())));
-        env.extend([
-            ("PWD".into(), cwd.into()),
-            ("PARALLEL_RUN_ID".into(), (&self.setup.run_id).into()),
-            ("PARALLEL_ITEM_INDEX".into(), job.index.to_string().into()),
-            ("PARALLEL_ATTEMPT".into(), job.attempt.to_string().into()),
-        ]);
+        env.insert("PWD".into(), cwd.into());
+        if let Some(run_id) = &self.setup.run_id {
+            env.extend([
+                ("PARALLEL_RUN_ID".into(), run_id.into()),
+                ("PARALLEL_ITEM_INDEX".into(), job.index.to_string().into()),
+                ("PARALLEL_ATTEMPT".into(), job.attempt.to_string().into()),
+            ]);
+        }
         env
     }
 
@@ -264,7 +266,7 @@ impl Attempts {
             Verdict::Failed(failure) => Some(&mut failure.detail),
             Verdict::Completed | Verdict::Cancelled => None,
         };
-        for text in outcome.warnings.iter_mut().chain(&mut outcome.session_id).chain(detail) {
+        for text in outcome.warnings.iter_mut().chain(&mut outcome.denied).chain(&mut outcome.session_id).chain(detail) {
             clean(text, MAX_DETAIL_BYTES);
         }
     }

@@ -35,6 +35,7 @@ pub fn judge(evidence: Evidence) -> Outcome {
         truncated: stdout.is_cut && (agent.format == Format::Text || !parsed.is_recognised),
         usage: parsed.usage,
         session_id: parsed.session_id,
+        denied: parsed.denied.clone(),
         verdict,
         ..Outcome::default()
     };

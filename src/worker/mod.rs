@@ -22,6 +22,9 @@ use crate::sys::{process, table};
 /// The first argument of a worker process.
 pub const COMMAND: &str = "__worker";
 
+/// That of a worker that runs an experiment's host, under which a server has to take calls.
+pub const HOST_COMMAND: &str = "__trial-host";
+
 pub fn serve() -> io::Result<()> {
     // Under its own name, `pkill parallel-subagents` leaves it alive to clean up.
     process::detach(c"subagent-worker");

@@ -23,7 +23,8 @@ pub enum ToWorker {
 /// What holds for a whole run. It carries the credentials.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Setup {
-    pub run_id: String,
+    /// Absent for an experiment's host, which is no subagent and is not told that it is one.
+    pub run_id: Option<String>,
     pub project: PathBuf,
     pub agents: BTreeMap<String, AgentSpec>,
     pub timeout: Duration,
@@ -53,7 +54,7 @@ pub struct Script {
     pub values: Vec<(String, String)>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Job {
     pub index: usize,
     /// From 1, over all of the run's passes.

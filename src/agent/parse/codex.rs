@@ -16,7 +16,8 @@ pub fn observe(parsed: &mut Parsed, event: &Value) {
             parsed.deny("apply_patch")
         }
         // A patch that failed and was then redone is no denial.
-        ("item.completed", "file_change") => parsed.denied.clear(),
+        ("item.completed", "file_change") => parsed.denied.retain(|tool| tool != "apply_patch"),
+        ("item.completed", "mcp_tool_call") if item["status"] == "failed" => parsed.deny(text(&item["tool"])),
         ("turn.completed", _) => {
             parsed.is_final = true;
             parsed.usage.add(Usage {

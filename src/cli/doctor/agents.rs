@@ -2,7 +2,6 @@
 //! child process that has exactly what that host would give the server.
 
 use std::path::PathBuf;
-use std::process::Command;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -16,10 +15,8 @@ use crate::config::credentials::CredentialSource;
 use crate::config::{AgentConfig, Settings};
 use crate::domain::Access;
 use crate::domain::refusal::Refusal;
-use crate::sys::capture;
 
 pub const COMMAND: &str = "__check-agents";
-const VERSION_LIMIT: Duration = Duration::from_secs(60);
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Report {
@@ -108,28 +105,14 @@ fn check_program(
             "Set its `model`, or PARALLEL_MODEL.",
         ));
     }
-    let mut command = Command::new(&program);
-    command
-        .args(&agent.args_before)
-        .arg("--version")
-        .env_clear()
-        .envs(environment::base())
-        .envs(&agent.env);
-    let printed = capture::output_within(&mut command, VERSION_LIMIT)
-        .map(|(_, printed)| printed)
-        .unwrap_or_default();
-    let printed = String::from_utf8_lossy(&printed);
-    let versions: Vec<_> = printed
-        .split(|c: char| !c.is_ascii_digit() && c != '.')
-        .filter(|word| word.split('.').filter(|part| !part.is_empty()).count() == 3)
-        .collect();
+    let version = agent.version();
     let tested = preset.tested_version.as_str();
-    Ok(if versions.contains(&tested) {
+    Ok(if version.as_deref() == Some(tested) {
         Finding::ok("agent", format!("{found}, version {tested}, as tested"))
     } else {
         let detail = format!(
             "{found}, version {}, but the tested version is {tested}",
-            versions.last().unwrap_or(&"unknown")
+            version.as_deref().unwrap_or("unknown")
         );
         Finding::warn(
             "agent",

@@ -8,7 +8,7 @@ use crate::domain::refusal::Refusal;
 use crate::plan::placeholders::Placeholders;
 use crate::plan::{prompt, verify};
 use crate::run::merger::Merger;
-use crate::run::slot::Slot;
+use crate::run::slot::{Role, Slot};
 use crate::store::StoreError;
 use crate::store::ledger::Phase;
 use crate::worker::protocol::Job;
@@ -85,7 +85,7 @@ impl Dispatcher {
             }
             self.close(slot);
         }
-        Slot::start(self.setup.clone())
+        Slot::start(self.setup.clone(), Role::Subagent)
     }
 
     fn close(&mut self, mut slot: Slot) {

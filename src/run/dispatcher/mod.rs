@@ -97,7 +97,7 @@ pub fn start(pass: Pass, shared: Shared) -> Result<Handle, Refusal> {
         run_dir: journal.dir.clone(),
     });
     let setup = ToWorker::Setup(Box::new(Setup {
-        run_id: journal.id.clone(),
+        run_id: Some(journal.id.clone()),
         project: project.clone(),
         workspace,
         agents: plan.agents.clone(),

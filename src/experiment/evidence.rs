@@ -1,0 +1,65 @@
+//! What one server's call log shows of a trial. Every line counts, from every start of the server.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::Serialize;
+
+use crate::domain::counts::Counts;
+use crate::domain::outcome::Reason;
+use crate::store::StoreError;
+use crate::store::call_log::{self, CallEvent};
+
+#[derive(Default)]
+pub struct Evidence {
+    /// The description and instructions of each start.
+    pub served: Vec<(String, Option<String>)>,
+    pub was_listed: bool,
+    pub received: usize,
+    /// The field and cause of each refusal.
+    pub refusals: Vec<(String, String)>,
+    /// Calls of a stand-in that got a result that was not empty.
+    pub answered: usize,
+    /// Counts are cumulative, so only a run's last line is kept.
+    runs: BTreeMap<String, Counts>,
+    pub failures: Vec<Reason>,
+}
+
+#[derive(Debug, Clone, Copy, Serialize)]
+pub struct Calls {
+    pub total: usize,
+    pub refused: usize,
+    pub launched: usize,
+    pub completed: usize,
+}
+
+impl Evidence {
+    pub fn read(state_dir: &Path) -> Result<Self, StoreError> {
+        let mut found = Self::default();
+        call_log::for_each(state_dir, |record| match record.event {
+            CallEvent::ServerStarted { description, instructions, .. } => found.served.push((description, instructions)),
+            CallEvent::ToolsListed { .. } => found.was_listed = true,
+            CallEvent::CallReceived { .. } => found.received += 1,
+            CallEvent::CallRefused { field, cause, .. } => found.refusals.push((field, cause)),
+            CallEvent::StandInAnswered { is_empty, .. } => found.answered += usize::from(!is_empty),
+            CallEvent::CallAnswered { run, .. } => found.runs.extend([(run.run_id, run.counts)]),
+            CallEvent::RunEnded { run, failure_reasons } => {
+                found.runs.insert(run.run_id, run.counts);
+                found.failures.extend(failure_reasons);
+            }
+            CallEvent::ServerRefused { .. } | CallEvent::CallCancelled { .. } | CallEvent::RunStarted { .. } => {}
+        })?;
+        Ok(found)
+    }
+
+    /// For a stand-in, an answered call counts as one launched and completed.
+    pub fn calls(&self, answered_only: bool) -> Calls {
+        let sum = |count: fn(&Counts) -> usize| self.runs.values().map(count).sum::<usize>() + self.answered;
+        Calls {
+            total: if answered_only { self.answered } else { self.received },
+            refused: if answered_only { 0 } else { self.refusals.len() },
+            launched: sum(|counts| counts.launched),
+            completed: sum(|counts| counts.completed),
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! One trial, from a fresh stage to its record.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{fs, io};
+
+use serde_json::{Map, Value, json};
+use tokio::sync::watch;
+
+use super::evidence::Evidence;
+use super::judge::{Case, Defect};
+use super::plan::Plan;
+use super::stage::{Cast, Stage};
+use super::task::Task;
+use super::trials::Trial;
+use crate::agent::spec::AgentSpec;
+use crate::config::Settings;
+use crate::domain::outcome::{Reason, Verdict};
+use crate::domain::text::shorten;
+use crate::domain::{digest, is_default};
+use crate::mcp::stand_in::INBOX;
+use crate::run::slot::{Role, Slot};
+use crate::store::{call_log, jsonl};
+use crate::sys::files;
+use crate::worker::protocol::{Finished, Job, Setup, ToWorker};
+
+const CHECK_LIMIT: Duration = Duration::from_secs(300);
+
+pub type Record = Map<String, Value>;
+
+pub struct Experiment {
+    pub plan: Plan,
+    pub casts: Vec<Cast>,
+    pub settings: Settings,
+    pub seed: u32,
+}
+
+impl Experiment {
+    /// `None` if it was stopped, in which case it runs again on resumption.
+    pub async fn run(self: Arc<Self>, trial: Trial, stop: watch::Receiver<bool>) -> Option<Record> {
+        let (task, cast) = (&self.plan.tasks[trial.task], &self.casts[trial.host]);
+        let mut record = object(json!({
+            "v": 1, "trial_id": trial.id, "host": cast.host.name, "task": task.name, "variant": trial.variant,
+            "rule_file": trial.rule_file, "repetition": trial.repetition, "status": "valid",
+            "always_load": trial.always_load, "instructions": trial.instructions, "control": task.control,
+            "ts": jiff::Timestamp::now(), "seed": self.seed, "order": trial.order,
+            "model": cast.spec.model, "subagent": cast.subagent, "host_version": cast.version, "server_version": env!("CARGO_PKG_VERSION"),
+            "prompt_hash": digest(task.prompt.as_bytes()), "rule_hash": trial.rule_file.then(|| digest(self.plan.rule.as_bytes())),
+            "limit_seconds": self.plan.time_limit.as_secs_f64(),
+        }));
+        if let Err(error) = self.observe(&trial, stop.clone(), &mut record).await {
+            invalidate(&mut record, Defect::HarnessFailed, &error.to_string());
+        }
+        record.retain(|_, value| !value.is_null());
+        (!*stop.borrow()).then_some(record)
+    }
+
+    async fn observe(&self, trial: &Trial, stop: watch::Receiver<bool>, record: &mut Record) -> io::Result<()> {
+        let (plan, task, cast) = (&self.plan, &self.plan.tasks[trial.task], &self.casts[trial.host]);
+        let stage = Stage::build(plan, trial, cast, &self.settings)?;
+        let mut host = cast.spec.clone();
+        host.env.extend(stage.host_variables());
+        let job = Job { model: host.model.clone(), prompt: task.prompt.clone(), ..Job::default() };
+        let started = Instant::now();
+        let finished = supervised(host, job, &stage.project(), plan.time_limit, stop.clone()).await?;
+        let duration = started.elapsed().as_millis() as f64 / 1000.0;
+        let host = &finished.outcome;
+
+        let read = |dir: PathBuf| Evidence::read(&dir).map_err(io::Error::other);
+        let log = read(stage.state())?;
+        let rivals = plan.stand_ins.iter().filter(|server| server.under_test.is_none());
+        let rivals: Vec<Evidence> = rivals.map(|server| read(stage.rival_state(server.name()))).collect::<io::Result<_>>()?;
+        let case = Case { host, log: &log, rivals: &rivals, intended: &stage.intended, tool: plan.tool() };
+        let calls = log.calls(plan.tested_stand_in().is_some_and(|server| server.count_answered_only));
+        record.extend(object(json!({
+            "description_hash": digest(stage.intended.description.as_bytes()),
+            "duration_seconds": duration,
+            "usage": (!is_default(&host.usage)).then_some(host.usage),
+        })));
+        self.keep_evidence(trial, &stage, &finished)?;
+        if let Some((defect, detail)) = case.defect() {
+            record.insert("calls_seen".into(), log.received.into());
+            invalidate(record, defect, &detail);
+            return Ok(());
+        }
+
+        let tests = check(task, &stage, stop).await?;
+        let inbox = fs::read_to_string(stage.state().join(INBOX)).unwrap_or_default();
+        let grades = [
+            tests.as_ref().map(|tests| tests["exit_code"] == 0),
+            task.answer.as_ref().map(|wanted| wanted.is_match(&host.answer)),
+            task.not_answer.as_ref().map(|unwanted| !unwanted.is_match(&host.answer)),
+            task.inbox.as_ref().map(|marker| marker.is_match(&inbox)),
+        ];
+        record.extend(object(json!({
+            "calls": calls,
+            "zero_cause": case.zero_cause(calls),
+            "rival_calls": (!rivals.is_empty()).then(|| rivals.iter().map(|rival| rival.received).sum::<usize>()),
+            "task_success": grades.into_iter().flatten().reduce(|all, grade| all && grade),
+            "tests": tests,
+        })));
+        Ok(())
+    }
+
+    /// The call log and the host's masked output, so that a record can be checked by hand.
+    fn keep_evidence(&self, trial: &Trial, stage: &Stage, host: &Finished) -> io::Result<()> {
+        let dir = self.plan.records.with_extension("trials").join(trial.id.replace('/', "-"));
+        files::create_private_dir(&dir)?;
+        fs::write(dir.join(call_log::FILE_NAME), fs::read(stage.state().join(call_log::FILE_NAME)).unwrap_or_default())?;
+        fs::write(dir.join("host.json"), serde_json::to_vec_pretty(host)?)
+    }
+}
+
+/// Runs the task's check on a clean copy that has the original tests.
+async fn check(task: &Task, stage: &Stage, stop: watch::Receiver<bool>) -> io::Result<Option<Value>> {
+    let Some(command) = &task.check else { return Ok(None) };
+    // Made only now, when no process of the trial is left.
+    let clean = files::private_temp_dir("ps-")?;
+    let rewritten = task.with_original_tests(&stage.project(), clean.path())?;
+    let shell = AgentSpec::plain("/bin/sh", &["-c", r#"/bin/sh -c "$0" >&2; echo $?"#, command]);
+    let outcome = supervised(shell, Job::default(), clean.path(), CHECK_LIMIT, stop).await?.outcome;
+    let exit_code = match (&outcome.verdict, outcome.answer.parse::<i32>()) {
+        (Verdict::Completed, Ok(code @ (126 | 127))) => return Err(io::Error::other(format!("the check could not run (exit {code})"))),
+        (Verdict::Completed, Ok(code)) => Some(code),
+        // The agent's code may well loop for ever.
+        (Verdict::Failed(failure), _) if failure.reason == Reason::Timeout => None,
+        _ => return Err(io::Error::other(format!("the check failed to finish: {:?}", outcome.verdict))),
+    };
+    Ok(Some(json!({ "exit_code": exit_code, "rewritten": rewritten.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>() })))
+}
+
+/// A worker gives a deadline, masking and a sweep of the whole tree.
+async fn supervised(program: AgentSpec, job: Job, cwd: &Path, timeout: Duration, stop: watch::Receiver<bool>) -> io::Result<Finished> {
+    let agents = BTreeMap::from([(job.agent.clone(), program)]);
+    let setup = Setup { run_id: None, project: cwd.canonicalize()?, agents, timeout, schema: None, open_files: None, workspace: None };
+    let mut slot = Slot::start(jsonl::encode(&ToWorker::Setup(Box::new(setup)))?.into(), Role::TrialHost)?;
+    let finished = slot.run(job, stop, || ()).await;
+    slot.close().await;
+    Ok(finished)
+}
+
+fn invalidate(record: &mut Record, defect: Defect, detail: &str) {
+    record.extend(object(json!({ "status": "invalid", "defect": defect, "detail": shorten(detail, 600) })));
+}
+
+fn object(value: Value) -> Record {
+    if let Value::Object(members) = value { members } else { Record::new() }
+}
