@@ -1,4 +1,4 @@
-"""`result_schema` goes through each CLI's own flag, and is validated whichever way it comes back."""
+"""`result_schema` goes through each CLI's own flag, and is validated however it comes back."""
 
 import json
 

@@ -58,6 +58,12 @@ class Scratch:
         command = ["git", *identity, *arguments]
         return subprocess.check_output(command, cwd=self.project, env=self.base_env, text=True)
 
+    def write(self, files: dict[str, str]) -> None:
+        """Writes files in the project, by their relative paths."""
+        for name, text in files.items():
+            (self.project / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.project / name).write_text(text)
+
     def configure(self, table: str, **settings: Any) -> None:
         """Appends a table to the server's config file."""
         lines = [f"{name} = {_toml(value)}\n" for name, value in settings.items()]
@@ -87,6 +93,18 @@ class Scratch:
 def results(reply: Json) -> list[Json]:
     """The items in a reply's `results_file`."""
     return [json.loads(line) for line in Path(reply["results_file"]).read_text().splitlines()]
+
+
+def contents(folder: Path) -> dict[str, tuple[int, bytes]]:
+    """The mode and bytes of every file below `folder`. A link's bytes are its target."""
+    return {
+        str(path.relative_to(folder)): (
+            path.lstat().st_mode,
+            bytes(path.readlink()) if path.is_symlink() else path.read_bytes(),
+        )
+        for path in folder.rglob("*")
+        if path.is_symlink() or path.is_file()
+    }
 
 
 def _toml(value: Any) -> str:
