@@ -31,7 +31,10 @@ use std::process::ExitCode;
 
 fn main() -> ExitCode {
     // Before any argument parsing or runtime: hundreds of these may run at once.
-    if std::env::args_os().nth(1).is_some_and(|first| first == worker::COMMAND || first == worker::HOST_COMMAND) {
+    if std::env::args_os()
+        .nth(1)
+        .is_some_and(|first| first == worker::COMMAND || first == worker::HOST_COMMAND)
+    {
         return match worker::serve() {
             Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
                 cli::fail(&format!("worker: {error}"))

@@ -54,7 +54,14 @@ impl AgentSpec {
     }
 
     /// With this preset, whatever the config names.
-    pub fn resolve_with(name: &str, config: AgentConfig, preset: Option<Preset>, access: Access, settings: &Settings, warnings: &mut Vec<String>) -> Result<Self, Refusal> {
+    pub fn resolve_with(
+        name: &str,
+        config: AgentConfig,
+        preset: Option<Preset>,
+        access: Access,
+        settings: &Settings,
+        warnings: &mut Vec<String>,
+    ) -> Result<Self, Refusal> {
         let mut spec = Self::build(name, &config, preset, access, settings)?;
         spec.add_variables(name, config, settings, warnings)?;
         spec.auth_hint = spec.hint_for_auth_failure();
@@ -72,10 +79,20 @@ impl AgentSpec {
 
     /// A program and its arguments, with nothing else.
     pub fn plain(program: &str, args: &[&str]) -> Self {
-        Self { program: program.to_owned(), args_before: args.iter().map(|arg| (*arg).to_owned()).collect(), ..Self::default() }
+        Self {
+            program: program.to_owned(),
+            args_before: args.iter().map(|arg| (*arg).to_owned()).collect(),
+            ..Self::default()
+        }
     }
 
-    fn build(name: &str, config: &AgentConfig, preset: Option<Preset>, access: Access, settings: &Settings) -> Result<Self, Refusal> {
+    fn build(
+        name: &str,
+        config: &AgentConfig,
+        preset: Option<Preset>,
+        access: Access,
+        settings: &Settings,
+    ) -> Result<Self, Refusal> {
         let field = |key: &str| format!("agents.{name}.{key}");
         let program = match (config.command.first(), &preset) {
             (Some(program), _) => config::resolve_program(program, &settings.config_dir),
@@ -215,10 +232,18 @@ impl AgentSpec {
     /// The last `1.2.3` that the program prints for `--version`.
     pub fn version(&self) -> Option<String> {
         let mut command = Command::new(self.locate().ok()?);
-        command.args(&self.args_before).arg("--version").env_clear().envs(environment::base()).envs(&self.env);
+        command
+            .args(&self.args_before)
+            .arg("--version")
+            .env_clear()
+            .envs(environment::base())
+            .envs(&self.env);
         let (_, printed) = capture::output_within(&mut command, VERSION_LIMIT).ok()?;
         let is_version = |word: &&str| word.split('.').filter(|part| !part.is_empty()).count() == 3;
-        String::from_utf8_lossy(&printed).split(|c: char| !c.is_ascii_digit() && c != '.').rfind(is_version).map(str::to_owned)
+        String::from_utf8_lossy(&printed)
+            .split(|c: char| !c.is_ascii_digit() && c != '.')
+            .rfind(is_version)
+            .map(str::to_owned)
     }
 
     /// The program's absolute path on this machine.

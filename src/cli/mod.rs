@@ -20,11 +20,11 @@ use crate::agent::preset;
 use crate::config::{ConfigError, PROGRAM, Settings};
 use crate::domain::refusal::Refusal;
 use crate::domain::text::printable;
-use crate::hosts::install::InstallError;
 use crate::experiment::ExperimentError;
-use crate::mcp::stand_in;
+use crate::hosts::install::InstallError;
 use crate::mcp::listing::VariantError;
 use crate::mcp::server::{self, ServeError};
+use crate::mcp::stand_in;
 use crate::store::StoreError;
 
 /// Bad usage, a broken config or a refused request. 1 is for work that did not all succeed.

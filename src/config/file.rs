@@ -130,7 +130,8 @@ pub fn duration_of(value: &toml::Value) -> Option<Duration> {
 }
 
 fn duration<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
-    duration_of(&toml::Value::deserialize(input)?).ok_or_else(|| D::Error::custom(r#"expected a duration such as "90s", "20m" or "30d""#))
+    duration_of(&toml::Value::deserialize(input)?)
+        .ok_or_else(|| D::Error::custom(r#"expected a duration such as "90s", "20m" or "30d""#))
 }
 
 fn positive_duration<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {

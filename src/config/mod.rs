@@ -15,7 +15,9 @@ use serde::de::DeserializeOwned;
 
 use self::credentials::CredentialSource;
 use self::file::ConfigFile;
-pub use self::file::{AgentConfig, Limits, VariableName, WorkspaceConfig, duration_of, parse_duration};
+pub use self::file::{
+    AgentConfig, Limits, VariableName, WorkspaceConfig, duration_of, parse_duration,
+};
 use crate::domain::encoding;
 
 pub const PROGRAM: &str = "parallel-subagents";
@@ -116,7 +118,8 @@ impl Settings {
 }
 
 pub fn read_text(path: &Path) -> Result<String, ConfigError> {
-    let bytes = std::fs::read(path).map_err(|error| ConfigError::Unreadable(path.to_owned(), error))?;
+    let bytes =
+        std::fs::read(path).map_err(|error| ConfigError::Unreadable(path.to_owned(), error))?;
     Ok(encoding::unix_lines(encoding::decode(&bytes)).into_owned())
 }
 

@@ -16,12 +16,23 @@ pub const PLANS: [(&str, &str); 5] = [
 
 pub fn task(name: &str) -> Option<Task> {
     let task = match name {
-        "memos-6" => summarise(MEMOS.map(|(_, text)| text.to_owned()).into(), include_str!("../../prompts/tasks/memos.md")),
+        "memos-6" => summarise(
+            MEMOS.map(|(_, text)| text.to_owned()).into(),
+            include_str!("../../prompts/tasks/memos.md"),
+        ),
         "memos-30" => summarise(thirty_memos(), include_str!("../../prompts/tasks/memos.md")),
-        "one-item" => Task { control: true, ..summarise(vec![MEMOS[0].1.to_owned()], include_str!("../../prompts/tasks/one-item.md")) },
+        "one-item" => Task {
+            control: true,
+            ..summarise(
+                vec![MEMOS[0].1.to_owned()],
+                include_str!("../../prompts/tasks/one-item.md"),
+            )
+        },
         "fix-8" => Task {
             prompt: include_str!("../../prompts/tasks/fix-8.md").trim().into(),
-            files: files(MODULE_FILES.iter().map(|(path, text)| ((*path).to_owned(), (*text).to_owned()))),
+            files: files(
+                MODULE_FILES.iter().map(|(path, text)| ((*path).to_owned(), (*text).to_owned())),
+            ),
             // Isolated, so that no file of the agent's can pass for `unittest`.
             check: Some("python3 -I -m unittest discover -s tests -t .".into()),
             tests: vec!["/tests".into()],
@@ -45,7 +56,12 @@ fn summarise(memos: Vec<String>, prompt: &str) -> Task {
     );
     Task {
         prompt: prompt.trim().replace("{{count}}", &memos.len().to_string()),
-        files: files(memos.into_iter().zip(1..).map(|(text, number)| (format!("memos/memo-{number}.txt"), text))),
+        files: files(
+            memos
+                .into_iter()
+                .zip(1..)
+                .map(|(text, number)| (format!("memos/memo-{number}.txt"), text)),
+        ),
         check: Some(check),
         ..Task::default()
     }
@@ -60,16 +76,28 @@ fn thirty_memos() -> Vec<String> {
         ("call centre", "Night staff are exempt for the first month."),
         ("test lab", "Send objections to the safety officer by the 12th."),
     ];
-    SITES.iter().flat_map(|(site, note)| MEMOS.map(|(_, text)| format!("{text}For the {site}: {note}\n"))).collect()
+    SITES
+        .iter()
+        .flat_map(|(site, note)| MEMOS.map(|(_, text)| format!("{text}For the {site}: {note}\n")))
+        .collect()
 }
 
 /// Each step names the next file and works on the last result, so none can be done apart.
 fn dependent_steps() -> Task {
     const STEPS: [(&str, &str); 8] = [
         ("start", "Start with 7. Go on to steps/fir.txt."),
-        ("fir", "Multiply by 6. If the result is even, go on to steps/oak.txt, else to steps/elm.txt."),
-        ("oak", "Subtract 5. If the result is over 40, go on to steps/elm.txt, else to steps/ash.txt."),
-        ("ash", "Multiply by 3. If the result is odd, go on to steps/yew.txt, else to steps/box.txt."),
+        (
+            "fir",
+            "Multiply by 6. If the result is even, go on to steps/oak.txt, else to steps/elm.txt.",
+        ),
+        (
+            "oak",
+            "Subtract 5. If the result is over 40, go on to steps/elm.txt, else to steps/ash.txt.",
+        ),
+        (
+            "ash",
+            "Multiply by 3. If the result is odd, go on to steps/yew.txt, else to steps/box.txt.",
+        ),
         ("yew", "Add 14. Go on to steps/end.txt."),
         ("elm", "Add 100. Go on to steps/box.txt."),
         ("box", "Multiply by 2. Go on to steps/end.txt."),
@@ -77,7 +105,9 @@ fn dependent_steps() -> Task {
     ];
     Task {
         prompt: include_str!("../../prompts/tasks/dependent-steps.md").trim().into(),
-        files: files(STEPS.iter().map(|(name, text)| (format!("steps/{name}.txt"), format!("{text}\n")))),
+        files: files(
+            STEPS.iter().map(|(name, text)| (format!("steps/{name}.txt"), format!("{text}\n"))),
+        ),
         check: Some("grep -Eqx '[[:space:]]*25[[:space:]]*' ANSWER.txt".into()),
         control: true,
         ..Task::default()

@@ -37,7 +37,9 @@ impl Evidence {
     pub fn read(state_dir: &Path) -> Result<Self, StoreError> {
         let mut found = Self::default();
         call_log::for_each(state_dir, |record| match record.event {
-            CallEvent::ServerStarted { description, instructions, .. } => found.served.push((description, instructions)),
+            CallEvent::ServerStarted { description, instructions, .. } => {
+                found.served.push((description, instructions))
+            }
             CallEvent::ToolsListed { .. } => found.was_listed = true,
             CallEvent::CallReceived { .. } => found.received += 1,
             CallEvent::CallRefused { field, cause, .. } => found.refusals.push((field, cause)),
@@ -47,14 +49,18 @@ impl Evidence {
                 found.runs.insert(run.run_id, run.counts);
                 found.failures.extend(failure_reasons);
             }
-            CallEvent::ServerRefused { .. } | CallEvent::CallCancelled { .. } | CallEvent::RunStarted { .. } => {}
+            CallEvent::ServerRefused { .. }
+            | CallEvent::CallCancelled { .. }
+            | CallEvent::RunStarted { .. } => {}
         })?;
         Ok(found)
     }
 
     /// For a stand-in, an answered call counts as one launched and completed.
     pub fn calls(&self, answered_only: bool) -> Calls {
-        let sum = |count: fn(&Counts) -> usize| self.runs.values().map(count).sum::<usize>() + self.answered;
+        let sum = |count: fn(&Counts) -> usize| {
+            self.runs.values().map(count).sum::<usize>() + self.answered
+        };
         Calls {
             total: if answered_only { self.answered } else { self.received },
             refused: if answered_only { 0 } else { self.refusals.len() },

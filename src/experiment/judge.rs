@@ -50,24 +50,40 @@ impl Case<'_> {
         let defect = match failure.reason {
             // Whether it would have called, or called again, is unknown.
             Reason::Timeout => Defect::TimeLimit,
-            Reason::Auth | Reason::Quota | Reason::RateLimited | Reason::AgentError => Defect::ProviderFailed,
+            Reason::Auth | Reason::Quota | Reason::RateLimited | Reason::AgentError => {
+                Defect::ProviderFailed
+            }
             // It ran to its end, unless it never got as far as asking its model.
-            Reason::NoAnswer | Reason::PermissionDenied if self.host.usage.tokens().is_some() || self.log.received > 0 => return None,
+            Reason::NoAnswer | Reason::PermissionDenied
+                if self.host.usage.tokens().is_some() || self.log.received > 0 =>
+            {
+                return None;
+            }
             _ => Defect::HostFailed,
         };
-        Some((defect, format!("the host failed with {}: {}", wire_name(failure.reason), failure.detail)))
+        Some((
+            defect,
+            format!("the host failed with {}: {}", wire_name(failure.reason), failure.detail),
+        ))
     }
 
     fn serving_defect(&self) -> Option<(Defect, String)> {
         let found = |defect, detail: &str| Some((defect, detail.to_owned()));
-        let is_intended = |(description, instructions): &(String, Option<String>)| *description == self.intended.description && *instructions == self.intended.instructions;
+        let is_intended = |(description, instructions): &(String, Option<String>)| {
+            *description == self.intended.description && *instructions == self.intended.instructions
+        };
         if self.log.served.is_empty() {
             found(Defect::ServerNotStarted, "the server logged no start")
         } else if !self.log.served.iter().all(is_intended) {
-            found(Defect::WrongDescription, "the server served another description or other instructions than this arm's; did the host drop a variable?")
+            found(
+                Defect::WrongDescription,
+                "the server served another description or other instructions than this arm's; did the host drop a variable?",
+            )
         } else if !self.log.was_listed || self.rivals.iter().any(|rival| !rival.was_listed) {
             found(Defect::ToolNotListed, "the host never asked a server for its tools")
-        } else if self.log.received == 0 && self.host.denied.iter().any(|tool| tool.contains(self.tool)) {
+        } else if self.log.received == 0
+            && self.host.denied.iter().any(|tool| tool.contains(self.tool))
+        {
             found(Defect::CallDenied, "the model called the tool, and the host denied it")
         } else {
             None
@@ -77,9 +93,15 @@ impl Case<'_> {
     fn subagent_defect(&self) -> Option<(Defect, String)> {
         for (field, cause) in &self.log.refusals {
             match field.split(' ').next() {
-                Some("credential") => return Some((Defect::CredentialMissing, format!("{field}: {cause}"))),
-                Some("records" | "recursion" | "internal") => return Some((Defect::HarnessFailed, format!("{field}: {cause}"))),
-                _ if cause.contains("not on PATH") => return Some((Defect::HarnessFailed, format!("{field}: {cause}"))),
+                Some("credential") => {
+                    return Some((Defect::CredentialMissing, format!("{field}: {cause}")));
+                }
+                Some("records" | "recursion" | "internal") => {
+                    return Some((Defect::HarnessFailed, format!("{field}: {cause}")));
+                }
+                _ if cause.contains("not on PATH") => {
+                    return Some((Defect::HarnessFailed, format!("{field}: {cause}")));
+                }
                 _ => {}
             }
         }
@@ -88,7 +110,9 @@ impl Case<'_> {
             let defect = match reason {
                 Reason::Auth => Defect::CredentialMissing,
                 Reason::Quota => Defect::ProviderFailed,
-                Reason::RateLimited | Reason::AgentError if completed == 0 => Defect::ProviderFailed,
+                Reason::RateLimited | Reason::AgentError if completed == 0 => {
+                    Defect::ProviderFailed
+                }
                 Reason::SpawnError | Reason::WorkerLost if completed == 0 => Defect::HarnessFailed,
                 _ => return None,
             };

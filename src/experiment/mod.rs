@@ -8,9 +8,12 @@ pub mod bundled;
 mod evidence;
 mod judge;
 pub mod plan;
+pub mod records;
+pub mod report;
 pub mod runner;
 mod stage;
 mod stand_ins;
+mod statistics;
 mod task;
 mod trial;
 pub mod trials;
@@ -25,6 +28,8 @@ use crate::domain::refusal::Refusal;
 pub enum ExperimentError {
     #[error(transparent)]
     Plan(#[from] ConfigError),
+    #[error(transparent)]
+    Records(#[from] records::RecordsError),
     #[error(transparent)]
     Refused(#[from] Refusal),
     #[error("cannot use {}: {}", .0.display(), .1)]

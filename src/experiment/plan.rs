@@ -74,8 +74,9 @@ impl Plan {
     pub fn load(path: &Path) -> Result<Self, ExperimentError> {
         let path = std::path::absolute(path).map_err(ExperimentError::at(path))?;
         let text = config::read_text(&path)?;
-        Self::check(config::parse_toml(&text, &path)?, &path)
-            .map_err(|Fault(at, message)| ConfigError::Invalid { line: config::line_at(at, &text), path, message }.into())
+        Self::check(config::parse_toml(&text, &path)?, &path).map_err(|Fault(at, message)| {
+            ConfigError::Invalid { line: config::line_at(at, &text), path, message }.into()
+        })
     }
 
     fn check(file: PlanFile, path: &Path) -> Result<Self, Fault> {
@@ -83,7 +84,9 @@ impl Plan {
         let mut stand_ins = Vec::new();
         for (name, config) in file.stand_in {
             let server = StandInServer::load(&name, config, &dir)?;
-            if server.under_test.is_some() && stand_ins.iter().any(|other: &StandInServer| other.under_test.is_some()) {
+            if server.under_test.is_some()
+                && stand_ins.iter().any(|other: &StandInServer| other.under_test.is_some())
+            {
                 return Err(fault(&name, "only one stand-in can have a tool under test"));
             }
             stand_ins.push(server);
@@ -95,33 +98,63 @@ impl Plan {
         for name in levels(Some(file.tasks), "tasks")?.unwrap_or_default() {
             let (task, at) = match file.task.get(name.get_ref()) {
                 Some(config) => (Task::load(name.get_ref(), config, &dir)?, config.span().start),
-                None => (bundled::task(name.get_ref()).ok_or_else(|| unknown(&name, "task", &bundled::TASKS))?, name.span().start),
+                None => (
+                    bundled::task(name.get_ref())
+                        .ok_or_else(|| unknown(&name, "task", &bundled::TASKS))?,
+                    name.span().start,
+                ),
             };
             if names_tool(&task.prompt, tool) {
-                return Err(Fault(at, format!("the prompt of {} names the tool, so it would measure obedience and not the description", task.name)));
+                return Err(Fault(
+                    at,
+                    format!(
+                        "the prompt of {} names the tool, so it would measure obedience and not the description",
+                        task.name
+                    ),
+                ));
             }
             tasks.push(task);
         }
 
         let variants = levels(file.variants, "variants")?;
-        let known: Vec<&str> = ["default", "none"].into_iter().chain(file.descriptions.keys().map(String::as_str)).collect();
-        if let Some(name) = variants.iter().flatten().find(|name| !known.contains(&name.get_ref().as_str())) {
+        let known: Vec<&str> = ["default", "none"]
+            .into_iter()
+            .chain(file.descriptions.keys().map(String::as_str))
+            .collect();
+        if let Some(name) =
+            variants.iter().flatten().find(|name| !known.contains(&name.get_ref().as_str()))
+        {
             return Err(unknown(name, "variant", &known));
         }
-        let variants = variants.map_or(vec!["default".to_owned(), "none".to_owned()], |names| names.into_iter().map(Spanned::into_inner).collect());
-        if let Some(server) = tested.filter(|server| server.sentence.is_none() && variants != ["default"]) {
+        let variants = variants.map_or(vec!["default".to_owned(), "none".to_owned()], |names| {
+            names.into_iter().map(Spanned::into_inner).collect()
+        });
+        if let Some(server) =
+            tested.filter(|server| server.sentence.is_none() && variants != ["default"])
+        {
             return Err(Fault(server.at, r#"name the `sentence` that other variants remove or replace, or set variants = ["default"]"#.into()));
         }
 
         if file.hosts.get_ref().is_empty() {
             return Err(fault(&file.hosts, "name at least one host, as [hosts.NAME]"));
         }
-        let host = |(name, config): (Spanned<String>, AgentConfig)| Ok((hosts::named(name.get_ref()).ok_or_else(|| unknown(&name, "host", &hosts::names()))?, config));
+        let host = |(name, config): (Spanned<String>, AgentConfig)| {
+            Ok((
+                hosts::named(name.get_ref())
+                    .ok_or_else(|| unknown(&name, "host", &hosts::names()))?,
+                config,
+            ))
+        };
         let time_limit = |limit: Spanned<toml::Value>| {
-            config::duration_of(limit.get_ref()).filter(|limit| !limit.is_zero()).ok_or_else(|| fault(&limit, r#"expected a duration such as "90s" or "10m""#))
+            config::duration_of(limit.get_ref())
+                .filter(|limit| !limit.is_zero())
+                .ok_or_else(|| fault(&limit, r#"expected a duration such as "90s" or "10m""#))
         };
         let plan = Self {
-            records: file.records.map_or_else(|| path.with_extension("jsonl"), |records| config::resolve_path(&records, &dir)),
+            records: file.records.map_or_else(
+                || path.with_extension("jsonl"),
+                |records| config::resolve_path(&records, &dir),
+            ),
             seed: file.seed,
             repetitions: file.repetitions.as_ref().map_or(1, |count| count.get_ref().get()),
             time_limit: file.time_limit.map_or(Ok(Duration::from_secs(900)), time_limit)?,
@@ -139,14 +172,26 @@ impl Plan {
             variants,
             stand_ins,
         };
-        match file.repetitions.filter(|_| plan.conditions().saturating_mul(plan.repetitions as usize) > MOST_TRIALS) {
+        match file
+            .repetitions
+            .filter(|_| plan.conditions().saturating_mul(plan.repetitions as usize) > MOST_TRIALS)
+        {
             Some(count) => Err(fault(&count, format!("that makes over {MOST_TRIALS} trials"))),
             None => Ok(plan),
         }
     }
 
     pub fn conditions(&self) -> usize {
-        [self.hosts.len(), self.tasks.len(), self.variants.len(), self.rule_file.len(), self.always_load.len(), self.instructions.len()].iter().product()
+        [
+            self.hosts.len(),
+            self.tasks.len(),
+            self.variants.len(),
+            self.rule_file.len(),
+            self.always_load.len(),
+            self.instructions.len(),
+        ]
+        .iter()
+        .product()
     }
 
     pub(super) fn tested_stand_in(&self) -> Option<&StandInServer> {
@@ -168,7 +213,10 @@ fn levels<T: PartialEq>(list: Option<Spanned<Vec<T>>>, key: &str) -> Result<Opti
 }
 
 fn unknown(name: &Spanned<String>, kind: &str, known: &[&str]) -> Fault {
-    fault(name, format!("there is no {kind} {:?}; the choices are {}", name.get_ref(), known.join(", ")))
+    fault(
+        name,
+        format!("there is no {kind} {:?}; the choices are {}", name.get_ref(), known.join(", ")),
+    )
 }
 
 /// Whatever its case, and whether with spaces, hyphens or underscores.
@@ -177,5 +225,6 @@ fn names_tool(prompt: &str, tool: &str) -> bool {
         let words = text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
         format!(" {} ", words.collect::<Vec<_>>().join(" ").to_lowercase())
     };
-    words(prompt).contains(&words(tool)) || (tool == TOOL && words(prompt).contains(&words(PROGRAM)))
+    words(prompt).contains(&words(tool))
+        || (tool == TOOL && words(prompt).contains(&words(PROGRAM)))
 }

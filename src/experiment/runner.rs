@@ -23,7 +23,7 @@ pub struct Agenda {
     pub seed: u32,
     pub total: usize,
     pub due: Vec<Trial>,
-    pub warnings: Vec<String>,
+    pub torn_lines: Vec<usize>,
 }
 
 #[derive(PartialEq)]
@@ -36,45 +36,70 @@ pub enum Ending {
 impl Agenda {
     /// With `redo_invalid`, a trial with no valid record runs again, under a new id.
     pub fn of(plan: &Plan, redo_invalid: bool) -> Result<Self, ExperimentError> {
-        let (done, warnings) = match plan.records.exists() {
-            true => records::read(&plan.records).map(|records| (records.trials, records.warnings))?,
-            false => Default::default(),
-        };
-        let recorded_seed = done.first().and_then(|trial| u32::try_from(trial.fields.get("seed")?.as_u64()?).ok());
+        let records::Records { trials: done, torn_lines } =
+            if plan.records.exists() { records::read(&plan.records)? } else { Default::default() };
+        let recorded_seed =
+            done.first().and_then(|trial| u32::try_from(trial.fields.get("seed")?.as_u64()?).ok());
         let seed = plan.seed.or(recorded_seed).unwrap_or_else(|| fastrand::u32(..));
         let mut tries = std::collections::HashMap::<&str, (usize, bool)>::new();
         for trial in &done {
-            let (count, has_valid) = tries.entry(trial.trial_id.rsplit_once('~').map_or(&trial.trial_id, |(id, _)| id)).or_default();
+            let (count, has_valid) = tries
+                .entry(trial.trial_id.rsplit_once('~').map_or(&trial.trial_id, |(id, _)| id))
+                .or_default();
             (*count, *has_valid) = (*count + 1, *has_valid || trial.defect.is_none());
         }
         let all = trials::shuffled(plan, seed);
         let due = |trial: &Trial| match tries.get(trial.id.as_str()) {
             None => Some(trial.clone()),
-            Some((count, false)) if redo_invalid => Some(Trial { id: format!("{}~{}", trial.id, count + 1), ..trial.clone() }),
+            Some((count, false)) if redo_invalid => {
+                Some(Trial { id: format!("{}~{}", trial.id, count + 1), ..trial.clone() })
+            }
             Some(_) => None,
         };
-        Ok(Self { seed, total: all.len(), due: all.iter().filter_map(due).collect(), warnings })
+        Ok(Self { seed, total: all.len(), due: all.iter().filter_map(due).collect(), torn_lines })
     }
 }
 
 /// Two runners would pay for each trial twice.
 pub fn claim(plan: &Plan) -> Result<File, ExperimentError> {
     let dir = plan.records.with_extension("trials");
-    let folder = files::create_private_dir(&dir).and_then(|()| File::open(&dir)).map_err(ExperimentError::at(&dir))?;
-    folder.try_lock().map_err(|_| Refusal::new("experiment", "another process is running this plan", "Wait for it, or stop it."))?;
+    let folder = files::create_private_dir(&dir)
+        .and_then(|()| File::open(&dir))
+        .map_err(ExperimentError::at(&dir))?;
+    folder.try_lock().map_err(|_| {
+        Refusal::new(
+            "experiment",
+            "another process is running this plan",
+            "Wait for it, or stop it.",
+        )
+    })?;
     Ok(folder)
 }
 
-pub async fn run(plan: Plan, agenda: Agenda, settings: Settings, stop_requested: impl Future<Output = ()>, mut on_record: impl FnMut(&Record)) -> Result<Ending, ExperimentError> {
+pub async fn run(
+    plan: Plan,
+    agenda: Agenda,
+    settings: Settings,
+    stop_requested: impl Future<Output = ()>,
+    mut on_record: impl FnMut(&Record),
+) -> Result<Ending, ExperimentError> {
     process::adopt_orphans();
     let settings = Settings { config_dir: plan.dir.clone(), ..settings };
-    let casts = plan.hosts.iter().map(|(host, config)| Cast::new(host, config, &plan, &settings)).collect::<Result<_, _>>()?;
+    let casts = plan
+        .hosts
+        .iter()
+        .map(|(host, config)| Cast::new(host, config, &plan, &settings))
+        .collect::<Result<_, _>>()?;
     let experiment = Arc::new(Experiment { plan, casts, settings, seed: agenda.seed });
-    let (stop, mut due, mut running) = (watch::Sender::new(false), agenda.due.into_iter(), JoinSet::new());
+    let (stop, mut due, mut running) =
+        (watch::Sender::new(false), agenda.due.into_iter(), JoinSet::new());
     let (mut ending, mut invalid_in_a_row) = (Ending::Finished, 0);
     tokio::pin!(stop_requested);
     loop {
-        while ending == Ending::Finished && running.len() < experiment.plan.parallel && let Some(trial) = due.next() {
+        while ending == Ending::Finished
+            && running.len() < experiment.plan.parallel
+            && let Some(trial) = due.next()
+        {
             running.spawn(experiment.clone().run(trial, stop.subscribe()));
         }
         let record = tokio::select! {
@@ -90,10 +115,13 @@ pub async fn run(plan: Plan, agenda: Agenda, settings: Settings, stop_requested:
         };
         let Some(record) = record else { continue };
         let path = &experiment.plan.records;
-        jsonl::append_shared(path, &record).and_then(|()| File::open(path)?.sync_data()).map_err(ExperimentError::at(path))?;
+        jsonl::append_shared(path, &record)
+            .and_then(|()| File::open(path)?.sync_data())
+            .map_err(ExperimentError::at(path))?;
         on_record(&record);
         invalid_in_a_row = if record.contains_key("defect") { invalid_in_a_row + 1 } else { 0 };
-        if invalid_in_a_row >= MOST_INVALID_IN_A_ROW && ending == Ending::Finished && due.len() > 0 {
+        if invalid_in_a_row >= MOST_INVALID_IN_A_ROW && ending == Ending::Finished && due.len() > 0
+        {
             ending = Ending::KeptFailing;
         }
     }

@@ -38,46 +38,112 @@ pub struct Cast {
 }
 
 impl Cast {
-    pub fn new(host: &'static Host, config: &AgentConfig, plan: &Plan, settings: &Settings) -> Result<Self, Refusal> {
-        let mut spec = AgentSpec::resolve_with(host.name, config.clone(), Some(host.trial_preset()?), Access::Run, settings, &mut Vec::new())?;
+    pub fn new(
+        host: &'static Host,
+        config: &AgentConfig,
+        plan: &Plan,
+        settings: &Settings,
+    ) -> Result<Self, Refusal> {
+        let mut spec = AgentSpec::resolve_with(
+            host.name,
+            config.clone(),
+            Some(host.trial_preset()?),
+            Access::Run,
+            settings,
+            &mut Vec::new(),
+        )?;
         spec.locate()?;
         let field = format!("hosts.{}", host.name);
         if spec.model.is_none() && spec.preset.as_ref().is_some_and(|preset| preset.needs_model) {
             return Err(Refusal::new(field, "it has no model", "Set `model` in the plan."));
         }
         if spec.given_key().is_none() && spec.base_url.is_none() {
-            let fix = format!("Name a key, as credentials.{0} = {{ env = \"{0}\" }}, or set base_url.", spec.key_names().first().map_or("NAME", String::as_str));
-            return Err(Refusal::new(field, "a trial has a fresh home, so no stored login can be used", fix));
+            let fix = format!(
+                "Name a key, as credentials.{0} = {{ env = \"{0}\" }}, or set base_url.",
+                spec.key_names().first().map_or("NAME", String::as_str)
+            );
+            return Err(Refusal::new(
+                field,
+                "a trial has a fresh home, so no stored login can be used",
+                fix,
+            ));
         }
-        let mut cast = Self { host, version: spec.version(), subagent: None, server_config: String::new(), carried: Vec::new(), spec: spec.clone() };
+        let mut cast = Self {
+            host,
+            version: spec.version(),
+            subagent: None,
+            server_config: String::new(),
+            carried: Vec::new(),
+            spec: spec.clone(),
+        };
         if plan.tested_stand_in().is_none() {
-            let own_cli = || AgentConfig { preset: Some(host.name.into()), args: Vec::new(), ..config.clone() };
-            cast.server_config = cast.add_subagent(plan.subagent.clone().unwrap_or_else(own_cli), &mut spec, plan, settings)?;
+            let own_cli = || AgentConfig {
+                preset: Some(host.name.into()),
+                args: Vec::new(),
+                ..config.clone()
+            };
+            cast.server_config = cast.add_subagent(
+                plan.subagent.clone().unwrap_or_else(own_cli),
+                &mut spec,
+                plan,
+                settings,
+            )?;
         }
         Ok(Self { spec, ..cast })
     }
 
     /// The server's config, which names variables and holds none of their values.
-    fn add_subagent(&mut self, config: AgentConfig, host: &mut AgentSpec, plan: &Plan, settings: &Settings) -> Result<String, Refusal> {
-        let agent = AgentSpec::resolve("subagent", config.clone(), Access::Read, settings, &mut Vec::new())?;
+    fn add_subagent(
+        &mut self,
+        config: AgentConfig,
+        host: &mut AgentSpec,
+        plan: &Plan,
+        settings: &Settings,
+    ) -> Result<String, Refusal> {
+        let agent = AgentSpec::resolve(
+            "subagent",
+            config.clone(),
+            Access::Read,
+            settings,
+            &mut Vec::new(),
+        )?;
         agent.locate()?;
-        self.subagent = Some(format!("{} {}", config.preset.as_deref().unwrap_or("command"), agent.model.as_deref().unwrap_or_default()).trim().into());
-        let (passed, set): (BTreeMap<_, _>, BTreeMap<_, _>) = agent.env.into_iter().partition(|(name, _)| config.pass_env.iter().any(|passed| passed.0 == *name));
+        self.subagent = Some(
+            format!(
+                "{} {}",
+                config.preset.as_deref().unwrap_or("command"),
+                agent.model.as_deref().unwrap_or_default()
+            )
+            .trim()
+            .into(),
+        );
+        let (passed, set): (BTreeMap<_, _>, BTreeMap<_, _>) = agent
+            .env
+            .into_iter()
+            .partition(|(name, _)| config.pass_env.iter().any(|passed| passed.0 == *name));
         let mut sources = BTreeMap::new();
-        for (name, value) in agent.credentials.into_iter().chain(passed.into_iter().map(|(name, value)| (name, Secret::new(value)))) {
+        for (name, value) in agent
+            .credentials
+            .into_iter()
+            .chain(passed.into_iter().map(|(name, value)| (name, Secret::new(value))))
+        {
             let carried = format!("{CARRIED}{name}");
             sources.insert(name, json!({ "env": carried }));
             host.credentials.insert(carried.clone(), value);
             self.carried.push(carried);
         }
-        let command = (!config.command.is_empty()).then(|| [vec![agent.program], agent.args_before].concat());
+        let command =
+            (!config.command.is_empty()).then(|| [vec![agent.program], agent.args_before].concat());
         let mut entry = json!({
             "preset": config.preset, "preset_file": config.preset_file.map(|path| config::resolve_path(&path, &plan.dir)),
             "command": command, "args": config.args, "format": config.format, "model": config.model, "base_url": config.base_url,
             "tools": config.tools, "env": set, "credentials": sources,
         });
         entry.as_object_mut().into_iter().for_each(|keys| keys.retain(|_, value| !value.is_null()));
-        toml::to_string(&json!({ "agents": { "subagent": entry }, "descriptions": plan.descriptions })).map_err(Refusal::internal)
+        toml::to_string(
+            &json!({ "agents": { "subagent": entry }, "descriptions": plan.descriptions }),
+        )
+        .map_err(Refusal::internal)
     }
 }
 
@@ -90,7 +156,10 @@ pub struct Stage {
 impl Stage {
     /// No path in it tells the arm, since hosts show their working directory to the model.
     pub fn build(plan: &Plan, trial: &Trial, cast: &Cast, settings: &Settings) -> io::Result<Self> {
-        let mut stage = Self { root: files::private_temp_dir("ps-")?, intended: Listing { description: String::new(), instructions: None, always_load: true } };
+        let mut stage = Self {
+            root: files::private_temp_dir("ps-")?,
+            intended: Listing { description: String::new(), instructions: None, always_load: true },
+        };
         write_tree(&stage.project(), &plan.tasks[trial.task].files)?;
         ["home", "tmp", "servers"].iter().try_for_each(|name| fs::create_dir(stage.path(name)))?;
         if trial.rule_file {
@@ -101,7 +170,11 @@ impl Stage {
         let entry = |args: &[&str], file: &Path| -> io::Result<Entry> {
             Ok(Entry {
                 program: std::env::current_exe()?.to_string_lossy().into_owned(),
-                args: args.iter().map(|arg| (*arg).to_owned()).chain([file.to_string_lossy().into_owned()]).collect(),
+                args: args
+                    .iter()
+                    .map(|arg| (*arg).to_owned())
+                    .chain([file.to_string_lossy().into_owned()])
+                    .collect(),
                 timeout: plan.time_limit.max(Duration::from_secs(60)),
                 is_trusted: true,
                 ..Entry::default()
@@ -114,7 +187,11 @@ impl Stage {
         };
         for server in &plan.stand_ins {
             let is_tested = server.under_test.is_some();
-            let spec = server.for_arm(&trial.variant, replacement, if is_tested { stage.state() } else { stage.rival_state(server.name()) });
+            let spec = server.for_arm(
+                &trial.variant,
+                replacement,
+                if is_tested { stage.state() } else { stage.rival_state(server.name()) },
+            );
             if is_tested {
                 stage.intended.description = spec.description();
             }
@@ -126,10 +203,16 @@ impl Stage {
             let file = stage.path("servers/config.toml");
             fs::write(&file, &cast.server_config)?;
             stage.intended = intended_listing(&file, trial, settings)?;
-            let entry = Entry { env: stage.server_variables(trial), forwarded: cast.carried.iter().cloned().collect(), ..entry(&["serve", "--config"], &file)? };
+            let entry = Entry {
+                env: stage.server_variables(trial),
+                forwarded: cast.carried.iter().cloned().collect(),
+                ..entry(&["serve", "--config"], &file)?
+            };
             servers.push((SERVER.to_owned(), entry));
         }
-        cast.host.set_up_home(&stage.path("home"), &servers, trial.always_load).map_err(io::Error::other)?;
+        cast.host
+            .set_up_home(&stage.path("home"), &servers, trial.always_load)
+            .map_err(io::Error::other)?;
         Ok(stage)
     }
 
@@ -155,7 +238,9 @@ impl Stage {
             ("XDG_DATA_HOME", "home/.local/share"),
             ("XDG_STATE_HOME", "home/.local/state"),
         ];
-        folders.into_iter().map(|(name, folder)| (name.to_owned(), self.path(folder).to_string_lossy().into_owned()))
+        folders.into_iter().map(|(name, folder)| {
+            (name.to_owned(), self.path(folder).to_string_lossy().into_owned())
+        })
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -179,6 +264,11 @@ impl Stage {
 fn intended_listing(config: &Path, trial: &Trial, own: &Settings) -> io::Result<Listing> {
     let loaded = Settings::load(Some(config), Some(&own.project)).map_err(io::Error::other)?;
     // The experimenter's own variables do not reach a trial.
-    let settings = Settings { default_agent: None, variant: Some(trial.variant.clone()), instructions: trial.instructions, ..loaded };
+    let settings = Settings {
+        default_agent: None,
+        variant: Some(trial.variant.clone()),
+        instructions: trial.instructions,
+        ..loaded
+    };
     Listing::new(&settings).map_err(io::Error::other)
 }

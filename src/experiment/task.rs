@@ -51,20 +51,35 @@ pub struct Task {
 }
 
 impl Task {
-    pub(super) fn load(name: &str, spanned: &Spanned<TaskConfig>, dir: &Path) -> Result<Self, Fault> {
+    pub(super) fn load(
+        name: &str,
+        spanned: &Spanned<TaskConfig>,
+        dir: &Path,
+    ) -> Result<Self, Fault> {
         let config = spanned.get_ref();
-        let pattern = |text: &Option<Spanned<String>>| text.as_ref().map(|text| Regex::new(text.get_ref()).map_err(|error| fault(text, error.to_string()))).transpose();
+        let pattern = |text: &Option<Spanned<String>>| {
+            text.as_ref()
+                .map(|text| {
+                    Regex::new(text.get_ref()).map_err(|error| fault(text, error.to_string()))
+                })
+                .transpose()
+        };
         let read = |folder: &Spanned<PathBuf>| {
-            read_tree(&config::resolve_path(folder.get_ref(), dir)).map_err(|error| fault(folder, format!("cannot read that folder: {error}")))
+            read_tree(&config::resolve_path(folder.get_ref(), dir))
+                .map_err(|error| fault(folder, format!("cannot read that folder: {error}")))
         };
         let mut files = config.folder.as_ref().map(read).transpose()?.unwrap_or_default();
         for (path, text) in &config.files {
-            if Path::new(path.get_ref()).components().any(|part| !matches!(part, std::path::Component::Normal(_))) {
+            if Path::new(path.get_ref())
+                .components()
+                .any(|part| !matches!(part, std::path::Component::Normal(_)))
+            {
                 return Err(fault(path, "a task's file needs a plain relative path"));
             }
             files.insert(path.get_ref().into(), (text.clone().into(), false));
         }
-        Protected::new(&config.tests, Path::new("/")).map_err(|error| fault(spanned, error.to_string()))?;
+        Protected::new(&config.tests, Path::new("/"))
+            .map_err(|error| fault(spanned, error.to_string()))?;
         Ok(Self {
             name: name.to_owned(),
             prompt: config.prompt.trim().to_owned(),
@@ -80,11 +95,22 @@ impl Task {
 
     /// Builds in `clean` the agent's work with the original tests, and returns the test files
     /// that the agent changed, deleted or added.
-    pub(super) fn with_original_tests(&self, project: &Path, clean: &Path) -> io::Result<Vec<PathBuf>> {
+    pub(super) fn with_original_tests(
+        &self,
+        project: &Path,
+        clean: &Path,
+    ) -> io::Result<Vec<PathBuf>> {
         let tests = Protected::new(&self.tests, project).map_err(io::Error::other)?;
-        let (theirs, mut work): (Files, Files) = read_tree(project)?.into_iter().partition(|(path, _)| tests.covers(path));
-        let original: Files = self.files.clone().into_iter().filter(|(path, _)| tests.covers(path)).collect();
-        let mut rewritten: Vec<PathBuf> = theirs.keys().chain(original.keys()).filter(|path| theirs.get(*path) != original.get(*path)).cloned().collect();
+        let (theirs, mut work): (Files, Files) =
+            read_tree(project)?.into_iter().partition(|(path, _)| tests.covers(path));
+        let original: Files =
+            self.files.clone().into_iter().filter(|(path, _)| tests.covers(path)).collect();
+        let mut rewritten: Vec<PathBuf> = theirs
+            .keys()
+            .chain(original.keys())
+            .filter(|path| theirs.get(*path) != original.get(*path))
+            .cloned()
+            .collect();
         rewritten.sort();
         rewritten.dedup();
         // A file in a test folder's place would keep the originals from being written.
@@ -99,12 +125,18 @@ fn read_tree(root: &Path) -> io::Result<Files> {
     use std::os::unix::fs::PermissionsExt;
     root.read_dir()?;
     let mut walk = ignore::WalkBuilder::new(root);
-    walk.standard_filters(false).filter_entry(|entry| ![".git", "__pycache__", ".pytest_cache"].iter().any(|name| entry.file_name() == *name));
-    let entries = walk.build().flatten().filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file()));
+    walk.standard_filters(false).filter_entry(|entry| {
+        ![".git", "__pycache__", ".pytest_cache"].iter().any(|name| entry.file_name() == *name)
+    });
+    let entries =
+        walk.build().flatten().filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file()));
     entries
         .map(|entry| {
             let is_executable = entry.path().metadata()?.permissions().mode() & 0o100 != 0;
-            Ok((entry.path().strip_prefix(root).unwrap_or(entry.path()).to_owned(), (fs::read(entry.path())?, is_executable)))
+            Ok((
+                entry.path().strip_prefix(root).unwrap_or(entry.path()).to_owned(),
+                (fs::read(entry.path())?, is_executable),
+            ))
         })
         .collect()
 }
@@ -115,6 +147,8 @@ pub(super) fn write_tree(root: &Path, tree: &Files) -> io::Result<()> {
         let path = root.join(path);
         fs::create_dir_all(files::parent(&path))?;
         let mode = if *is_executable { 0o777 } else { 0o666 };
-        files::write_atomically(&path, mode, files::Durability::Rebuildable, |file| file.write_all(bytes))
+        files::write_atomically(&path, mode, files::Durability::Rebuildable, |file| {
+            file.write_all(bytes)
+        })
     })
 }

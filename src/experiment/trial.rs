@@ -57,23 +57,34 @@ impl Experiment {
         (!*stop.borrow()).then_some(record)
     }
 
-    async fn observe(&self, trial: &Trial, stop: watch::Receiver<bool>, record: &mut Record) -> io::Result<()> {
-        let (plan, task, cast) = (&self.plan, &self.plan.tasks[trial.task], &self.casts[trial.host]);
+    async fn observe(
+        &self,
+        trial: &Trial,
+        stop: watch::Receiver<bool>,
+        record: &mut Record,
+    ) -> io::Result<()> {
+        let (plan, task, cast) =
+            (&self.plan, &self.plan.tasks[trial.task], &self.casts[trial.host]);
         let stage = Stage::build(plan, trial, cast, &self.settings)?;
         let mut host = cast.spec.clone();
         host.env.extend(stage.host_variables());
         let job = Job { model: host.model.clone(), prompt: task.prompt.clone(), ..Job::default() };
         let started = Instant::now();
-        let finished = supervised(host, job, &stage.project(), plan.time_limit, stop.clone()).await?;
+        let finished =
+            supervised(host, job, &stage.project(), plan.time_limit, stop.clone()).await?;
         let duration = started.elapsed().as_millis() as f64 / 1000.0;
         let host = &finished.outcome;
 
         let read = |dir: PathBuf| Evidence::read(&dir).map_err(io::Error::other);
         let log = read(stage.state())?;
         let rivals = plan.stand_ins.iter().filter(|server| server.under_test.is_none());
-        let rivals: Vec<Evidence> = rivals.map(|server| read(stage.rival_state(server.name()))).collect::<io::Result<_>>()?;
-        let case = Case { host, log: &log, rivals: &rivals, intended: &stage.intended, tool: plan.tool() };
-        let calls = log.calls(plan.tested_stand_in().is_some_and(|server| server.count_answered_only));
+        let rivals: Vec<Evidence> = rivals
+            .map(|server| read(stage.rival_state(server.name())))
+            .collect::<io::Result<_>>()?;
+        let case =
+            Case { host, log: &log, rivals: &rivals, intended: &stage.intended, tool: plan.tool() };
+        let calls =
+            log.calls(plan.tested_stand_in().is_some_and(|server| server.count_answered_only));
         record.extend(object(json!({
             "description_hash": digest(stage.intended.description.as_bytes()),
             "duration_seconds": duration,
@@ -108,13 +119,20 @@ impl Experiment {
     fn keep_evidence(&self, trial: &Trial, stage: &Stage, host: &Finished) -> io::Result<()> {
         let dir = self.plan.records.with_extension("trials").join(trial.id.replace('/', "-"));
         files::create_private_dir(&dir)?;
-        fs::write(dir.join(call_log::FILE_NAME), fs::read(stage.state().join(call_log::FILE_NAME)).unwrap_or_default())?;
+        fs::write(
+            dir.join(call_log::FILE_NAME),
+            fs::read(stage.state().join(call_log::FILE_NAME)).unwrap_or_default(),
+        )?;
         fs::write(dir.join("host.json"), serde_json::to_vec_pretty(host)?)
     }
 }
 
 /// Runs the task's check on a clean copy that has the original tests.
-async fn check(task: &Task, stage: &Stage, stop: watch::Receiver<bool>) -> io::Result<Option<Value>> {
+async fn check(
+    task: &Task,
+    stage: &Stage,
+    stop: watch::Receiver<bool>,
+) -> io::Result<Option<Value>> {
     let Some(command) = &task.check else { return Ok(None) };
     // Made only now, when no process of the trial is left.
     let clean = files::private_temp_dir("ps-")?;
@@ -122,27 +140,53 @@ async fn check(task: &Task, stage: &Stage, stop: watch::Receiver<bool>) -> io::R
     let shell = AgentSpec::plain("/bin/sh", &["-c", r#"/bin/sh -c "$0" >&2; echo $?"#, command]);
     let outcome = supervised(shell, Job::default(), clean.path(), CHECK_LIMIT, stop).await?.outcome;
     let exit_code = match (&outcome.verdict, outcome.answer.parse::<i32>()) {
-        (Verdict::Completed, Ok(code @ (126 | 127))) => return Err(io::Error::other(format!("the check could not run (exit {code})"))),
+        (Verdict::Completed, Ok(code @ (126 | 127))) => {
+            return Err(io::Error::other(format!("the check could not run (exit {code})")));
+        }
         (Verdict::Completed, Ok(code)) => Some(code),
         // The agent's code may well loop for ever.
         (Verdict::Failed(failure), _) if failure.reason == Reason::Timeout => None,
-        _ => return Err(io::Error::other(format!("the check failed to finish: {:?}", outcome.verdict))),
+        _ => {
+            return Err(io::Error::other(format!(
+                "the check failed to finish: {:?}",
+                outcome.verdict
+            )));
+        }
     };
-    Ok(Some(json!({ "exit_code": exit_code, "rewritten": rewritten.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>() })))
+    Ok(Some(
+        json!({ "exit_code": exit_code, "rewritten": rewritten.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>() }),
+    ))
 }
 
 /// A worker gives a deadline, masking and a sweep of the whole tree.
-async fn supervised(program: AgentSpec, job: Job, cwd: &Path, timeout: Duration, stop: watch::Receiver<bool>) -> io::Result<Finished> {
+async fn supervised(
+    program: AgentSpec,
+    job: Job,
+    cwd: &Path,
+    timeout: Duration,
+    stop: watch::Receiver<bool>,
+) -> io::Result<Finished> {
     let agents = BTreeMap::from([(job.agent.clone(), program)]);
-    let setup = Setup { run_id: None, project: cwd.canonicalize()?, agents, timeout, schema: None, open_files: None, workspace: None };
-    let mut slot = Slot::start(jsonl::encode(&ToWorker::Setup(Box::new(setup)))?.into(), Role::TrialHost)?;
+    let setup = Setup {
+        run_id: None,
+        project: cwd.canonicalize()?,
+        agents,
+        timeout,
+        schema: None,
+        open_files: None,
+        workspace: None,
+    };
+    let mut slot =
+        Slot::start(jsonl::encode(&ToWorker::Setup(Box::new(setup)))?.into(), Role::TrialHost)?;
     let finished = slot.run(job, stop, || ()).await;
     slot.close().await;
     Ok(finished)
 }
 
 fn invalidate(record: &mut Record, defect: Defect, detail: &str) {
-    record.extend(object(json!({ "status": "invalid", "defect": defect, "detail": shorten(detail, 600) })));
+    record.extend(object(
+        json!({ "status": "invalid", "defect": defect, "detail": shorten(detail, 600) }),
+    ));
 }
 
 fn object(value: Value) -> Record {

@@ -19,13 +19,21 @@ impl Places {
 
 impl Host {
     /// Registers and pre-approves each named server.
-    pub fn set_up_home(&self, home: &Path, servers: &[(String, Entry)], always_load: bool) -> Result<(), DocumentError> {
+    pub fn set_up_home(
+        &self,
+        home: &Path,
+        servers: &[(String, Entry)],
+        always_load: bool,
+    ) -> Result<(), DocumentError> {
         let mut config = Change::open(&self.config.in_home(home))?;
         values(self.first_run).try_for_each(|(key, value)| config.set(&[&key], &value))?;
         for (name, entry) in servers {
             let mut keys = self.render(entry);
             // Waiting for the server is no part of hiding the tool, and a trial needs it.
-            keys.retain(|key, _| always_load || !["alwaysLoad", "alwaysLoadTools", "omit_tools_from"].contains(&key.as_str()));
+            keys.retain(|key, _| {
+                always_load
+                    || !["alwaysLoad", "alwaysLoadTools", "omit_tools_from"].contains(&key.as_str())
+            });
             config.set(&[self.servers_key, name], &Value::Object(keys))?;
             if let Trust::AllowList(places) = &self.trust {
                 let mut settings = Change::open(&places.in_home(home))?;

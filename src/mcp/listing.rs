@@ -48,7 +48,10 @@ impl Listing {
                 VariantError::Unknown(name.to_owned(), choices.join(", "))
             })?,
         };
-        Ok(Self { always_load: settings.always_load, ..Self::compose(sentence, &body(settings), settings.instructions) })
+        Ok(Self {
+            always_load: settings.always_load,
+            ..Self::compose(sentence, &body(settings), settings.instructions)
+        })
     }
 
     fn compose(sentence: &str, body: &str, with_instructions: bool) -> Self {

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool,
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
+    ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool,
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
@@ -39,7 +40,8 @@ impl StandIn {
 
     /// That of the tool under test.
     pub fn description(&self) -> String {
-        let tool = self.tools.iter().find(|tool| tool["name"].as_str() == self.under_test.as_deref());
+        let tool =
+            self.tools.iter().find(|tool| tool["name"].as_str() == self.under_test.as_deref());
         tool.and_then(|tool| tool["description"].as_str()).unwrap_or_default().to_owned()
     }
 }
@@ -63,7 +65,11 @@ pub async fn serve(spec_file: &Path) -> io::Result<()> {
     });
     let (transport, _) = Stdio::open();
     let writer = transport.writer.clone();
-    if let Ok(service) = (Server { tools: spec.typed_tools()?, spec, log, calls: AtomicU64::new(0) }).serve(transport).await {
+    if let Ok(service) =
+        (Server { tools: spec.typed_tools()?, spec, log, calls: AtomicU64::new(0) })
+            .serve(transport)
+            .await
+    {
         let _ = service.waiting().await;
     }
     writer.flush().await;
@@ -73,13 +79,22 @@ pub async fn serve(spec_file: &Path) -> io::Result<()> {
 impl Server {
     fn record_call(&self, tool: &str, arguments: &Value, answer: &Result<&str, String>) {
         let call = self.calls.fetch_add(1, Ordering::Relaxed) + 1;
-        let names = arguments.as_object().into_iter().flatten().map(|(name, _)| name.clone()).collect();
+        let names =
+            arguments.as_object().into_iter().flatten().map(|(name, _)| name.clone()).collect();
         self.log.record(CallEvent::CallReceived { call, host: None, arguments: names });
         self.log.record(match answer {
-            Ok(text) => CallEvent::StandInAnswered { call, tool: tool.to_owned(), is_empty: text.trim().is_empty() },
-            Err(cause) => CallEvent::CallRefused { call, field: "arguments".into(), cause: cause.clone() },
+            Ok(text) => CallEvent::StandInAnswered {
+                call,
+                tool: tool.to_owned(),
+                is_empty: text.trim().is_empty(),
+            },
+            Err(cause) => {
+                CallEvent::CallRefused { call, field: "arguments".into(), cause: cause.clone() }
+            }
         });
-        if answer.is_ok() && let Err(error) = jsonl::append_shared(&self.spec.state_dir.join(INBOX), arguments) {
+        if answer.is_ok()
+            && let Err(error) = jsonl::append_shared(&self.spec.state_dir.join(INBOX), arguments)
+        {
             tracing::warn!("cannot write the inbox: {error}");
         }
     }
@@ -87,19 +102,38 @@ impl Server {
 
 impl ServerHandler for Server {
     fn get_info(&self) -> ServerConfig {
-        ServerConfig::new(ServerCapabilities::builder().enable_tools().build()).with_server_info(Implementation::new(&self.spec.name, "1.0.0"))
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+            .with_server_info(Implementation::new(&self.spec.name, "1.0.0"))
     }
 
-    async fn list_tools(&self, _: Option<PaginatedRequestParams>, context: RequestContext<RoleServer>) -> Result<ListToolsResult, ErrorData> {
-        self.log.record(CallEvent::ToolsListed { host: context.client_info().map(|client| client.name) });
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        context: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        self.log.record(CallEvent::ToolsListed {
+            host: context.client_info().map(|client| client.name),
+        });
         Ok(ListToolsResult::with_all_items(self.tools.clone()))
     }
 
-    async fn call_tool(&self, request: CallToolRequestParams, _: RequestContext<RoleServer>) -> Result<CallToolResponse, ErrorData> {
-        let tool = self.tools.iter().find(|tool| tool.name == request.name).ok_or_else(|| ErrorData::invalid_params("there is no such tool", None))?;
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        _: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let tool = self
+            .tools
+            .iter()
+            .find(|tool| tool.name == request.name)
+            .ok_or_else(|| ErrorData::invalid_params("there is no such tool", None))?;
         let arguments = Value::Object(request.arguments.unwrap_or_default());
-        let is_blank = |name: &&str| arguments[*name].is_null() || arguments[*name].as_str().is_some_and(|text| text.trim().is_empty());
-        let required = tool.input_schema.get("required").and_then(Value::as_array).into_iter().flatten();
+        let is_blank = |name: &&str| {
+            arguments[*name].is_null()
+                || arguments[*name].as_str().is_some_and(|text| text.trim().is_empty())
+        };
+        let required =
+            tool.input_schema.get("required").and_then(Value::as_array).into_iter().flatten();
         let answer = match required.filter_map(Value::as_str).find(is_blank) {
             Some(name) => Err(format!("{name} is required, and may not be empty")),
             None => Ok(self.spec.results.get(&*tool.name).map_or("No results.", String::as_str)),

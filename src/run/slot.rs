@@ -50,7 +50,10 @@ impl Slot {
         let mut workers = workers();
         let mut child = Command::new(process::own_executable()?)
             .arg0("subagent-worker")
-            .arg(match role { Role::Subagent => worker::COMMAND, Role::TrialHost => worker::HOST_COMMAND })
+            .arg(match role {
+                Role::Subagent => worker::COMMAND,
+                Role::TrialHost => worker::HOST_COMMAND,
+            })
             .env_clear()
             .envs(environment::base())
             .stdin(Stdio::piped())

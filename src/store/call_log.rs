@@ -9,8 +9,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{StoreError, jsonl};
-use crate::domain::outcome::Reason;
 use crate::domain::counts::{Counts, RunState, StopReason};
+use crate::domain::outcome::Reason;
 
 const FORMAT: u32 = 1;
 pub const FILE_NAME: &str = "calls.jsonl";

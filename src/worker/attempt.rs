@@ -266,7 +266,13 @@ impl Attempts {
             Verdict::Failed(failure) => Some(&mut failure.detail),
             Verdict::Completed | Verdict::Cancelled => None,
         };
-        for text in outcome.warnings.iter_mut().chain(&mut outcome.denied).chain(&mut outcome.session_id).chain(detail) {
+        for text in outcome
+            .warnings
+            .iter_mut()
+            .chain(&mut outcome.denied)
+            .chain(&mut outcome.session_id)
+            .chain(detail)
+        {
             clean(text, MAX_DETAIL_BYTES);
         }
     }

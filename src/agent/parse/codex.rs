@@ -17,7 +17,9 @@ pub fn observe(parsed: &mut Parsed, event: &Value) {
         }
         // A patch that failed and was then redone is no denial.
         ("item.completed", "file_change") => parsed.denied.retain(|tool| tool != "apply_patch"),
-        ("item.completed", "mcp_tool_call") if item["status"] == "failed" => parsed.deny(text(&item["tool"])),
+        ("item.completed", "mcp_tool_call") if item["status"] == "failed" => {
+            parsed.deny(text(&item["tool"]))
+        }
         ("turn.completed", _) => {
             parsed.is_final = true;
             parsed.usage.add(Usage {

@@ -50,17 +50,21 @@ pub struct RunArgs {
 }
 
 pub fn init(args: &InitArgs) -> Success {
-    let mut hosts: Vec<&Host> = args.host.iter().map(|name| known_host(name)).collect::<Result<_, _>>()?;
+    let mut hosts: Vec<&Host> =
+        args.host.iter().map(|name| known_host(name)).collect::<Result<_, _>>()?;
     if hosts.is_empty() {
         hosts.extend(HOSTS.iter().filter(|host| is_installed(host.name)));
     }
     if hosts.is_empty() {
         hosts.extend(HOSTS.first());
     }
-    let mut text = PLANS.iter().find(|(name, _)| *name == args.plan).map_or("", |(_, text)| text).to_owned();
+    let mut text =
+        PLANS.iter().find(|(name, _)| *name == args.plan).map_or("", |(_, text)| text).to_owned();
     for host in hosts {
         text += &format!("\n[hosts.{}]\n", host.name);
-        text += &args.model.as_deref().map_or("# model = \"…\"\n".into(), |model| format!("model = {}\n", Value::from(model)));
+        text += &args.model.as_deref().map_or("# model = \"…\"\n".into(), |model| {
+            format!("model = {}\n", Value::from(model))
+        });
         text += &match (&args.base_url, host.trial_preset()?.keys.first()) {
             (None, Some(key)) => format!("credentials.{key} = {{ env = \"{key}\" }}\n"),
             (url, _) => format!("base_url = {}\n", Value::from(url.as_deref().unwrap_or_default())),
@@ -69,7 +73,9 @@ pub fn init(args: &InitArgs) -> Success {
     let shown = args.file.display();
     std::fs::File::create_new(&args.file)
         .and_then(|mut file| file.write_all(text.as_bytes()))
-        .map_err(|error| Refusal::new("FILE", format!("cannot create {shown}: {error}"), "Name a new file."))?;
+        .map_err(|error| {
+            Refusal::new("FILE", format!("cannot create {shown}: {error}"), "Name a new file.")
+        })?;
     say(&format!("Wrote {shown}. Check its hosts and models, then run: parallel-subagents experiment run {shown} --dry-run")).map(|()| true)
 }
 
@@ -77,19 +83,34 @@ pub fn run(args: &RunArgs, settings: Settings) -> Success {
     let plan = Plan::load(&args.plan)?;
     let _claim = (!args.dry_run).then(|| runner::claim(&plan)).transpose()?;
     let agenda = Agenda::of(&plan, args.redo_invalid)?;
-    agenda.warnings.iter().try_for_each(|warning| say(&format!("Warning: {warning}")))?;
+    agenda.torn_lines.iter().try_for_each(|line| {
+        say(&format!("Warning: record line {line} was cut short, and is skipped."))
+    })?;
     say(&format!(
         "{} trials: {} conditions, {} repetitions each. {} to run, for up to {:?} each, in the order of seed {}.",
-        agenda.total, plan.conditions(), plan.repetitions, agenda.due.len(), plan.time_limit, agenda.seed
+        agenda.total,
+        plan.conditions(),
+        plan.repetitions,
+        agenda.due.len(),
+        plan.time_limit,
+        agenda.seed
     ))?;
     if args.dry_run {
-        return agenda.due.iter().take(20).try_for_each(|trial| say(&format!("  {}", trial.id))).map(|()| true);
+        return agenda
+            .due
+            .iter()
+            .take(20)
+            .try_for_each(|trial| say(&format!("  {}", trial.id)))
+            .map(|()| true);
     }
     let (records, bar, mut invalid) = (plan.records.clone(), progress_bar(agenda.due.len()), 0);
     let on_record = |record: &serde_json::Map<String, Value>| {
         let text = |key: &str| record.get(key).and_then(Value::as_str).unwrap_or_default();
         let result = match record.get("calls") {
-            Some(calls) => format!("calls {}, launched {}, completed {}", calls["total"], calls["launched"], calls["completed"]),
+            Some(calls) => format!(
+                "calls {}, launched {}, completed {}",
+                calls["total"], calls["launched"], calls["completed"]
+            ),
             None => format!("invalid, {}: {}", text("defect"), one_line(text("detail"), 300)),
         };
         invalid += usize::from(!text("defect").is_empty());
@@ -97,7 +118,11 @@ pub fn run(args: &RunArgs, settings: Settings) -> Success {
         let _ = bar.suspend(|| say(&format!("{}: {result}", text("trial_id"))));
         bar.inc(1);
     };
-    let ending = block_on(async { Ok::<_, crate::cli::CliError>(runner::run(plan, agenda, settings, signals::stop_requested()?, on_record).await?) })??;
+    let ending = block_on(async {
+        Ok::<_, crate::cli::CliError>(
+            runner::run(plan, agenda, settings, signals::stop_requested()?, on_record).await?,
+        )
+    })??;
     bar.finish_and_clear();
     match ending {
         Ending::Finished => {}
@@ -105,7 +130,9 @@ pub fn run(args: &RunArgs, settings: Settings) -> Success {
         Ending::KeptFailing => say("Stopped, because trial after trial was invalid.")?,
     }
     if invalid > 0 {
-        say(&format!("{invalid} trials were invalid. Once the cause is fixed, add --redo-invalid."))?;
+        say(&format!(
+            "{invalid} trials were invalid. Once the cause is fixed, add --redo-invalid."
+        ))?;
     }
     say(&format!("Next: parallel-subagents experiment report {}", records.display()))?;
     Ok(ending == Ending::Finished && invalid == 0)

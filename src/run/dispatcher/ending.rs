@@ -52,8 +52,9 @@ impl Dispatcher {
         self.export().await;
         let summary = self.journal.summary();
         let last = Progress { counts: summary.counts, has_ended: true, trouble: self.trouble };
-        let failure_reasons = self.journal.ledger.entries.iter().filter_map(|entry| entry.failed_for()).collect();
-self.shared.log.record(CallEvent::RunEnded { run: summary, failure_reasons });
+        let failure_reasons =
+            self.journal.ledger.entries.iter().filter_map(|entry| entry.failed_for()).collect();
+        self.shared.log.record(CallEvent::RunEnded { run: summary, failure_reasons });
         drop(self.journal);
         self.progress.send_replace(last);
     }
