@@ -1,6 +1,7 @@
 //! The harness: a [`Sandbox`] to run in, a [`Server`] to talk to, and a checked [`Reply`].
 
 pub mod process;
+pub mod project;
 mod reply;
 mod sandbox;
 mod server;
@@ -14,7 +15,7 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 pub use reply::{Counts, Reply};
-pub use sandbox::{Sandbox, put, text_of};
+pub use sandbox::{Sandbox, put, system_tool, text_of};
 pub use server::{Era, Server};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_parallel-subagents");

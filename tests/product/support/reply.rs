@@ -133,6 +133,18 @@ impl Reply {
         answers
     }
 
+    /// What became of the edits of each item shown.
+    #[track_caller]
+    pub fn edits(&self) -> Vec<&str> {
+        array(&self.data["items"]).iter().map(|item| string(&item["edits"])).collect()
+    }
+
+    /// All the warnings, as one text.
+    pub fn warnings(&self) -> String {
+        let warnings = self.data["warnings"].as_array().into_iter().flatten();
+        warnings.map(string).collect::<Vec<_>>().join("\n")
+    }
+
     /// The lines of `results_file`.
     pub fn results(&self) -> Vec<Value> {
         json_lines(Path::new(string(&self.data["results_file"])))

@@ -1,0 +1,148 @@
+//! `verify` and `protect`: the checks that an item's edits must pass.
+
+use serde_json::json;
+
+use crate::support::project::{Project, editing};
+use crate::support::{Counts, assert_mentions, assert_omits, string, text_of};
+
+#[test]
+fn verify_decides_and_a_false_claim_lands_nothing() {
+    let project = Project::committed(&[]);
+    let items = ["echo right >0", "echo wrong >1; echo All tests pass", "echo All tests pass"];
+    let verify = "grep right $PARALLEL_ITEM_INDEX || { echo not-right >&2; exit 1; }";
+
+    let reply = project.edit(&items, json!({"verify": verify}));
+
+    reply.assert_finished(1, 2);
+    let item = reply.failed_item(1, "verify_failed");
+    assert_mentions(string(&item["detail"]), &["not-right"]);
+    assert_mentions(&text_of(string(&item["patch_file"]).as_ref()), &["+wrong"]);
+    assert_eq!(item["edits"], "not_applied");
+    assert_eq!(reply.failed_item(2, "verify_failed")["changed_files"], json!([]));
+    assert_eq!(project.sh("ls"), "0\n");
+}
+
+#[test]
+fn a_failure_goes_back_with_the_outputs_tail_on_top_of_the_items_own_work() {
+    let project = Project::committed(&[("log", "")]);
+    let verify = "touch by-verify; echo spoiled >>log; grep -q try-2 log && exit
+        yes noise | head -n 50000; echo the-last-line; exit 1";
+    let item = "[ ! -e by-verify ]; echo try-$PARALLEL_ATTEMPT >>log";
+
+    let reply = project.edit(&[item], json!({"verify": verify}));
+
+    reply.assert_finished(1, 0);
+    assert_eq!(reply.item(0)["attempts"], 2);
+    assert_mentions(&project.prompt(0, 2), &["the-last-line"]);
+    assert!(project.prompt(0, 2).len() < 20_000);
+    assert_eq!(project.sh("ls; cat log"), "log\ntry-1\ntry-2\n");
+}
+
+#[test]
+fn verify_gets_the_answer_and_no_credentials() {
+    let project = Project::committed(&[]);
+    project.configure("credentials.KEY = { env = 'MY_KEY' }");
+    let verify = format!("{{ cat; env; }} >{}/seen", project.scratch.display());
+    let mut server = project.serve_with(&[("MY_KEY", "Zq7madeupXk9notreal")]);
+    server.call(editing(&["echo the-answer"], json!({"verify": verify}))).assert_finished(1, 0);
+    assert!(project.read("seen").starts_with("the-answer"));
+    assert_omits(&project.read("seen"), &["Zq7madeup"]);
+}
+
+#[test]
+fn a_verify_that_cannot_run_halts_the_run() {
+    for verify in ["no-such-program", "./not-executable"] {
+        let project = Project::committed(&[("not-executable", "true\n")]);
+        let reply = project.edit(&["touch a"; 5], json!({"verify": verify, "max_parallel": 1}));
+        reply.assert_stopped("repeated_failure", Counts::ended(0, 1).pending(4));
+        assert_mentions(string(&reply.failed_item(0, "verify_failed")["detail"]), &[verify]);
+        assert_eq!(project.launches(), [0]);
+        assert!(!project.has("a"));
+    }
+}
+
+#[test]
+fn a_verify_that_hangs_times_out() {
+    let project = Project::committed(&[]);
+    project.script("endless", "hang");
+    let reply = project.edit(&["touch a"], json!({"verify": "endless", "timeout_seconds": 1}));
+    reply.failed_item(0, "timeout");
+    assert!(!project.has("a"));
+}
+
+#[test]
+fn an_item_stays_text_in_verify_however_it_is_quoted() {
+    let items = ["a b'; touch x; $(touch y)", r#""; touch x; `touch y` * \ $HOME"#, "a\ntouch x"];
+    let forms = ["{{item}}", "'{{item}}'", r#""{{item}}""#, r#""$(printf %s {{item}})""#];
+    for edit in [false, true] {
+        let project = Project::committed(&[]);
+        let seen = format!("{}/seen-$PARALLEL_ITEM_INDEX", project.scratch.display());
+        let verify = format!("printf '[%s]' {} >{seen}; ls >>{seen}", forms.join(" "));
+        let call =
+            json!({"task": "true\n{{item}}", "items": items, "verify": verify, "edit": edit});
+
+        project.serve().call(call).assert_finished(3, 0);
+
+        for (index, item) in items.iter().enumerate() {
+            assert_eq!(project.read(&format!("seen-{index}")), format!("[{item}]").repeat(4));
+        }
+    }
+}
+
+#[test]
+fn any_change_to_a_protected_file_fails_the_whole_item() {
+    let project = Project::committed(&[("tests/deep/t", "t\n"), ("src/a.lock", "a\n")]);
+    project.configure("[limits]\nattempts = 1");
+    let changes = [
+        ("echo x >tests/deep/t", "tests/deep/t"),
+        ("rm -r tests", "tests/deep/t"),
+        ("touch tests/new", "tests/new"),
+        ("mv tests/deep/t moved", "tests/deep/t"),
+        ("chmod +x tests/deep/t", "tests/deep/t"),
+        ("echo x >src/a.lock; git commit -qam hidden", "src/a.lock"),
+        ("git update-index --assume-unchanged src/a.lock; echo x >src/a.lock", "src/a.lock"),
+    ];
+    let mut items = vec!["touch tests-of-mine".to_owned()];
+    items.extend(changes.map(|(change, _)| format!("touch harmless; {change}")));
+
+    let call = json!({"protect": ["tests", "*.lock"], "max_parallel": 1});
+    let reply = project.serve().call(editing(&items, call));
+
+    for (at, (_, path)) in changes.iter().enumerate() {
+        assert_mentions(string(&reply.failed_item(at + 1, "protected_path")["detail"]), &[path]);
+    }
+    assert_eq!(project.sh("git status --porcelain"), "?? tests-of-mine\n");
+}
+
+#[test]
+fn an_item_that_broke_protection_may_try_again_with_those_files_restored() {
+    let project = Project::committed(&[("test", "strict\n")]);
+    let item = "cat test >>seen; [ $PARALLEL_ATTEMPT = 2 ] || echo lax >test";
+    project.edit(&[item], json!({"protect": ["test"]})).assert_finished(1, 0);
+    assert_eq!([project.text("test"), project.text("seen")], ["strict\n", "strict\nstrict\n"]);
+}
+
+#[test]
+fn an_ignored_file_among_the_protected_cannot_sway_verify() {
+    let project = Project::committed(&[("tests/t", "")]);
+    let item = "echo skip >.gitignore; touch tests/skip";
+    let reply = project.edit(&[item], json!({"protect": ["tests"], "verify": "ls tests/skip"}));
+    reply.assert_finished(0, 1);
+}
+
+#[test]
+fn a_call_cannot_ask_for_more_than_the_user_allows() {
+    let cases = [
+        ("run", json!({"items": ["true"], "hold": true}), "hold"),
+        ("run", editing(&["true"], json!({"protect": ["a["]})), "protect"),
+        ("read", editing(&["true"], json!({})), "allow"),
+        ("read", json!({"items": ["true"], "verify": "true"}), "allow"),
+        ("edit", editing(&["true"], json!({"verify": "true"})), "verify"),
+    ];
+    for (allow, call, named) in cases {
+        let project = Project::plain(&[]);
+        project.configure(&format!("[limits]\nallow = '{allow}'"));
+        assert_mentions(&project.serve().refusal(call), &[named]);
+        assert!(project.launches().is_empty());
+    }
+}
