@@ -1,6 +1,7 @@
 //! Saving what an attempt changed in its checkout.
 
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use super::blobs::Blobs;
@@ -38,7 +39,7 @@ impl Saver<'_> {
         }
         let contents = checkout.read_objects(&raw)?;
         let mut contents = split_objects(&contents);
-        let mut mergeable = Vec::new();
+        let (mut mergeable, mut with_secret) = (Vec::new(), Vec::new());
         for (full_path, sides) in raw {
             let sides =
                 sides.map(|side| side.map(|(mode, _)| (mode, contents.next().unwrap_or_default())));
@@ -53,6 +54,7 @@ impl Saver<'_> {
                 .map(|(_, bytes)| *bytes)
                 .chain([full_path.as_os_str().as_bytes()]);
             let secret = texts.filter_map(|bytes| self.masker.find(bytes)).next();
+            with_secret.extend(secret.map(|_| full_path.clone()));
             self.masker.mask(&mut path);
             captured.secret =
                 captured.secret.or(secret.map(|name| (name.to_owned(), path.clone())));
@@ -71,8 +73,7 @@ impl Saver<'_> {
                 .map(|(path, sides)| self.store(checkout, path, sides))
                 .collect::<Result<_>>()?;
         }
-        captured.changes.patch =
-            Some(self.write_patch(checkout, patch_name, captured.secret.is_some())?);
+        captured.changes.patch = Some(self.write_patch(checkout, patch_name, &with_secret)?);
         Ok(captured)
     }
 
@@ -103,27 +104,24 @@ impl Saver<'_> {
         })
     }
 
-    fn write_patch(&self, checkout: &Checkout, name: &str, has_secret: bool) -> Result<String> {
-        // A binary patch is compressed, so no masker could find a secret in it.
-        let form = if has_secret { "--patch" } else { "--binary" };
-        let patch = checkout.git()?.run(&[
-            "diff-index",
-            "--cached",
-            "--find-renames",
-            form,
-            &checkout.commit,
-        ])?;
+    /// Files that hold a credential are left out. Masking cannot be trusted with them: a patch
+    /// marks each line of a value, cuts it at a hunk's edge, and compresses binary files.
+    fn write_patch(&self, checkout: &Checkout, name: &str, left_out: &[PathBuf]) -> Result<String> {
+        let args = ["diff-index", "--cached", "--find-renames", "--binary", &checkout.commit, "--"];
+        let exclude = |path: &PathBuf| {
+            OsString::from_vec([b":(exclude,literal)", path.as_os_str().as_bytes()].concat())
+        };
+        let args: Vec<OsString> =
+            args.into_iter().map(Into::into).chain(left_out.iter().map(exclude)).collect();
+        let mut patch = Vec::new();
+        for path in left_out {
+            let path = path.as_os_str().as_bytes();
+            patch.extend([b"# Left out, since it holds a credential: ", path, b"\n"].concat());
+        }
+        patch.extend(checkout.git()?.run(&args)?);
+        let shown = self.masker.mask_bytes(&patch);
         let name = format!("patches/{name}.patch");
         let path = self.run_dir.join(&name);
-        // Each line of a patch starts with a mark, which would hide a value of several lines.
-        let unmarked: Vec<u8> = patch
-            .split_inclusive(|byte| *byte == b'\n')
-            .flat_map(|line| &line[1..])
-            .copied()
-            .collect();
-        let masked = self.masker.mask_bytes(&patch);
-        let is_hidden = has_secret && self.masker.find(&unmarked).is_some() && *masked == *patch;
-        let shown = if is_hidden { self.masker.mask_bytes(&unmarked) } else { masked };
         files::create_private_dir(files::parent(&path))
             .and_then(|()| {
                 files::write_atomically(&path, files::PRIVATE, Durability::Rebuildable, |file| {

@@ -19,6 +19,8 @@ pub struct Checkout {
     pub tree: PathBuf,
     /// The snapshot that the tree was last reset to.
     pub(super) commit: String,
+    /// The folders of that snapshot.
+    folders: Vec<PathBuf>,
     /// Patterns for files that are neither cleaned away nor counted as edits.
     kept: Vec<String>,
     /// Until its changes are saved, the folder is not removed.
@@ -40,6 +42,7 @@ impl Checkout {
             dir,
             tree,
             commit: String::new(),
+            folders: Vec::new(),
             kept,
             has_unsaved_work: false,
         };
@@ -59,6 +62,7 @@ impl Checkout {
         files::remove_tree(&own_repository).map_err(WorkspaceError::at(&own_repository))?;
         self.git()?.run(&["read-tree", "--reset", "-u", commit])?;
         self.git()?.run(&self.sparing_kept(&["clean", "-ffdxq"]))?;
+        self.remove_inner_repositories(commit)?;
         commit.clone_into(&mut self.commit);
         let mut template = self.source.template.reading_from(&self.source.store());
         template.excludes = [template.excludes, self.kept.join("\n")].join("\n");
@@ -70,6 +74,23 @@ impl Checkout {
             .and_then(|()| fs::create_dir_all(self.project()))
             .and_then(|()| self.source.extras.provide(&self.source.root, &self.tree))
             .map_err(WorkspaceError::at(&self.tree))
+    }
+
+    /// `git clean` spares a `.git` in a tracked folder, which would capture the next item's git.
+    fn remove_inner_repositories(&mut self, commit: &str) -> Result<()> {
+        if self.commit != commit {
+            self.folders =
+                self.git()?.paths(&["ls-tree", "-r", "-d", "-z", "--name-only", commit])?;
+        }
+        for folder in self.folders.iter().map(|folder| self.tree.join(folder)) {
+            let inner = folder.join(".git");
+            if inner.symlink_metadata().is_ok()
+                && folder.canonicalize().is_ok_and(|real| real == folder)
+            {
+                files::remove_tree(&inner).map_err(WorkspaceError::at(&inner))?;
+            }
+        }
+        Ok(())
     }
 
     /// If the tree became a link, git would go on to clean whatever it points to.

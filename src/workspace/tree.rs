@@ -13,9 +13,6 @@ use crate::domain::changes::{FileChange, LINK_MODE, Version, is_same};
 use crate::domain::digest;
 use crate::sys::files;
 
-/// A fixed name, so that recovery can find one that a crash left.
-const STAGED: &str = ".parallel-subagents-merge";
-
 pub struct Tree<'a> {
     pub root: &'a Path,
     pub blobs: Blobs,
@@ -90,7 +87,7 @@ impl Tree<'_> {
             ));
         }
         let done = if step.new.is_some() {
-            fs::rename(staged_beside(&full), &full)
+            remove_empty_folders(&full).and_then(|()| fs::rename(self.staged_beside(&full), &full))
         } else {
             fs::remove_file(&full)
         };
@@ -106,7 +103,7 @@ impl Tree<'_> {
         bytes: &[u8],
         keeps_mode: bool,
     ) -> io::Result<()> {
-        let staged = staged_beside(full);
+        let staged = self.staged_beside(full);
         fs::create_dir_all(files::parent(full))?;
         let _ = fs::remove_file(&staged);
         if version.is_link() {
@@ -124,7 +121,7 @@ impl Tree<'_> {
     pub fn tidy(&self, path: &str) {
         if self.blocking_parent(path).is_none() {
             let full = self.root.join(path);
-            let _ = fs::remove_file(staged_beside(&full));
+            let _ = fs::remove_file(self.staged_beside(&full));
             let _ = full
                 .ancestors()
                 .skip(1)
@@ -132,8 +129,20 @@ impl Tree<'_> {
                 .try_for_each(fs::remove_dir);
         }
     }
+
+    /// A fixed name, so that recovery can find one that a crash left. It differs by root, since
+    /// a project and one inside it share folders but not a lock.
+    fn staged_beside(&self, full: &Path) -> PathBuf {
+        let root = digest(self.root.as_os_str().as_bytes());
+        full.with_file_name(format!(".parallel-subagents-merge-{}", &root[..8]))
+    }
 }
 
-fn staged_beside(full: &Path) -> PathBuf {
-    full.with_file_name(STAGED)
+/// Clears the way for a file. It fails on a folder that holds anything but folders.
+fn remove_empty_folders(path: &Path) -> io::Result<()> {
+    if !path.symlink_metadata().is_ok_and(|metadata| metadata.is_dir()) {
+        return Ok(());
+    }
+    fs::read_dir(path)?.try_for_each(|entry| remove_empty_folders(&entry?.path()))?;
+    fs::remove_dir(path)
 }

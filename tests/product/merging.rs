@@ -139,6 +139,7 @@ fn a_failed_item_lands_nothing_and_keeps_a_patch_that_git_applies() {
 #[test]
 fn changes_that_hold_a_credential_are_neither_merged_nor_stored() {
     let project = Project::committed(&[("a", "a\n")]);
+    project.put("old", "Pm1firstline\nPm2secondline\nPm3thirdline\n1\n2\n");
     project.configure("credentials.KEY = { env = 'MY_KEY' }\ncredentials.PEM = { env = 'MY_PEM' }");
     let before = project.tree();
     let mut server = project.serve_with(&[
@@ -152,6 +153,8 @@ fn changes_that_hold_a_credential_are_neither_merged_nor_stored() {
         r#"ln -s "$KEY" link"#,
         r#"echo "$PEM" >pem"#,
         r#"echo "$PEM" >pem; echo "$KEY" >key"#,
+        "echo 3 >>old",
+        "git mv old moved",
     ];
 
     let reply = server.call(editing(&items, json!({})));
@@ -160,8 +163,9 @@ fn changes_that_hold_a_credential_are_neither_merged_nor_stored() {
         assert_eq!(reply.failed_item(index, "secret_in_changes")["attempts"], 1);
     }
     assert_mentions(string(&reply.item(1)["detail"]), &["binary", "KEY"]);
-    let patch = text_of(string(&reply.item(1)["patch_file"]).as_ref());
-    assert_omits(&patch, &["GIT binary patch"]);
+    let patch = |index| text_of(string(&reply.item(index)["patch_file"]).as_ref());
+    assert_mentions(&patch(0), &["+harmless"]);
+    assert_omits(&patch(1), &["GIT binary patch"]);
     server.call(json!({"run_id": "last", "action": "apply", "only": [0]}));
     assert_eq!(project.tree(), before);
     server.shut_down();
@@ -293,8 +297,7 @@ fn a_killed_server_loses_nothing_that_a_subagent_had_written() {
     let reply = project.serve().call(json!({"run_id": "last"}));
 
     assert!(!project.has("work.txt"));
-    let in_patch = reply.item(0)["patch_file"].as_str().map(|path| text_of(path.as_ref()));
-    let in_workspace = project.leftovers().into_iter().find(|path| path.ends_with("work.txt"));
-    let kept = in_patch.or(in_workspace.map(|path| text_of(&path)));
-    assert_mentions(&kept.unwrap_or_default(), &["precious"]);
+    let patch = project.run_folder(reply.run_id()).join("patches/0-1.patch");
+    assert_mentions(&text_of(&patch), &["+precious"]);
+    project.assert_no_workspaces();
 }

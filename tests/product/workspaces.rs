@@ -314,3 +314,13 @@ fn a_denied_write_shows_that_no_file_changed() {
     let reply = project.edit(&[r#"cat "$SCRATCH/transcript""#], json!({}));
     assert_eq!(reply.failed_item(0, "permission_denied")["changed_files"], json!([]));
 }
+
+#[test]
+fn new_files_beside_named_or_generated_ones_are_still_edits() {
+    let project = Project::committed(&[(".gitignore", "*.local\n"), ("config/base", "base\n")]);
+    project.put("config/key.local", "local\n");
+    project.configure("[workspace]\ncopy = ['config']");
+    let reply = project.edit(&["echo new >config/new; cat config/key.local"], json!({}));
+    assert_eq!(reply.answers(), ["local"]);
+    assert_eq!(reply.item(0)["changed_files"], json!(["config/new"]));
+}
