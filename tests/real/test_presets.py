@@ -3,17 +3,14 @@
 import json
 import re
 import threading
-from pathlib import Path
 
 import pytest
 
+from support.calls import tool_calls
 from support.client import Json
 from support.model import MockModel
 from support.scratch import PRESETS, Scratch, results
 from support.wires import INPUT_TOKENS, OUTPUT_TOKENS, HttpError, Reply, Request, ToolCall
-
-COMMAND = "touch ran.txt"
-PATCH = "*** Begin Patch\n*** Add File: written.txt\n+text\n*** End Patch\n"
 
 # For each preset that has limits: one read-level tool, which its model knows by the same name.
 ONE_TOOL = {
@@ -23,34 +20,6 @@ ONE_TOOL = {
     "opencode": "read",
     "qwen": "read_file",
 }
-
-
-def tool_calls(preset: str, project: Path) -> tuple[ToolCall, ToolCall, ToolCall]:
-    """A read, a command and a write, as this CLI's model would ask for them."""
-    readme, target = str(project / "README.md"), str(project / "written.txt")
-    read, write = {"file_path": readme}, {"file_path": target, "content": "text"}
-    run = {"command": COMMAND, "description": "Make a file"}
-    match preset:
-        case "claude":
-            return ToolCall("Read", read), ToolCall("Bash", run), ToolCall("Write", write)
-        case "codex":
-            return (
-                ToolCall("exec_command", {"cmd": "cat README.md"}),
-                ToolCall("exec_command", {"cmd": COMMAND}),
-                ToolCall("apply_patch", PATCH),
-            )
-        case "opencode":
-            return (
-                ToolCall("read", {"filePath": readme}),
-                ToolCall("bash", run),
-                ToolCall("write", {"filePath": target, "content": "text"}),
-            )
-        case _:
-            return (
-                ToolCall("read_file", read),
-                ToolCall("run_shell_command", run),
-                ToolCall("write_file", write),
-            )
 
 
 def own_settings(preset: str, url: str) -> dict[str, str]:
@@ -168,7 +137,7 @@ def test_openhands_failures_have_their_reasons(scratch: Scratch, model: MockMode
     reply = run_with_own_settings(scratch, "openhands", items=["case-of-empty", "case-of-busy"])
 
     assert reasons(reply) == ["no_answer", "rate_limited"], reply
-    assert "write" in " ".join(reply["warnings"])
+    assert reply["warnings"] == []
 
 
 def test_openhands_is_refused_where_only_reading_is_allowed(
