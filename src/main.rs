@@ -10,6 +10,8 @@ mod mcp;
 
 mod hosts;
 
+mod builtin;
+
 mod run;
 
 mod plan;

@@ -95,5 +95,8 @@ impl<'a> Catalog<'a> {
 }
 
 fn installed() -> impl Iterator<Item = String> {
-    preset::names().into_iter().filter(|name| environment::is_installed(name)).map(str::to_owned)
+    preset::names()
+        .into_iter()
+        .filter(|name| *name != preset::BUILTIN && environment::is_installed(name))
+        .map(str::to_owned)
 }

@@ -22,6 +22,8 @@ pub struct Occasion<'a> {
     pub cwd: &'a Path,
     /// The base set, the agent's plain variables and the run's own.
     pub env: &'a Environment,
+    /// Where it may write besides its own state, if it is confined.
+    pub writable: Option<&'a [PathBuf]>,
 }
 
 pub struct Launch<'a> {
@@ -30,6 +32,8 @@ pub struct Launch<'a> {
     pub stdin: Cow<'a, str>,
     /// The CLI's private state, removed on drop.
     pub state: Option<TempDir>,
+    /// That state, and what else the CLI has to write to.
+    pub own_paths: Vec<PathBuf>,
 }
 
 impl<'a> Launch<'a> {
@@ -39,6 +43,7 @@ impl<'a> Launch<'a> {
             env: occasion.env.clone(),
             stdin: occasion.prompt.into(),
             state: None,
+            own_paths: Vec::new(),
         };
         let mut copies = Vec::new();
         if let Some(preset) = &agent.preset {
@@ -59,6 +64,7 @@ impl<'a> Launch<'a> {
                 occasion.prompt.into()
             };
             launch.stdin = format!("{}{prompt}", preset.prompt_prefix).into();
+            launch.own_paths.push(state.path().to_owned());
             launch.state = Some(state);
         } else {
             let told = [
@@ -80,6 +86,9 @@ impl<'a> Launch<'a> {
         launch.env.extend(
             agent.credentials.iter().map(|(name, value)| (name.clone(), value.expose().into())),
         );
+        launch
+            .env
+            .extend(agent.forced_env.iter().map(|(name, value)| (name.clone(), value.into())));
         for (name, from) in copies {
             if let Some(value) = launch.env.get(from).cloned() {
                 launch.env.entry(name.clone()).or_insert(value);
@@ -99,6 +108,13 @@ impl<'a> Launch<'a> {
         self.env.extend(
             layer.env.iter().map(|(name, value)| (name.clone(), values.fill(value).into())),
         );
+        for path in layer.writable.iter().map(|path| PathBuf::from(values.fill(path))) {
+            // The CLI could not make it, and a rule needs something to hold on to.
+            if values.occasion.writable.is_some() && path.is_absolute() && !path.exists() {
+                let _ = files::create_private_dir(&path);
+            }
+            self.own_paths.push(path);
+        }
         for dir in &layer.dirs {
             files::create_private_dir(&values.state.join(dir))?;
         }
@@ -131,7 +147,9 @@ impl Values<'_> {
         match condition.split_once(':').unwrap_or((condition, "")) {
             ("model", _) => self.occasion.model.is_some(),
             ("base_url", _) => self.agent.base_url.is_some(),
+            ("confined", _) => self.occasion.writable.is_some(),
             ("key", _) => self.agent.given_key().is_some(),
+            ("schema", "any") => self.occasion.schema.is_some(),
             // A CLI's own flag turns the schema into a tool's input, which has to be an object.
             ("schema", kind) => self.occasion.schema.is_some_and(|schema| {
                 schema["type"] == "object" && (kind != "strict" || schema::is_strict(schema))
@@ -160,6 +178,20 @@ impl Values<'_> {
             let (name, filter) = placeholder.split_once('|').unwrap_or((placeholder, ""));
             match name {
                 "tools" | "denied_tools" => filtered_list(self.tools(name == "tools"), filter),
+                "credentials" => {
+                    filtered_list(self.agent.credentials.keys().cloned().collect(), filter)
+                }
+                "writable" => {
+                    let folders = self
+                        .occasion
+                        .writable?
+                        .iter()
+                        .filter(|path| path.is_dir() && !path.starts_with("/dev"));
+                    filtered_list(
+                        folders.map(|path| path.to_string_lossy().into_owned()).collect(),
+                        filter,
+                    )
+                }
                 _ => filter.split('|').try_fold(self.text(name)?, filtered_text),
             }
             .map(Cow::Owned)
@@ -173,6 +205,7 @@ impl Values<'_> {
             "prompt" => return Some(self.occasion.prompt.to_owned()),
             "base_url" => return self.agent.base_url.clone(),
             "schema" => return self.occasion.schema.map(Value::to_string),
+            "tuning" => return serde_json::to_string(&self.agent.tuning).ok(),
             "key_name" => return self.agent.given_key().or(self.preset.keys.first()).cloned(),
             "state" => self.state.to_owned(),
             "cwd" => self.occasion.cwd.to_owned(),

@@ -15,7 +15,11 @@ const BUNDLED: &[(&str, &str)] = &[
     ("qwen", include_str!("presets/qwen.toml")),
     ("opencode", include_str!("presets/opencode.toml")),
     ("openhands", include_str!("presets/openhands.toml")),
+    (BUILTIN, include_str!("presets/builtin.toml")),
 ];
+
+/// As a preset's program, it stands for this binary.
+pub const BUILTIN: &str = "builtin";
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -25,11 +29,15 @@ pub struct Preset {
     pub tested_version: String,
     /// Variables that the CLI takes a key from, the main one first.
     pub keys: Vec<String>,
+    /// By key, where the CLI sends it when there is no `base_url`.
+    pub endpoints: BTreeMap<String, String>,
     pub prompt_prefix: String,
     pub escape_at: bool,
     pub needs_model: bool,
     /// The CLI has no hard limit on its tools.
     pub unrestricted: bool,
+    /// The CLI confines itself, and could not under our confinement.
+    pub own_sandbox: bool,
     pub tools: Tools,
     #[serde(rename = "layer")]
     pub layers: Vec<Layer>,
@@ -62,6 +70,7 @@ pub struct Layer {
     pub dirs: Vec<String>,
     pub files: BTreeMap<String, String>,
     pub links: BTreeMap<String, String>,
+    pub writable: Vec<String>,
 }
 
 pub fn names() -> Vec<&'static str> {

@@ -8,21 +8,18 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::endpoint::Tuning;
 use super::environment;
 use super::parse::Format;
 use super::preset::{self, Preset};
-use crate::config::{self, AgentConfig, Settings, credentials};
+use crate::config::{self, AgentConfig, Confine, Prices, Settings};
 use crate::domain::Access;
-use crate::domain::mask::MIN_MASKED_BYTES;
 use crate::domain::refusal::Refusal;
 use crate::domain::secret::Secret;
-use crate::sys::capture;
 use crate::sys::files::find_program;
+use crate::sys::{capture, confine, process};
 
 const VERSION_LIMIT: Duration = Duration::from_secs(60);
-
-/// Under `env`, a value this long in a key's variable is a real key and not a placeholder.
-const SHORTEST_REAL_KEY: usize = 12;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct AgentSpec {
@@ -39,6 +36,15 @@ pub struct AgentSpec {
     pub credentials: BTreeMap<String, Secret>,
     /// Added to an `auth` failure.
     pub auth_hint: String,
+    pub prices: Option<Prices>,
+    /// With the relay on, the one URL that it forwards to.
+    pub upstream: Option<String>,
+    pub confine: Confine,
+    /// As typed, since `~` is that of the machine where the agent runs.
+    pub writable: Vec<PathBuf>,
+    pub tuning: Tuning,
+    /// Set by the relay, over whatever the user gave.
+    pub forced_env: Vec<(String, String)>,
 }
 
 impl AgentSpec {
@@ -63,7 +69,8 @@ impl AgentSpec {
         warnings: &mut Vec<String>,
     ) -> Result<Self, Refusal> {
         let mut spec = Self::build(name, &config, preset, access, settings)?;
-        spec.add_variables(name, config, settings, warnings)?;
+        spec.add_variables(name, config.clone(), settings, warnings)?;
+        spec.choose_endpoint(name, &config)?;
         spec.auth_hint = spec.hint_for_auth_failure();
         Ok(spec)
     }
@@ -130,6 +137,7 @@ impl AgentSpec {
                 ));
             }
         }
+        let by_default = if preset.is_some() { Confine::IfPossible } else { Confine::Off };
         Ok(Self {
             preset,
             program,
@@ -141,76 +149,11 @@ impl AgentSpec {
             tools: config.tools.clone(),
             access,
             env: config.env.iter().map(|(name, value)| (name.0.clone(), value.clone())).collect(),
-            credentials: BTreeMap::new(),
-            auth_hint: String::new(),
+            prices: config.prices,
+            confine: config.confine.unwrap_or(by_default),
+            writable: config.writable.clone(),
+            ..Self::default()
         })
-    }
-
-    fn add_variables(
-        &mut self,
-        agent: &str,
-        config: AgentConfig,
-        settings: &Settings,
-        warnings: &mut Vec<String>,
-    ) -> Result<(), Refusal> {
-        let unusable = |name: &str, error| {
-            let fix = "Set it in the `env` entry of the host's MCP config, or correct its source in the config file. Nothing was launched.";
-            Refusal::new(format!("credential {name} of agent {agent}"), error, fix)
-        };
-        // A key is masked and kept from `verify`, however the user handed it over.
-        for name in self.key_names().to_vec() {
-            if let Some(value) =
-                self.env.get(&name).filter(|value| value.len() >= SHORTEST_REAL_KEY)
-            {
-                self.credentials.insert(
-                    name.clone(),
-                    credentials::checked(value).map_err(|error| unusable(&name, error))?,
-                );
-            }
-        }
-        for config::VariableName(name) in config.pass_env {
-            match std::env::var(&name) {
-                Ok(value) if self.key_names().contains(&name) => {
-                    self.credentials.insert(
-                        name.clone(),
-                        credentials::checked(&value).map_err(|error| unusable(&name, error))?,
-                    );
-                }
-                Ok(value) => drop(self.env.entry(name).or_insert(value)),
-                Err(_) => warnings.push(format!(
-                    "pass_env names {name}, which the server's environment does not have."
-                )),
-            }
-        }
-        for (config::VariableName(name), source) in config.credentials {
-            let secret = source
-                .resolve(&name, &settings.config_dir)
-                .map_err(|error| unusable(&format!("{name} (from {source})"), error))?;
-            if secret.expose().len() < MIN_MASKED_BYTES {
-                warnings.push(format!("The credential {name} is under {MIN_MASKED_BYTES} bytes long, so it is not masked."));
-            }
-            self.credentials.insert(name, secret);
-        }
-        self.env.retain(|name, _| !self.credentials.contains_key(name));
-        Ok(())
-    }
-
-    fn hint_for_auth_failure(&self) -> String {
-        let how = "name it in PARALLEL_CREDENTIALS or under the agent's `credentials`";
-        let is_unnamed = |name: &&String| {
-            !self.gives(name) && std::env::var_os(name).is_some_and(|value| !value.is_empty())
-        };
-        match (self.key_names().iter().find(is_unnamed), self.given_key(), self.key_names().first())
-        {
-            (Some(name), ..) => format!(
-                "The server has {name}, but it was not named and so not passed. To use it, {how}."
-            ),
-            (None, Some(name), _) => format!("Check the value of {name}."),
-            (None, None, Some(name)) => {
-                format!("No key was named. Log in with the CLI itself, or set {name} and {how}.")
-            }
-            (None, None, None) => String::new(),
-        }
     }
 
     pub fn key_names(&self) -> &[String] {
@@ -227,6 +170,34 @@ impl AgentSpec {
 
     pub fn is_unrestricted(&self) -> bool {
         self.preset.as_ref().is_some_and(|preset| preset.unrestricted)
+    }
+
+    pub fn has_own_sandbox(&self) -> bool {
+        self.preset.as_ref().is_some_and(|preset| preset.own_sandbox)
+    }
+
+    /// A warning if it should be confined and cannot be on this machine.
+    pub fn check_confinement(&self, name: &str) -> Result<Option<String>, Refusal> {
+        match self.confine {
+            Confine::Off => Ok(None),
+            _ if confine::is_available() => Ok(None),
+            Confine::IfPossible => {
+                let who = if self.has_own_sandbox() { "`verify` under " } else { "" };
+                Ok(Some(format!(
+                    "Writes by {who}{name} are not confined: {}.",
+                    confine::UNAVAILABLE
+                )))
+            }
+            Confine::Required => Err(Refusal::new(
+                format!("agents.{name}.confine"),
+                format!("confinement is required, and {}", confine::UNAVAILABLE),
+                "Use a system that has it, or set confine = true to run without it where need be.",
+            )),
+        }
+    }
+
+    pub fn is_builtin(&self) -> bool {
+        self.preset.as_ref().is_some_and(|preset| preset.program == preset::BUILTIN)
     }
 
     /// The last `1.2.3` that the program prints for `--version`.
@@ -248,6 +219,9 @@ impl AgentSpec {
 
     /// The program's absolute path on this machine.
     pub fn locate(&self) -> Result<PathBuf, Refusal> {
+        if self.is_builtin() && self.program == preset::BUILTIN {
+            return process::own_executable().map_err(Refusal::internal);
+        }
         let path = self.env.get("PATH").map_or_else(environment::search_path, OsString::from);
         find_program(&self.program, &path).ok_or_else(|| {
             let cause = if self.program.contains('/') {

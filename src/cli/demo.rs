@@ -9,10 +9,10 @@ use serde_json::json;
 
 use super::{CliError, Location, Success, say};
 use crate::agent::catalog::Catalog;
+use crate::builtin::mcp_client::{Client, text_of};
 use crate::config::DEFAULT_AGENT_VARIABLES;
 use crate::domain::TOOL;
 use crate::domain::samples::MEMOS;
-use crate::hosts::client::{Client, text_of};
 use crate::sys::files;
 
 pub const AGENT_COMMAND: &str = "__demo-agent";

@@ -17,6 +17,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use crate::agent::preset;
+use crate::builtin;
 use crate::config::{ConfigError, PROGRAM, Settings};
 use crate::domain::refusal::Refusal;
 use crate::domain::text::printable;
@@ -95,6 +96,8 @@ enum Command {
     },
     #[command(name = demo::AGENT_COMMAND, hide = true)]
     DemoAgent,
+    #[command(name = builtin::COMMAND, hide = true)]
+    Builtin(builtin::Args),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -163,6 +166,7 @@ fn dispatch(Cli { location, command }: Cli) -> Success {
             say(preset::source(&name).unwrap_or_default().trim_end()).map(|()| true)
         }
         Command::DemoAgent => demo::agent(),
+        Command::Builtin(args) => Ok(builtin::run(&args).map(|()| true)?),
     }
 }
 

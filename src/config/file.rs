@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
-use super::credentials::CredentialSource;
+use super::agent::AgentConfig;
 use crate::domain::Access;
 
 pub const MAX_ITEMS_CEILING: usize = 100_000;
@@ -65,50 +65,6 @@ impl Default for Limits {
             max_cost_usd: None,
             keep_runs: Duration::from_secs(30 * 24 * 3600),
         }
-    }
-}
-
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct AgentConfig {
-    pub preset: Option<String>,
-    pub preset_file: Option<PathBuf>,
-    pub command: Vec<String>,
-    pub args: Vec<String>,
-    pub format: Option<String>,
-    pub model: Option<String>,
-    pub base_url: Option<String>,
-    pub tools: Option<Vec<String>>,
-    pub env: BTreeMap<VariableName, String>,
-    pub pass_env: Vec<VariableName>,
-    pub credentials: BTreeMap<VariableName, CredentialSource>,
-}
-
-impl AgentConfig {
-    /// The server's own variables that this agent needs.
-    pub fn variables_read(&self) -> impl Iterator<Item = &String> {
-        let sources = self.credentials.values().filter_map(|source| match source {
-            CredentialSource::Env(name) => Some(name),
-            _ => None,
-        });
-        sources.chain(self.pass_env.iter().map(|name| &name.0))
-    }
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-#[serde(try_from = "String")]
-pub struct VariableName(pub String);
-
-impl TryFrom<String> for VariableName {
-    type Error = &'static str;
-
-    /// The error does not quote the text, which may be a key pasted in a name's place.
-    fn try_from(name: String) -> Result<Self, Self::Error> {
-        let valid = name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
-            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        valid
-            .then_some(Self(name))
-            .ok_or("expected a variable's name (letters, digits and _), not its value")
     }
 }
 

@@ -1,5 +1,6 @@
 //! Settings from flags, variables and the config file, in that order of priority.
 
+mod agent;
 pub mod credentials;
 mod env_file;
 mod file;
@@ -13,11 +14,10 @@ use etcetera::BaseStrategy;
 use etcetera::base_strategy::Xdg;
 use serde::de::DeserializeOwned;
 
+pub use self::agent::{AgentConfig, Api, Confine, Prices, VariableName};
 use self::credentials::CredentialSource;
 use self::file::ConfigFile;
-pub use self::file::{
-    AgentConfig, Limits, VariableName, WorkspaceConfig, duration_of, parse_duration,
-};
+pub use self::file::{Limits, WorkspaceConfig, duration_of, parse_duration};
 use crate::domain::encoding;
 
 pub const PROGRAM: &str = "parallel-subagents";

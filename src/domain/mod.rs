@@ -3,6 +3,7 @@
 pub mod changes;
 pub mod counts;
 pub mod encoding;
+pub mod ends;
 pub mod html;
 pub mod item;
 pub mod mask;
@@ -18,6 +19,9 @@ pub mod text;
 use serde::{Deserialize, Serialize};
 
 pub const TOOL: &str = "run_parallel_subagents";
+
+/// In a call's `_meta`, it has the call checked and logged, and nothing launched.
+pub const RECORD_ONLY: &str = "parallel-subagents/record-only";
 
 /// What a subagent may do. Each level includes the one before.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

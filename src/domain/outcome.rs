@@ -106,6 +106,35 @@ impl Usage {
     }
 }
 
+impl std::iter::Sum for Usage {
+    fn sum<I: Iterator<Item = Self>>(each: I) -> Self {
+        let mut total = Self::default();
+        each.for_each(|usage| total.add(usage));
+        total
+    }
+}
+
+/// What may be spent. An absent figure is no limit.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Allowance {
+    pub tokens: Option<u64>,
+    pub cost_usd: Option<f64>,
+}
+
+impl Allowance {
+    pub fn less(self, spent: Usage) -> Self {
+        Self {
+            tokens: self.tokens.map(|max| max.saturating_sub(spent.tokens().unwrap_or(0))),
+            cost_usd: self.cost_usd.map(|max| max - spent.cost_usd.unwrap_or(0.0)),
+        }
+    }
+
+    pub fn is_used_up_by(self, spent: Usage) -> bool {
+        self.tokens.zip(spent.tokens()).is_some_and(|(max, spent)| spent >= max)
+            || self.cost_usd.zip(spent.cost_usd).is_some_and(|(max, spent)| spent >= max)
+    }
+}
+
 impl std::fmt::Display for Usage {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let parts = [
@@ -168,4 +197,20 @@ pub struct Output {
     pub stderr: String,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub verify: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub relayed: Vec<Exchange>,
+}
+
+/// One request through the relay. Bodies are never kept.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Exchange {
+    pub path: String,
+    /// Absent if no response came.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub status: Option<u16>,
+    pub request_bytes: u64,
+    pub response_bytes: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub usage: Usage,
 }

@@ -13,6 +13,7 @@ use super::trials::{self, Trial};
 use super::{ExperimentError, records};
 use crate::config::Settings;
 use crate::domain::refusal::Refusal;
+use crate::run::slot::Order;
 use crate::store::jsonl;
 use crate::sys::{files, process};
 
@@ -92,7 +93,7 @@ pub async fn run(
         .collect::<Result<_, _>>()?;
     let experiment = Arc::new(Experiment { plan, casts, settings, seed: agenda.seed });
     let (stop, mut due, mut running) =
-        (watch::Sender::new(false), agenda.due.into_iter(), JoinSet::new());
+        (watch::Sender::new(Order::Work), agenda.due.into_iter(), JoinSet::new());
     let (mut ending, mut invalid_in_a_row) = (Ending::Finished, 0);
     tokio::pin!(stop_requested);
     loop {
@@ -105,7 +106,7 @@ pub async fn run(
         let record = tokio::select! {
             () = &mut stop_requested, if ending != Ending::Stopped => {
                 ending = Ending::Stopped;
-                stop.send_replace(true);
+                stop.send_replace(Order::Kill);
                 continue;
             }
             joined = running.join_next() => match joined {

@@ -21,7 +21,7 @@ use crate::domain::outcome::{Reason, Verdict};
 use crate::domain::text::shorten;
 use crate::domain::{digest, is_default};
 use crate::mcp::stand_in::INBOX;
-use crate::run::slot::{Role, Slot};
+use crate::run::slot::{Order, Role, Slot};
 use crate::store::{call_log, jsonl};
 use crate::sys::files;
 use crate::worker::protocol::{Finished, Job, Setup, ToWorker};
@@ -39,7 +39,11 @@ pub struct Experiment {
 
 impl Experiment {
     /// `None` if it was stopped, in which case it runs again on resumption.
-    pub async fn run(self: Arc<Self>, trial: Trial, stop: watch::Receiver<bool>) -> Option<Record> {
+    pub async fn run(
+        self: Arc<Self>,
+        trial: Trial,
+        stop: watch::Receiver<Order>,
+    ) -> Option<Record> {
         let (task, cast) = (&self.plan.tasks[trial.task], &self.casts[trial.host]);
         let mut record = object(json!({
             "v": 1, "trial_id": trial.id, "host": cast.host.name, "task": task.name, "variant": trial.variant,
@@ -54,13 +58,13 @@ impl Experiment {
             invalidate(&mut record, Defect::HarnessFailed, &error.to_string());
         }
         record.retain(|_, value| !value.is_null());
-        (!*stop.borrow()).then_some(record)
+        (*stop.borrow() != Order::Kill).then_some(record)
     }
 
     async fn observe(
         &self,
         trial: &Trial,
-        stop: watch::Receiver<bool>,
+        stop: watch::Receiver<Order>,
         record: &mut Record,
     ) -> io::Result<()> {
         let (plan, task, cast) =
@@ -131,7 +135,7 @@ impl Experiment {
 async fn check(
     task: &Task,
     stage: &Stage,
-    stop: watch::Receiver<bool>,
+    stop: watch::Receiver<Order>,
 ) -> io::Result<Option<Value>> {
     let Some(command) = &task.check else { return Ok(None) };
     // Made only now, when no process of the trial is left.
@@ -164,7 +168,7 @@ async fn supervised(
     job: Job,
     cwd: &Path,
     timeout: Duration,
-    stop: watch::Receiver<bool>,
+    stop: watch::Receiver<Order>,
 ) -> io::Result<Finished> {
     let agents = BTreeMap::from([(job.agent.clone(), program)]);
     let setup = Setup {
@@ -178,7 +182,7 @@ async fn supervised(
     };
     let mut slot =
         Slot::start(jsonl::encode(&ToWorker::Setup(Box::new(setup)))?.into(), Role::TrialHost)?;
-    let finished = slot.run(job, stop, || ()).await;
+    let finished = slot.run(job, stop, drop).await;
     slot.close().await;
     Ok(finished)
 }

@@ -1,6 +1,5 @@
 //! Each known host as data, and what follows from that data: setting it up and checking it.
 
-pub mod client;
 mod document;
 pub mod entry;
 mod fresh_home;

@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::arguments::Arguments;
 use super::reply::{Reply, View};
 use crate::agent::environment::is_installed;
+use crate::domain::RECORD_ONLY;
 use crate::domain::refusal::Refusal;
 use crate::domain::text::shorten;
 use crate::hosts;
@@ -66,6 +67,11 @@ impl Call {
         let arguments = Arguments::read(arguments)?;
         let offset = arguments.offset;
         let request = arguments.into_request()?;
+        if self.context.meta.get(RECORD_ONLY) == Some(&true.into()) {
+            return Ok(CallToolResult::success(vec![ContentBlock::text(
+                "Recorded. Nothing was launched.",
+            )]));
+        }
         let deadline =
             Instant::now() + if request.is_cancel() { budget.max(CANCEL_WAIT) } else { budget };
         let view = View::of(&request, offset);

@@ -72,6 +72,7 @@ impl Plan {
                 )?;
                 agent.locate()?;
                 check_restriction(name, &agent, &work, settings, &mut warnings)?;
+                warnings.extend(agent.check_confinement(name)?);
                 agents.insert(name.clone(), agent);
             }
             check_model(name, &agents[name], model.as_deref())?;

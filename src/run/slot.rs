@@ -11,7 +11,7 @@ use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use tokio::sync::watch;
 
 use crate::agent::environment;
-use crate::domain::outcome::{Failure, Outcome, Reason};
+use crate::domain::outcome::{Failure, Outcome, Reason, Usage};
 use crate::store::jsonl;
 use crate::sys::{process, tree};
 use crate::worker;
@@ -34,6 +34,20 @@ pub enum Role {
     TrialHost,
 }
 
+/// What the owner of a running job wants of it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Order {
+    Work,
+    StopSpending,
+    Kill,
+}
+
+/// What is heard of a job before its end.
+pub enum Sign {
+    Launched,
+    Spent(Usage),
+}
+
 pub struct Slot {
     pid: u32,
     child: Child,
@@ -43,6 +57,8 @@ pub struct Slot {
     line: Vec<u8>,
     /// The set-up message, until it is sent with the first job.
     setup: Option<Arc<[u8]>>,
+    /// By the current job. It was paid even if the worker is then lost.
+    spent: Usage,
 }
 
 impl Slot {
@@ -70,6 +86,7 @@ impl Slot {
             output: BufReader::new(output),
             line: Vec::new(),
             setup: Some(setup),
+            spent: Usage::default(),
         })
     }
 
@@ -81,17 +98,19 @@ impl Slot {
     pub async fn run(
         &mut self,
         job: Job,
-        mut kill: watch::Receiver<bool>,
-        on_launch: impl Fn(),
+        mut orders: watch::Receiver<Order>,
+        tell: impl Fn(Sign),
     ) -> Finished {
+        self.spent = Usage::default();
+        let mut killed = orders.clone();
         let mut finished = tokio::select! {
-            finished = self.exchange(job, &on_launch) => Some(finished),
-            _ = kill.wait_for(|kill| *kill) => None,
+            finished = self.exchange(job, &mut orders, &tell) => Some(finished),
+            _ = killed.wait_for(|order| *order == Order::Kill) => None,
         };
         let is_killed = finished.is_none();
         if is_killed {
             self.input = None;
-            finished = tokio::time::timeout(EXIT_PATIENCE, self.receive(&on_launch)).await.ok();
+            finished = tokio::time::timeout(EXIT_PATIENCE, self.receive(&tell)).await.ok();
         }
         if let Some(Ok(finished)) = finished {
             // A worker that reports its own loss is on its way out.
@@ -105,31 +124,45 @@ impl Slot {
             return finished;
         }
         let how = self.close().await;
-        if is_killed {
-            return Finished::default();
-        }
-        Outcome::failed(Failure::new(
-            Reason::WorkerLost,
-            format!("the worker {how} before it reported"),
-        ))
-        .into()
+        let lost = Failure::new(Reason::WorkerLost, format!("the worker {how} before it reported"));
+        let outcome = if is_killed { Outcome::default() } else { Outcome::failed(lost) };
+        Outcome { usage: self.spent, ..outcome }.into()
     }
 
-    async fn exchange(&mut self, job: Job, on_launch: &impl Fn()) -> io::Result<Finished> {
+    async fn exchange(
+        &mut self,
+        job: Job,
+        orders: &mut watch::Receiver<Order>,
+        tell: &impl Fn(Sign),
+    ) -> io::Result<Finished> {
+        self.send(&ToWorker::Job(Box::new(job))).await?;
+        tokio::select! {
+            finished = self.receive(tell) => return finished,
+            _ = orders.wait_for(|order| *order == Order::StopSpending) => {}
+        }
+        // A worker that has gone may still have left its result.
+        let _ = self.send(&ToWorker::BudgetSpent).await;
+        self.receive(tell).await
+    }
+
+    async fn send(&mut self, message: &ToWorker) -> io::Result<()> {
         let input = self.input.as_mut().ok_or(io::ErrorKind::BrokenPipe)?;
         if let Some(setup) = self.setup.take() {
             input.write_all(&setup).await?;
         }
-        input.write_all(&jsonl::encode(&ToWorker::Job(Box::new(job)))?).await?;
-        self.receive(on_launch).await
+        input.write_all(&jsonl::encode(message)?).await
     }
 
     /// Safe to cancel: a part of a line stays in `self.line`.
-    async fn receive(&mut self, on_launch: &impl Fn()) -> io::Result<Finished> {
+    async fn receive(&mut self, tell: &impl Fn(Sign)) -> io::Result<Finished> {
         loop {
             self.output.read_until(b'\n', &mut self.line).await?;
             match serde_json::from_slice(&std::mem::take(&mut self.line))? {
-                FromWorker::Launched => on_launch(),
+                FromWorker::Launched => tell(Sign::Launched),
+                FromWorker::Spent(so_far) => {
+                    self.spent = so_far;
+                    tell(Sign::Spent(so_far));
+                }
                 FromWorker::Finished(finished) => return Ok(*finished),
             }
         }

@@ -1,6 +1,7 @@
 //! Platform calls. Linux is tested; the paths for other Unix systems are best effort.
 
 pub mod capture;
+pub mod confine;
 pub mod files;
 pub mod process;
 pub mod signals;

@@ -70,3 +70,21 @@ pub fn describe_exit(status: ExitStatus) -> String {
         (None, signal) => format!("was killed by signal {}", signal.unwrap_or(0)),
     }
 }
+
+/// Takes a variable out of this process's environment, and out of the copy that `/proc` shows
+/// to its children. To be called before any thread is started.
+#[expect(unsafe_code, reason = "the environment has no safe form of removal")]
+pub fn take_variable(name: &str) -> Option<String> {
+    let value = std::env::var(name).ok()?;
+    let c_name = std::ffi::CString::new(name).ok()?;
+    // SAFETY: no other thread exists yet. `getenv` points into the process's own writable
+    // environment block, and `strlen` bounds the write to that one value.
+    unsafe {
+        let stored = nix::libc::getenv(c_name.as_ptr());
+        if !stored.is_null() {
+            stored.write_bytes(0, nix::libc::strlen(stored));
+        }
+        std::env::remove_var(name);
+    }
+    Some(value)
+}

@@ -2,58 +2,35 @@
 
 use std::io;
 use std::path::Path;
-use std::process::Command;
+use std::sync::Arc;
 use std::time::Instant;
 
 use serde_json::Value;
 
-use super::capture::Capture;
+use super::confinement::Confinement;
 use super::editing::Workspace;
-use super::judge::{Evidence, judge};
-use super::protocol::{Finished, FromWorker, Job, Script, Setup, report};
-use super::supervisor::{Running, Sink, Supervisor};
+use super::protocol::{Finished, Job, Script, Setup};
+use super::subagent::{MAX_ANSWER_BYTES, Subagent};
+use super::supervisor::Supervisor;
 use super::verify::Shell;
 use crate::agent::environment::{self, Environment};
-use crate::agent::launch::{Launch, Occasion};
-use crate::agent::parse::Parser;
+use crate::agent::launch::Occasion;
 use crate::agent::spec::AgentSpec;
+use crate::domain::Access;
 use crate::domain::mask::Masker;
-use crate::domain::outcome::{Failure, Outcome, Output, Reason, Verdict};
+use crate::domain::outcome::{Failure, Outcome, Reason, Verdict};
 use crate::domain::schema::ResultSchema;
 use crate::domain::text::cut_middle;
 
-const MAX_ANSWER_BYTES: usize = 1 << 20;
-const MAX_STORED_STREAM_BYTES: usize = 64 << 10;
 const MAX_DETAIL_BYTES: usize = 4000;
 
 pub struct Attempts {
     setup: Setup,
-    masker: Masker,
+    masker: Arc<Masker>,
     schema: Option<ResultSchema>,
     base: Environment,
     /// Between jobs. Dropping it removes its folder.
     workspace: Option<Workspace>,
-}
-
-struct AgentOutput<'a> {
-    parser: Parser,
-    stdout: Capture<'a>,
-    stderr: Capture<'a>,
-}
-
-impl Sink for AgentOutput<'_> {
-    fn stdout(&mut self, bytes: &[u8]) {
-        self.parser.push(bytes);
-        self.stdout.push(bytes);
-    }
-
-    fn stderr(&mut self, bytes: &[u8]) {
-        self.stderr.push(bytes);
-    }
-
-    fn has_final_record(&self) -> bool {
-        self.parser.is_final()
-    }
 }
 
 impl Attempts {
@@ -62,7 +39,13 @@ impl Attempts {
             .map_err(io::Error::other)?;
         let schema =
             setup.schema.as_ref().map(ResultSchema::new).transpose().map_err(io::Error::other)?;
-        Ok(Self { setup, masker, schema, base: environment::base(), workspace: None })
+        Ok(Self {
+            setup,
+            masker: masker.into(),
+            schema,
+            base: environment::base(),
+            workspace: None,
+        })
     }
 
     pub fn run(&mut self, job: &Job, supervisor: &mut Supervisor) -> Finished {
@@ -103,8 +86,23 @@ impl Attempts {
         if let Some(workspace) = &workspace {
             env.extend(workspace.checkout().variables(&env["PATH"]));
         }
-        let mut shell = Shell { cwd: &cwd, env, masker: &self.masker, limit: self.setup.timeout };
+        let mut shell = Shell {
+            cwd: &cwd,
+            env,
+            masker: &self.masker,
+            limit: self.setup.timeout,
+            writable: None,
+        };
         workspace.as_mut().map_or(Ok(()), |workspace| workspace.begin(job, &shell, supervisor))?;
+
+        let may_write = agent.access > Access::Read || agent.is_unrestricted();
+        let tree = workspace
+            .as_ref()
+            .filter(|_| may_write)
+            .map(|workspace| workspace.checkout().tree.as_path());
+        let confinement = Confinement::begin(agent, &self.setup.project, tree, &mut shell.env)
+            .map_err(|cause| cannot_start(job, cause))?;
+        shell.writable = confinement.as_ref().map(|confinement| &confinement.writable[..]);
 
         let launched = Instant::now();
         let prompt = workspace.as_ref().map(|workspace| workspace.inward(&job.prompt));
@@ -114,10 +112,17 @@ impl Attempts {
             schema: self.setup.schema.as_ref(),
             cwd: &cwd,
             env: &shell.env,
+            writable: shell.writable,
         };
-        let Finished { mut outcome, mut output } = self
-            .run_agent(agent, &occasion, supervisor)
-            .map_err(|cause| cannot_start(job, cause))?;
+        let subagent = Subagent {
+            agent,
+            occasion,
+            masker: &self.masker,
+            timeout: self.setup.timeout,
+            allowance: job.allowance,
+        };
+        let Finished { mut outcome, mut output } =
+            subagent.run(supervisor).map_err(|cause| cannot_start(job, cause))?;
         self.scrub(&mut outcome);
         let answer = job.verify.as_ref().map(|_| outcome.answer.clone());
         if let Some(workspace) = &mut workspace {
@@ -155,60 +160,6 @@ impl Attempts {
             failure.detail = workspace.outward(&failure.detail);
         }
         Ok(Finished { outcome, output })
-    }
-
-    fn run_agent(
-        &self,
-        agent: &AgentSpec,
-        occasion: &Occasion,
-        supervisor: &mut Supervisor,
-    ) -> io::Result<Finished> {
-        let program = agent.locate().map_err(|refusal| io::Error::other(refusal.cause))?;
-        let launch = Launch::prepare(agent, occasion)?;
-        let running = Running::spawn(
-            Command::new(&program)
-                .args(&launch.args)
-                .env_clear()
-                .envs(&launch.env)
-                .current_dir(occasion.cwd),
-        )
-        .map_err(|error| io::Error::other(format!("{}: {error}", program.display())))?;
-        // If the server is gone, the supervisor is about to see that too.
-        let _ = report(&FromWorker::Launched);
-
-        let mut output = AgentOutput {
-            parser: Parser::new(agent.format),
-            stdout: Capture::new(&self.masker, MAX_ANSWER_BYTES),
-            stderr: Capture::new(&self.masker, MAX_STORED_STREAM_BYTES),
-        };
-        let ending = supervisor.supervise(
-            running,
-            launch.stdin.as_bytes(),
-            self.setup.timeout,
-            &mut output,
-        )?;
-        let (stdout, stderr) = (output.stdout.finish(), output.stderr.finish());
-        let parsed = output.parser.finish(
-            &stdout.text,
-            &stderr.text,
-            launch.state.as_ref().map(|state| state.path()),
-        );
-        let evidence = Evidence {
-            agent,
-            ending,
-            parsed,
-            stdout: &stdout,
-            stderr: &stderr.text,
-            timeout: self.setup.timeout,
-        };
-        Ok(Finished {
-            outcome: judge(evidence),
-            output: Output {
-                stdout: cut_middle(&stdout.text, MAX_STORED_STREAM_BYTES).into_owned(),
-                stderr: stderr.text,
-                ..Output::default()
-            },
-        })
     }
 
     /// All but the credentials and the preset's own variables, which only the agent gets.

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::capture::Captured;
 use super::supervisor::Ending;
 use crate::agent::parse::{Format, Parsed};
 use crate::agent::spec::AgentSpec;
+use crate::domain::ends::Captured;
 use crate::domain::outcome::{Failure, Outcome, Reason, Verdict};
 use crate::domain::text::tail;
 use crate::domain::wire_name;
@@ -23,10 +23,16 @@ pub struct Evidence<'a> {
     pub stdout: &'a Captured,
     pub stderr: &'a str,
     pub timeout: Duration,
+    /// Why the relay ended the attempt. A CLI's own account of that is second-hand.
+    pub relay_verdict: Option<Verdict>,
 }
 
 pub fn judge(evidence: Evidence) -> Outcome {
-    let verdict = unfinished(evidence.ending, "the agent", evidence.timeout)
+    let is_over_budget = evidence.relay_verdict == Some(Verdict::Cancelled);
+    let verdict = evidence
+        .relay_verdict
+        .clone()
+        .or_else(|| unfinished(evidence.ending, "the agent", evidence.timeout))
         .or_else(|| failure(&evidence).map(Verdict::Failed))
         .unwrap_or(Verdict::Completed);
     let Evidence { agent, parsed, stdout, .. } = evidence;
@@ -44,6 +50,9 @@ pub fn judge(evidence: Evidence) -> Outcome {
             if failure.reason == Reason::Auth && !agent.auth_hint.is_empty() =>
         {
             failure.detail = format!("{}\n{}", failure.detail, agent.auth_hint);
+        }
+        Verdict::Cancelled if is_over_budget => {
+            outcome.warnings.push("it was stopped at the run's budget".into())
         }
         Verdict::Completed if !parsed.denied.is_empty() => {
             outcome

@@ -6,9 +6,13 @@
 
 mod attempt;
 mod capture;
+mod confinement;
 mod editing;
 mod judge;
+mod lifeline;
 pub mod protocol;
+mod relay;
+mod subagent;
 mod supervisor;
 mod verify;
 
@@ -32,7 +36,7 @@ pub fn serve() -> io::Result<()> {
     let mut supervisor = Supervisor::new()?;
     let setup = match supervisor.receive()? {
         Some(ToWorker::Setup(setup)) => setup,
-        Some(ToWorker::Job(_)) => return Err(io::Error::other("a job came before the set-up")),
+        Some(_) => return Err(io::Error::other("a job came before the set-up")),
         None => return Ok(()),
     };
     if let Some(limit) = setup.open_files {

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::agent::spec::AgentSpec;
 use crate::domain::changes::FileChange;
-use crate::domain::outcome::{Outcome, Output};
+use crate::domain::outcome::{Allowance, Outcome, Output, Usage};
 use crate::store::jsonl;
 use crate::workspace::snapshot::Source;
 
@@ -18,6 +18,9 @@ use crate::workspace::snapshot::Source;
 pub enum ToWorker {
     Setup(Box<Setup>),
     Job(Box<Job>),
+    /// May come during a job. The relay then forwards nothing more.
+    BudgetSpent,
+    Alive,
 }
 
 /// What holds for a whole run. It carries the credentials.
@@ -67,12 +70,16 @@ pub struct Job {
     pub snapshot: String,
     /// What the last attempt changed, to be built on.
     pub earlier_work: Vec<FileChange>,
+    /// What is left of the run's budget.
+    pub allowance: Allowance,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum FromWorker {
     /// The subagent's process exists.
     Launched,
+    /// What the job has cost so far, by the relay's count.
+    Spent(Usage),
     /// The job is over and its process tree is gone.
     Finished(Box<Finished>),
 }

@@ -1,9 +1,10 @@
 //! Running one process to its end: feeding it, draining it, and sweeping its tree.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
@@ -11,9 +12,10 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::Pid;
 
+use super::lifeline::{Heard, Lifeline};
 use super::protocol::ToWorker;
 use crate::sys::signals::SignalPipe;
-use crate::sys::{process, tree};
+use crate::sys::{confine, process, tree};
 
 /// For a CLI that has printed its final record and does not exit.
 const LINGER_GRACE: Duration = Duration::from_secs(5);
@@ -28,7 +30,7 @@ pub enum Ending {
     /// It finished its output but had to be ended.
     Lingered,
     TimedOut,
-    /// The server closed the worker's input.
+    /// The server closed the worker's input, or the sink raised its alarm.
     Cancelled,
     /// Something other than the server told the worker to stop.
     Signalled,
@@ -41,10 +43,15 @@ pub trait Sink {
     fn has_final_record(&self) -> bool {
         false
     }
+
+    /// Ends the process by becoming readable.
+    fn alarm(&self) -> Option<BorrowedFd<'_>> {
+        None
+    }
 }
 
 pub struct Supervisor {
-    input: BufReader<File>,
+    pub lifeline: Lifeline,
     child_exits: SignalPipe,
     stop_requests: SignalPipe,
     buffer: Vec<u8>,
@@ -59,14 +66,18 @@ pub struct Running {
 }
 
 impl Running {
-    pub fn spawn(command: &mut Command) -> io::Result<Self> {
+    /// With `writable`, it is confined to those paths.
+    pub fn spawn(command: &mut Command, writable: Option<&[PathBuf]>) -> io::Result<Self> {
         // In a group of its own, its `kill 0` does not reach the worker.
-        let mut child = command
+        command
             .process_group(0)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn()?;
+            .stderr(Stdio::piped());
+        let mut child = match writable {
+            Some(paths) => confine::spawn(command, paths)?,
+            None => command.spawn()?,
+        };
         let running = Self {
             pid: Pid::from_raw(child.id().cast_signed()),
             stdin: child.stdin.take().map(as_file),
@@ -117,7 +128,7 @@ impl Drop for Running {
 impl Supervisor {
     pub fn new() -> io::Result<Self> {
         Ok(Self {
-            input: BufReader::new(io::stdin().as_fd().try_clone_to_owned()?.into()),
+            lifeline: Lifeline::new()?,
             child_exits: SignalPipe::child_exits()?,
             stop_requests: SignalPipe::stop_requests()?,
             buffer: vec![0; 64 << 10],
@@ -126,19 +137,15 @@ impl Supervisor {
 
     /// The server's next message, or `None` when it is time to exit.
     pub fn receive(&mut self) -> io::Result<Option<ToWorker>> {
-        let watched = [readable(&self.stop_requests), readable(self.input.get_ref())];
-        if self.input.buffer().is_empty() && wait(watched, None)?[0] {
-            return Ok(None);
+        loop {
+            let watched = [readable(&self.stop_requests), readable(&self.lifeline)];
+            let [stop, is_ready] = wait(watched, self.lifeline.patience())?;
+            match if stop { Heard::End } else { self.lifeline.listen(is_ready)? } {
+                Heard::Order(order) => return Ok(Some(order)),
+                Heard::Notice => {}
+                Heard::End => return Ok(None),
+            }
         }
-        let mut line = Vec::new();
-        self.input.read_until(b'\n', &mut line)?;
-        if !line.ends_with(b"\n") {
-            return Ok(None);
-        }
-        // The parser's own error could quote a credential.
-        serde_json::from_slice(&line)
-            .map(Some)
-            .map_err(|_| io::Error::other("a message from the server did not parse"))
     }
 
     /// When this returns, no process is left below the worker.
@@ -179,16 +186,17 @@ impl Supervisor {
             if left.is_zero() || (exited.is_some() && running.outputs.iter().all(Option::is_none)) {
                 return Ok(ending);
             }
-            let [lifeline, stop, child, stdin, stdout, stderr] = wait(
+            let [is_ready, alarm, stop, child, stdin, stdout, stderr] = wait(
                 [
-                    readable(self.input.get_ref()),
+                    readable(&self.lifeline),
+                    sink.alarm().map(|fd| (fd, PollFlags::POLLIN)),
                     readable(&self.stop_requests),
                     readable(&self.child_exits),
                     running.stdin.as_ref().map(|pipe| (pipe.as_fd(), PollFlags::POLLOUT)),
                     running.outputs[0].as_ref().and_then(readable),
                     running.outputs[1].as_ref().and_then(readable),
                 ],
-                Some(left),
+                Some(self.lifeline.patience().map_or(left, |patience| patience.min(left))),
             )?;
             if child {
                 self.child_exits.clear();
@@ -198,11 +206,11 @@ impl Supervisor {
                     }
                 });
             }
-            // The server sends nothing during a job, so any news from it is the end.
-            if lifeline || stop {
+            let lifeline = !matches!(self.lifeline.listen(is_ready)?, Heard::Notice);
+            if lifeline || stop || alarm {
                 return Ok(match exited {
                     Some((_, status)) if status.success() && !stop => Ending::Exited(status),
-                    _ if lifeline => Ending::Cancelled,
+                    _ if lifeline || alarm => Ending::Cancelled,
                     _ => Ending::Signalled,
                 });
             }
@@ -227,8 +235,9 @@ fn readable(fd: &impl AsFd) -> Watch<'_> {
 fn wait<const N: usize>(watched: [Watch; N], limit: Option<Duration>) -> io::Result<[bool; N]> {
     let mut fds: Vec<_> =
         watched.iter().flatten().map(|(fd, flags)| PollFd::new(*fd, *flags)).collect();
-    let rounded_up =
-        |limit| PollTimeout::try_from(limit + Duration::from_millis(1)).unwrap_or(PollTimeout::MAX);
+    let rounded_up = |limit| {
+        PollTimeout::try_from(limit + Duration::from_micros(999)).unwrap_or(PollTimeout::MAX)
+    };
     // Every handled signal also writes to a watched pipe, so the next call returns at once.
     while let Err(error) = poll(&mut fds, limit.map_or(PollTimeout::NONE, rounded_up)) {
         if error != Errno::EINTR {

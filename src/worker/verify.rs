@@ -1,6 +1,6 @@
 //! Running the user's shell commands: `verify`, and a workspace's `setup`. They get no credentials.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
@@ -22,6 +22,8 @@ pub struct Shell<'a> {
     pub env: Environment,
     pub masker: &'a Masker,
     pub limit: Duration,
+    /// Absent if it is not confined.
+    pub writable: Option<&'a [PathBuf]>,
 }
 
 /// Both streams as one, in the order that they came.
@@ -52,7 +54,7 @@ impl Shell<'_> {
             .envs(script.values.iter().cloned())
             .current_dir(self.cwd);
         let mut capture = Capture::new(self.masker, MAX_OUTPUT_BYTES);
-        let ending = Running::spawn(&mut command).and_then(|running| {
+        let ending = Running::spawn(&mut command, self.writable).and_then(|running| {
             supervisor.supervise(running, input.as_bytes(), self.limit, &mut capture)
         });
         let output = capture.finish().text;

@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use super::classify::{provider_error, status_after};
 use super::{Parsed, text};
+use crate::agent::provider::errors::{provider_error, status_after};
 use crate::domain::outcome::{Failure, Reason, Usage};
 
 /// Events of type `error` are ignored: successful runs have them too.

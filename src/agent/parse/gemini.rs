@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-use super::classify::provider_error;
 use super::events::EventSplitter;
 use super::{Parsed, sum, text};
+use crate::agent::provider::errors::provider_error;
 use crate::domain::outcome::{Failure, Reason, Usage};
 
 const EXIT_NO_CREDENTIALS: u64 = 41;

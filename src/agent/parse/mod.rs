@@ -1,9 +1,9 @@
 //! Reading a CLI's output. Success comes from here, never from the exit code alone:
 //! every known CLI exits 0 on an empty answer or a denied tool, and one on a 401.
 
-mod classify;
+pub mod builtin;
 mod codex;
-mod events;
+pub mod events;
 mod gemini;
 mod opencode;
 mod openhands;
@@ -23,6 +23,7 @@ pub enum Format {
     /// All of stdout is the answer.
     #[default]
     Text,
+    Builtin,
     Claude,
     Codex,
     Gemini,
@@ -87,6 +88,7 @@ impl Parser {
     pub fn push(&mut self, bytes: &[u8]) {
         let observe = match self.format {
             Format::Text => return,
+            Format::Builtin => builtin::observe,
             Format::Claude => result_record::observe_claude,
             Format::Qwen => result_record::observe_qwen,
             Format::Codex => codex::observe,
@@ -113,7 +115,7 @@ impl Parser {
             Format::Codex => codex::conclude(&mut parsed, stderr),
             Format::Gemini => gemini::conclude(&mut parsed, stderr),
             Format::Openhands => openhands::conclude(&mut parsed, stdout, state),
-            Format::Claude | Format::Qwen | Format::Opencode => {}
+            Format::Builtin | Format::Claude | Format::Qwen | Format::Opencode => {}
         }
         parsed
     }

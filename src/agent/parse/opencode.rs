@@ -3,8 +3,8 @@
 
 use serde_json::Value;
 
-use super::classify::provider_error;
 use super::{Parsed, sum, text};
+use crate::agent::provider::errors::provider_error;
 use crate::domain::outcome::{Failure, Reason, Usage};
 
 pub fn observe(parsed: &mut Parsed, event: &Value) {

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::classify::provider_error;
 use super::{Parsed, elements, sum, text};
+use crate::agent::provider::errors::provider_error;
 use crate::domain::outcome::{Failure, Reason, Usage};
 
 const MOST_EMPTY_ANSWERS: u32 = 3;

@@ -12,7 +12,7 @@ use crate::agent::environment;
 use crate::agent::spec::AgentSpec;
 use crate::cli::{Success, say_json};
 use crate::config::credentials::CredentialSource;
-use crate::config::{AgentConfig, Settings};
+use crate::config::{AgentConfig, Confine, Settings};
 use crate::domain::Access;
 use crate::domain::refusal::Refusal;
 
@@ -47,11 +47,15 @@ pub(super) fn check(settings: &Settings, host: Option<&str>) -> Report {
         report.findings.push(refused(catalog.no_default()));
     }
     for (name, config) in configs {
-        report.findings.push(
-            config
-                .and_then(|config| check_program(name, &config, settings))
-                .unwrap_or_else(refused),
-        );
+        match config
+            .and_then(|config| AgentSpec::without_variables(name, &config, Access::Read, settings))
+        {
+            Ok(agent) => {
+                report.findings.push(check_program(name, &agent).unwrap_or_else(refused));
+                report.findings.extend(check_confinement(name, &agent));
+            }
+            Err(refusal) => report.findings.push(refused(refusal)),
+        }
     }
     report
 }
@@ -86,16 +90,31 @@ fn check_credentials(agent: &str, config: &AgentConfig, settings: &Settings, rep
     }
 }
 
-fn check_program(
-    name: &str,
-    config: &AgentConfig,
-    settings: &Settings,
-) -> Result<Finding, Refusal> {
-    let agent = AgentSpec::without_variables(name, config, Access::Read, settings)?;
+fn check_confinement(name: &str, agent: &AgentSpec) -> Option<Finding> {
+    const CHECK: &str = "confinement";
+    Some(match agent.check_confinement(name) {
+        Ok(None) if agent.confine == Confine::Off => return None,
+        Ok(None) if agent.has_own_sandbox() => {
+            Finding::ok(CHECK, format!("{name} writes within its own sandbox"))
+        }
+        Ok(None) => Finding::ok(CHECK, format!("{name} writes within Landlock's rules")),
+        Ok(Some(warning)) => Finding::warn(
+            CHECK,
+            warning,
+            "Run the server in a container or virtual machine of its own.",
+        ),
+        Err(refusal) => Finding::fail(CHECK, refusal.cause, refusal.fix),
+    })
+}
+
+fn check_program(name: &str, agent: &AgentSpec) -> Result<Finding, Refusal> {
     let program = agent.locate()?;
-    let found = format!("{name} is {}", program.display());
-    let Some(preset) = agent.preset.as_ref().filter(|preset| !preset.tested_version.is_empty())
-    else {
+    let found = if agent.is_builtin() {
+        format!("{name} is built in")
+    } else {
+        format!("{name} is {}", program.display())
+    };
+    let Some(preset) = &agent.preset else {
         return Ok(Finding::ok("agent", found));
     };
     if preset.needs_model && agent.model.is_none() {
@@ -104,6 +123,9 @@ fn check_program(
             format!("{found}, but it has no model, so each call must name one"),
             "Set its `model`, or PARALLEL_MODEL.",
         ));
+    }
+    if preset.tested_version.is_empty() {
+        return Ok(Finding::ok("agent", found));
     }
     let version = agent.version();
     let tested = preset.tested_version.as_str();

@@ -9,9 +9,9 @@ use serde_json::json;
 
 use super::agents::{self, Report};
 use super::{Finding, LABEL, history};
+use crate::builtin::mcp_client::{Client, text_of};
 use crate::domain::TOOL;
 use crate::domain::text::one_line;
-use crate::hosts::client::{Client, text_of};
 use crate::hosts::registration::{Permission, Registration, Variables};
 use crate::hosts::{self, Scope};
 use crate::sys::capture;

@@ -121,7 +121,7 @@ fn text(ItemHistory { run_id, result, history }: &ItemHistory) -> String {
             None => format!("Started: {started}; no end is recorded"),
         });
         lines.extend((!is_default(&view.usage)).then(|| format!("Usage: {}", view.usage)));
-        let Output { stdout, stderr, verify } = &view.output;
+        let Output { stdout, stderr, verify, relayed } = &view.output;
         lines.extend(section("Prompt", &view.prompt));
         lines.extend(section("Failure", &view.detail));
         lines.extend(section("Answer", &view.answer));

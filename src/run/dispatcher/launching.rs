@@ -8,7 +8,7 @@ use crate::domain::refusal::Refusal;
 use crate::plan::placeholders::Placeholders;
 use crate::plan::{prompt, verify};
 use crate::run::merger::Merger;
-use crate::run::slot::{Role, Slot};
+use crate::run::slot::{Role, Sign, Slot};
 use crate::store::StoreError;
 use crate::store::ledger::Phase;
 use crate::worker::protocol::Job;
@@ -22,7 +22,7 @@ impl Dispatcher {
         // After a conflict, an item builds on all that has been merged.
         let snapshot =
             self.merger.as_ref().map(Merger::snapshot).filter(|_| self.scheduler.runs_alone(index));
-        let (news, kill) = (self.news.clone(), self.kill.subscribe());
+        let (news, orders) = (self.news.clone(), self.orders.subscribe());
         tokio::spawn(async move {
             let mut slot = slot;
             let run = async {
@@ -31,8 +31,13 @@ impl Dispatcher {
                     job.snapshot =
                         snapshot.refreshed().await.map_err(|refusal: Refusal| refusal.cause)?;
                 }
-                let on_launch = || drop(news.send(News::Launched { index, attempt }));
-                Ok(slot.as_mut().map_err(|cause| cause.clone())?.run(job, kill, on_launch).await)
+                let tell = |sign| {
+                    drop(news.send(match sign {
+                        Sign::Launched => News::Launched { index, attempt },
+                        Sign::Spent(so_far) => News::Spent { index, so_far },
+                    }))
+                };
+                Ok(slot.as_mut().map_err(|cause| cause.clone())?.run(job, orders, tell).await)
             };
             let finished = run.await.unwrap_or_else(|cause: String| {
                 Outcome::failed(Failure::new(Reason::SpawnError, cause)).into()
@@ -69,6 +74,7 @@ impl Dispatcher {
                 .verify
                 .as_ref()
                 .map(|command| verify::script(command, &placeholders, &item)),
+            allowance: self.scheduler.allowance(),
             snapshot: self.first_snapshot.clone(),
             earlier_work: if builds_on_last {
                 self.journal.changes(index)?.files

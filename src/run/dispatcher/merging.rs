@@ -3,12 +3,13 @@
 use super::Dispatcher;
 use crate::domain::outcome::{Usage, Verdict};
 use crate::run::merger::{MergeNews, Merger, failure_for};
+use crate::run::slot::Order;
 use crate::store::event::Event;
 
 impl Dispatcher {
     /// Merges wait while the run is suspended, and are given up when it is stopped.
     pub(super) fn advance_merges(&mut self) {
-        if *self.kill.borrow() {
+        if *self.orders.borrow() == Order::Kill {
             for index in self.merger.as_mut().map(Merger::drain).unwrap_or_default() {
                 self.conclude(index, &Verdict::Completed);
             }

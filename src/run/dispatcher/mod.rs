@@ -16,11 +16,11 @@ use tokio::time::{Instant, MissedTickBehavior};
 use super::admission::Pass;
 use super::merger::{Candidate, Merger};
 use super::scheduler::{Next, Policy, Scheduler};
-use super::slot::Slot;
+use super::slot::{Order, Slot};
 use super::ticket::{Control, Handle, Progress};
 use crate::config::Settings;
 use crate::domain::counts::StopReason;
-use crate::domain::outcome::{Output, Verdict};
+use crate::domain::outcome::{Allowance, Output, Usage, Verdict};
 use crate::domain::refusal::Refusal;
 use crate::plan::Plan;
 use crate::store::call_log::{CallEvent, CallLog};
@@ -44,6 +44,7 @@ pub struct Shared {
 
 enum News {
     Launched { index: usize, attempt: u32 },
+    Spent { index: usize, so_far: Usage },
     Finished(Box<Returned>),
 }
 
@@ -69,7 +70,7 @@ struct Dispatcher {
     idle: Vec<Slot>,
     closing: JoinSet<()>,
     news: mpsc::UnboundedSender<News>,
-    kill: watch::Sender<bool>,
+    orders: watch::Sender<Order>,
     progress: watch::Sender<Progress>,
     syncing: JoinSet<Result<Progress, Refusal>>,
     has_unreported: bool,
@@ -109,8 +110,10 @@ pub fn start(pass: Pass, shared: Shared) -> Result<Handle, Refusal> {
         max_parallel: plan.max_parallel,
         attempts: shared.settings.limits.attempts.get(),
         rate_limit_retries: shared.settings.limits.rate_limit_retries,
-        max_tokens: shared.settings.limits.max_tokens,
-        max_cost_usd: shared.settings.limits.max_cost_usd,
+        budget: Allowance {
+            tokens: shared.settings.limits.max_tokens,
+            cost_usd: shared.settings.limits.max_cost_usd,
+        },
     };
     let (control, controls) = mpsc::unbounded_channel();
     let (news, inbox) = mpsc::unbounded_channel();
@@ -131,7 +134,7 @@ pub fn start(pass: Pass, shared: Shared) -> Result<Handle, Refusal> {
         idle: Vec::new(),
         closing: JoinSet::new(),
         news,
-        kill: watch::Sender::new(false),
+        orders: watch::Sender::new(Order::Work),
         progress,
         syncing: JoinSet::new(),
         has_unreported: false,
@@ -159,6 +162,9 @@ impl Dispatcher {
         let mut turn: Option<Turn> = None;
         loop {
             self.advance_merges();
+            if *self.orders.borrow() == Order::Work && self.scheduler.is_over_budget() {
+                self.orders.send_replace(Order::StopSpending);
+            }
             let next = self.scheduler.next(self.started.elapsed());
             // The wait for a slot lives across iterations, or it would lose its place in line.
             turn = match next {
@@ -203,7 +209,7 @@ impl Dispatcher {
 
     fn stop(&mut self, reason: StopReason) {
         self.scheduler.halt(reason);
-        self.kill.send_replace(true);
+        self.orders.send_replace(Order::Kill);
     }
 
     fn on_tick(&mut self) {
@@ -229,6 +235,7 @@ impl Dispatcher {
     fn on_news(&mut self, news: News) {
         match news {
             News::Launched { index, attempt } => self.record(Event::Launched { index, attempt }),
+            News::Spent { index, so_far } => self.scheduler.note_spending(index, so_far),
             News::Finished(returned) => {
                 let Returned { index, attempt, finished, slot, .. } = *returned;
                 self.settle(index, attempt, finished);

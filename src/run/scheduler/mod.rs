@@ -11,7 +11,7 @@ use std::time::Duration;
 use self::first_wave::FirstWave;
 use self::throttle::Throttle;
 use crate::domain::counts::StopReason;
-use crate::domain::outcome::{Failure, Reason, Usage, Verdict};
+use crate::domain::outcome::{Allowance, Failure, Reason, Usage, Verdict};
 
 const FIRST_DELAY: Duration = Duration::from_millis(500);
 const LONGEST_DELAY: Duration = Duration::from_secs(60);
@@ -21,8 +21,7 @@ pub struct Policy {
     pub max_parallel: usize,
     pub attempts: u32,
     pub rate_limit_retries: u32,
-    pub max_tokens: Option<u64>,
-    pub max_cost_usd: Option<f64>,
+    pub budget: Allowance,
 }
 
 /// Times count from the start of the pass.
@@ -57,6 +56,9 @@ pub struct Scheduler {
     throttle: Throttle,
     first_wave: FirstWave,
     spent: Usage,
+    /// What running items are known to have spent so far.
+    spending: HashMap<usize, Usage>,
+    has_cancelled: bool,
     halt: Option<StopReason>,
     jitter: fastrand::Rng,
 }
@@ -73,6 +75,8 @@ impl Scheduler {
             throttle: Throttle::new(policy.max_parallel),
             first_wave: FirstWave::new(policy.max_parallel),
             spent,
+            spending: HashMap::new(),
+            has_cancelled: false,
             halt: None,
             jitter: fastrand::Rng::with_seed(seed),
         };
@@ -135,6 +139,7 @@ impl Scheduler {
         usage: Usage,
     ) -> bool {
         self.running -= 1;
+        self.spending.remove(&index);
         self.spent.add(usage);
         let tries = self.tries.remove(&index).unwrap_or_default();
         match verdict {
@@ -143,7 +148,7 @@ impl Scheduler {
                 self.throttle.succeeded();
             }
             Verdict::Failed(failure) => self.failed(now, index, tries, failure),
-            Verdict::Cancelled => {}
+            Verdict::Cancelled => self.has_cancelled = true,
         }
         self.check_budget();
         self.tries.contains_key(&index)
@@ -210,18 +215,22 @@ impl Scheduler {
         full.mul_f64(0.75 + self.jitter.f64() / 4.0)
     }
 
+    pub fn note_spending(&mut self, index: usize, so_far: Usage) {
+        self.spending.insert(index, so_far);
+        self.check_budget();
+    }
+
+    /// What a new job may spend at most. What others have under way is left to `is_over_budget`.
+    pub fn allowance(&self) -> Allowance {
+        self.policy.budget.less(self.spent)
+    }
+
+    pub fn is_over_budget(&self) -> bool {
+        self.policy.budget.is_used_up_by(self.spending.values().copied().chain([self.spent]).sum())
+    }
+
     fn check_budget(&mut self) {
-        let tokens = self
-            .policy
-            .max_tokens
-            .zip(self.spent.tokens())
-            .is_some_and(|(max, spent)| spent >= max);
-        let cost = self
-            .policy
-            .max_cost_usd
-            .zip(self.spent.cost_usd)
-            .is_some_and(|(max, spent)| spent >= max);
-        if tokens || cost {
+        if self.is_over_budget() {
             self.halt(StopReason::Budget);
         }
     }
@@ -247,7 +256,9 @@ impl Scheduler {
         let has_unstarted = self.fresh.iter().any(|index| !self.tries.contains_key(index));
         match self.halt {
             // A limit that held nothing back did not stop the run.
-            Some(StopReason::Budget) => self.halt.filter(|_| self.has_queued_work()),
+            Some(StopReason::Budget) => {
+                self.halt.filter(|_| self.has_queued_work() || self.has_cancelled)
+            }
             Some(StopReason::RepeatedFailure) | None => {
                 has_unstarted.then_some(StopReason::RepeatedFailure)
             }

@@ -7,8 +7,7 @@ const POLICY: Policy = Policy {
     max_parallel: 4,
     attempts: 2,
     rate_limit_retries: 6,
-    max_tokens: None,
-    max_cost_usd: None,
+    budget: Allowance { tokens: None, cost_usd: None },
 };
 
 #[derive(Default)]
@@ -148,7 +147,7 @@ proptest! {
 
     #[test]
     fn a_budget_stops_launches(seed: u64) {
-        let run = simulate(Policy { max_tokens: Some(100), ..POLICY }, 200, seed, |_, _, _| Verdict::Completed);
+        let run = simulate(Policy { budget: Allowance { tokens: Some(100), cost_usd: None }, ..POLICY }, 200, seed, |_, _, _| Verdict::Completed);
         prop_assert_eq!((run.launched(), run.stop_reason), (13, Some(StopReason::Budget)));
     }
 

@@ -58,7 +58,12 @@ impl Client {
         self.request("tools/call", json!({ "name": name, "arguments": arguments }), limit)
     }
 
-    fn request(&mut self, method: &str, params: Value, limit: Duration) -> io::Result<Value> {
+    pub(super) fn request(
+        &mut self,
+        method: &str,
+        params: Value,
+        limit: Duration,
+    ) -> io::Result<Value> {
         self.last_id += 1;
         self.send(
             &json!({ "jsonrpc": "2.0", "id": self.last_id, "method": method, "params": params }),

@@ -1,0 +1,30 @@
+//! The built-in agent: a report of the whole run so far, after every turn.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::Parsed;
+use crate::domain::outcome::{Failure, Usage};
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Report {
+    pub turns: u32,
+    pub usage: Usage,
+    pub denied: Vec<String>,
+    /// The tools that the last turn called.
+    pub calls: Vec<String>,
+    /// Only in the last report.
+    pub end: Option<Result<String, Failure>>,
+}
+
+pub(super) fn observe(parsed: &mut Parsed, event: &Value) {
+    let Ok(report) = Report::deserialize(event) else { return };
+    (parsed.is_recognised, parsed.is_final) = (true, report.end.is_some());
+    parsed.usage = report.usage;
+    report.denied.iter().for_each(|tool| parsed.deny(tool));
+    match report.end {
+        Some(Ok(answer)) => parsed.answer = answer,
+        Some(Err(failure)) => parsed.failure = Some(failure),
+        None => {}
+    }
+}

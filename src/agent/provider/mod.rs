@@ -1,0 +1,5 @@
+//! Talking to a model's provider: what the built-in agent and the relay have in common.
+
+pub mod client;
+pub mod errors;
+pub mod tokens;

@@ -1,0 +1,150 @@
+//! One way to count tokens, whichever of the four model APIs reports them.
+
+use serde_json::Value;
+
+use crate::config::Prices;
+use crate::domain::outcome::Usage;
+
+/// Those of one response.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Tokens {
+    /// Cached ones included.
+    input: Option<u64>,
+    cached: Option<u64>,
+    output: Option<u64>,
+}
+
+impl Tokens {
+    /// Takes a whole response or one event of a stream. Streams report running totals.
+    pub fn observe(&mut self, event: &Value) {
+        for holder in [event, &event["message"], &event["response"]] {
+            for seen in [Self::of(&holder["usage"]), Self::of(&holder["usageMetadata"])] {
+                self.input = self.input.max(seen.input);
+                self.cached = self.cached.max(seen.cached);
+                self.output = self.output.max(seen.output);
+            }
+        }
+    }
+
+    fn of(usage: &Value) -> Self {
+        let sum = |pointers: &[&str]| {
+            let figures = pointers.iter().filter_map(|pointer| usage.pointer(pointer)?.as_u64());
+            figures.reduce(u64::saturating_add)
+        };
+        // Gateways repeat a figure under two APIs' names, so only the first API found counts.
+        Self {
+            input: sum(&["/prompt_tokens"])
+                .or_else(|| sum(&["/promptTokenCount", "/toolUsePromptTokenCount"]))
+                .or_else(|| {
+                    sum(&[
+                        "/input_tokens",
+                        "/cache_read_input_tokens",
+                        "/cache_creation_input_tokens",
+                    ])
+                }),
+            cached: [
+                "/prompt_tokens_details/cached_tokens",
+                "/input_tokens_details/cached_tokens",
+                "/cache_read_input_tokens",
+                "/cachedContentTokenCount",
+            ]
+            .into_iter()
+            .find_map(|pointer| sum(&[pointer])),
+            output: sum(&["/completion_tokens"])
+                .or_else(|| sum(&["/candidatesTokenCount", "/thoughtsTokenCount"]))
+                .or_else(|| sum(&["/output_tokens"])),
+        }
+    }
+
+    pub fn usage(self, prices: Option<Prices>) -> Usage {
+        let usage = Usage { input_tokens: self.input, output_tokens: self.output, cost_usd: None };
+        priced(usage, self.cached.unwrap_or(0), prices)
+    }
+}
+
+/// Finds the tokens in a response as it passes.
+pub struct Counter {
+    is_event_stream: bool,
+    /// The current line of a stream, or all of any other body.
+    pending: Vec<u8>,
+    tokens: Tokens,
+}
+
+impl Counter {
+    const MAX_PENDING_BYTES: usize = 16 << 20;
+
+    pub fn new(is_event_stream: bool) -> Self {
+        Self { is_event_stream, pending: Vec::new(), tokens: Tokens::default() }
+    }
+
+    /// The count so far. No bytes mean the end of the response.
+    pub fn push(&mut self, bytes: &[u8]) -> Tokens {
+        for part in bytes.split_inclusive(|byte| *byte == b'\n') {
+            if self.pending.len() < Self::MAX_PENDING_BYTES {
+                self.pending.extend_from_slice(part);
+            }
+            if self.is_event_stream && part.ends_with(b"\n") {
+                self.read_pending();
+            }
+        }
+        if bytes.is_empty() {
+            self.read_pending();
+        }
+        self.tokens
+    }
+
+    fn read_pending(&mut self) {
+        let json = self.pending.strip_prefix(b"data:").unwrap_or(&self.pending);
+        match memchr::memmem::find(json, b"\"usage").and_then(|_| serde_json::from_slice(json).ok())
+        {
+            Some(Value::Array(events)) => {
+                events.iter().for_each(|event| self.tokens.observe(event))
+            }
+            Some(event) => self.tokens.observe(&event),
+            None => {}
+        }
+        self.pending.clear();
+    }
+}
+
+/// The user's prices win over a CLI's own estimate.
+pub fn priced(usage: Usage, cached: u64, prices: Option<Prices>) -> Usage {
+    let Some(prices) = prices.filter(|_| usage.tokens().is_some()) else { return usage };
+    let fresh = usage.input_tokens.unwrap_or(0).saturating_sub(cached);
+    let per_million = fresh as f64 * prices.input.0
+        + cached as f64 * prices.cached_input.unwrap_or(prices.input).0
+        + usage.output_tokens.unwrap_or(0) as f64 * prices.output.0;
+    Usage { cost_usd: Some((per_million * 1e4).round() / 1e10), ..usage }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn all_four_apis_count_alike() {
+        let streams = [
+            vec![
+                json!({"usage": {"prompt_tokens": 100, "completion_tokens": 20, "prompt_tokens_details": {"cached_tokens": 60}}}),
+            ],
+            vec![
+                json!({"response": {"usage": {"input_tokens": 100, "output_tokens": 20, "input_tokens_details": {"cached_tokens": 60}}}}),
+            ],
+            vec![
+                json!({"message": {"usage": {"input_tokens": 30, "cache_read_input_tokens": 60, "cache_creation_input_tokens": 10, "output_tokens": 1}}}),
+                json!({"usage": {"output_tokens": 20}}),
+            ],
+            vec![
+                json!({"usageMetadata": {"promptTokenCount": 100, "candidatesTokenCount": 2}}),
+                json!({"usageMetadata": {"promptTokenCount": 100, "cachedContentTokenCount": 60, "candidatesTokenCount": 15, "thoughtsTokenCount": 5}}),
+            ],
+        ];
+        for events in streams {
+            let mut tokens = Tokens::default();
+            events.iter().for_each(|event| tokens.observe(event));
+            assert_eq!(tokens, Tokens { input: Some(100), cached: Some(60), output: Some(20) });
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! Resolving the variables and credentials that the user named for an agent.
+
+use super::spec::AgentSpec;
+use crate::config::{self, AgentConfig, Settings, credentials};
+use crate::domain::mask::MIN_MASKED_BYTES;
+use crate::domain::refusal::Refusal;
+
+/// Under `env`, a value this long in a key's variable is a real key and not a placeholder.
+const SHORTEST_REAL_KEY: usize = 12;
+
+impl AgentSpec {
+    pub(super) fn add_variables(
+        &mut self,
+        agent: &str,
+        config: AgentConfig,
+        settings: &Settings,
+        warnings: &mut Vec<String>,
+    ) -> Result<(), Refusal> {
+        let unusable = |name: &str, error| {
+            let fix = "Set it in the `env` entry of the host's MCP config, or correct its source in the config file. Nothing was launched.";
+            Refusal::new(format!("credential {name} of agent {agent}"), error, fix)
+        };
+        // A key is masked and kept from `verify`, however the user handed it over.
+        for name in self.key_names().to_vec() {
+            if let Some(value) =
+                self.env.get(&name).filter(|value| value.len() >= SHORTEST_REAL_KEY)
+            {
+                self.credentials.insert(
+                    name.clone(),
+                    credentials::checked(value).map_err(|error| unusable(&name, error))?,
+                );
+            }
+        }
+        for config::VariableName(name) in config.pass_env {
+            match std::env::var(&name) {
+                Ok(value) if self.key_names().contains(&name) => {
+                    self.credentials.insert(
+                        name.clone(),
+                        credentials::checked(&value).map_err(|error| unusable(&name, error))?,
+                    );
+                }
+                Ok(value) => drop(self.env.entry(name).or_insert(value)),
+                Err(_) => warnings.push(format!(
+                    "pass_env names {name}, which the server's environment does not have."
+                )),
+            }
+        }
+        for (config::VariableName(name), source) in config.credentials {
+            let secret = source
+                .resolve(&name, &settings.config_dir)
+                .map_err(|error| unusable(&format!("{name} (from {source})"), error))?;
+            if secret.expose().len() < MIN_MASKED_BYTES {
+                warnings.push(format!("The credential {name} is under {MIN_MASKED_BYTES} bytes long, so it is not masked."));
+            }
+            self.credentials.insert(name, secret);
+        }
+        self.env.retain(|name, _| !self.credentials.contains_key(name));
+        Ok(())
+    }
+
+    pub(super) fn hint_for_auth_failure(&self) -> String {
+        let how = "name it in PARALLEL_CREDENTIALS or under the agent's `credentials`";
+        let is_unnamed = |name: &&String| {
+            !self.gives(name) && std::env::var_os(name).is_some_and(|value| !value.is_empty())
+        };
+        match (self.key_names().iter().find(is_unnamed), self.given_key(), self.key_names().first())
+        {
+            (Some(name), ..) => format!(
+                "The server has {name}, but it was not named and so not passed. To use it, {how}."
+            ),
+            (None, Some(name), _) => format!("Check the value of {name}."),
+            (None, None, Some(name)) => {
+                format!("No key was named. Log in with the CLI itself, or set {name} and {how}.")
+            }
+            (None, None, None) => String::new(),
+        }
+    }
+}

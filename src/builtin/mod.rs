@@ -1,0 +1,76 @@
+//! The built-in agent: a program of its own, which takes a prompt on stdin like any subagent.
+//!
+//! It has no async runtime and no state on disk, so that hundreds can run at once.
+
+mod api;
+mod conversation;
+pub mod mcp_client;
+mod model;
+mod servers;
+mod tools;
+
+use std::io;
+use std::path::PathBuf;
+
+use self::conversation::Conversation;
+use self::model::Model;
+use self::servers::Servers;
+use self::tools::Toolbox;
+use crate::agent::endpoint::{Tuning, key_variable};
+use crate::sys::process;
+
+pub const COMMAND: &str = "__builtin";
+
+const SYSTEM_PROMPT: &str = include_str!("../../prompts/builtin.md");
+const RULE_FILE: &str = "AGENTS.md";
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(long)]
+    model: String,
+    #[arg(long)]
+    base_url: String,
+    #[arg(long, value_delimiter = ',')]
+    tools: Vec<String>,
+    /// Variables that no command or server may inherit
+    #[arg(long, value_delimiter = ',')]
+    withhold: Vec<String>,
+    #[arg(long)]
+    tuning: String,
+    #[arg(long)]
+    schema: Option<PathBuf>,
+    /// Servers whose tools it offers too, as an experiment's host
+    #[arg(long)]
+    mcp_config: Option<PathBuf>,
+    /// End after the model's first reply
+    #[arg(long)]
+    first_turn_only: bool,
+}
+
+pub fn run(args: &Args) -> io::Result<()> {
+    let tuning: Tuning = serde_json::from_str(&args.tuning)?;
+    let key_name = key_variable(tuning.api);
+    let names = args.withhold.iter().map(String::as_str).chain([key_name]);
+    let secrets: servers::Secrets =
+        names.filter_map(|name| Some((name.to_owned(), process::take_variable(name)?))).collect();
+    let prompt = io::read_to_string(io::stdin())?;
+    let servers = match &args.mcp_config {
+        Some(config) => Servers::start(config, &secrets, args.first_turn_only)?,
+        None => Servers::default(),
+    };
+    let toolbox = Toolbox::new(&args.tools, servers)?;
+    // A project's rules are about changing it, and would be paid for on each row of a table.
+    let rules = std::fs::read_to_string(RULE_FILE).ok().filter(|_| toolbox.can_change_files());
+    let system = [Some(SYSTEM_PROMPT.trim_end()), toolbox.instructions(), rules.as_deref()];
+    let system = system.into_iter().flatten().collect::<Vec<_>>().join("\n\n");
+    let schema = args.schema.as_ref().map(std::fs::read).transpose()?;
+    Conversation {
+        model: Model::new(&args.base_url, &args.model, secrets.get(key_name).cloned(), &tuning)?,
+        schema: schema.map(|text| serde_json::from_slice(&text)).transpose()?,
+        max_turns: tuning.max_turns,
+        first_turn_only: args.first_turn_only,
+        toolbox,
+        system,
+    }
+    .hold(&prompt)
+}

@@ -1,0 +1,128 @@
+//! One request to the model, with the retries that only this process can make.
+
+use std::io;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::api::{Reply, Request};
+use crate::agent::endpoint::Tuning;
+use crate::agent::provider::client;
+use crate::agent::provider::errors::response_error;
+use crate::agent::provider::tokens::Tokens;
+use crate::config::Api;
+use crate::domain::outcome::{Failure, Reason, Usage};
+use crate::domain::text::shorten;
+
+const RETRIES: u32 = 3;
+const LONGEST_WAIT_SECONDS: u64 = 60;
+
+pub struct Model {
+    pub api: Api,
+    pub usage: Usage,
+    http: ureq::Agent,
+    url: String,
+    name: String,
+    key: Option<String>,
+    tuning: Tuning,
+}
+
+struct Refused {
+    /// Absent if there was no response.
+    status: Option<u16>,
+    failure: Failure,
+}
+
+impl Model {
+    pub fn new(
+        base_url: &str,
+        name: &str,
+        key: Option<String>,
+        tuning: &Tuning,
+    ) -> io::Result<Self> {
+        let endpoint =
+            client::endpoint(base_url).ok_or_else(|| io::Error::other("base_url is no URL"))?;
+        Ok(Self {
+            api: tuning.api,
+            usage: Usage::default(),
+            http: client::for_endpoint(&endpoint),
+            url: tuning.api.url(base_url, endpoint.path() != "/"),
+            name: name.to_owned(),
+            key,
+            tuning: tuning.clone(),
+        })
+    }
+
+    /// A first request is never tried again here: nothing is lost by failing, and the scheduler
+    /// has to hear of a rate limit. A later one is, since the turns before it were paid for.
+    pub fn ask(&mut self, request: &Request) -> Result<Reply, Failure> {
+        let mut body = self.api.body(&self.name, self.tuning.max_output_tokens, request);
+        let mut retries = if request.messages.len() > 1 { 0..RETRIES } else { 0..0 };
+        loop {
+            let Refused { status, failure } = match self.send(&body) {
+                Ok(reply) => return Ok(reply),
+                Err(refused) => refused,
+            };
+            if matches!(status, Some(400 | 422)) && adapt(&mut body, &failure.detail) {
+                continue;
+            }
+            let may_pass =
+                failure.reason == Reason::RateLimited || status.is_none_or(|status| status >= 500);
+            let wait =
+                retries.next().map(|retry| failure.retry_after_seconds.unwrap_or(1 << retry));
+            match wait.filter(|seconds| may_pass && *seconds <= LONGEST_WAIT_SECONDS) {
+                Some(seconds) => std::thread::sleep(Duration::from_secs(seconds)),
+                None => return Err(failure),
+            }
+        }
+    }
+
+    fn send(&mut self, body: &Value) -> Result<Reply, Refused> {
+        let unreachable = |error: ureq::Error| Refused {
+            status: None,
+            failure: Failure::new(
+                Reason::AgentError,
+                format!("no response from {}: {error}", self.url),
+            ),
+        };
+        let mut request = self.http.post(&self.url).content_type("application/json");
+        for (name, value) in self.api.headers(self.key.as_deref()) {
+            request = request.header(name, value);
+        }
+        let mut response = request.send(body.to_string()).map_err(unreachable)?;
+        let bytes = response.body_mut().read_to_vec().map_err(unreachable)?;
+        let json: Value = serde_json::from_slice(&bytes).unwrap_or_default();
+        // Some gateways send their error with a 200.
+        let stated = json["error"]["code"].as_u64().and_then(|code| u16::try_from(code).ok());
+        let status =
+            stated.filter(|_| response.status().is_success()).unwrap_or(response.status().as_u16());
+        let refused = |failure| Refused { status: Some(status), failure };
+        if !response.status().is_success() || !json["error"].is_null() {
+            return Err(refused(response_error(status, response.headers(), &bytes)));
+        }
+        let mut tokens = Tokens::default();
+        tokens.observe(&json);
+        self.usage.add(tokens.usage(self.tuning.prices));
+        self.api.reply(&json).ok_or_else(|| {
+            let start = shorten(&String::from_utf8_lossy(&bytes), 500).into_owned();
+            let detail = format!(
+                "{} did not answer as that API does; check base_url and api\n{start}",
+                self.url
+            );
+            refused(Failure::new(Reason::AgentError, detail))
+        })
+    }
+}
+
+/// Drops or renames a parameter that this endpoint rejects, and says whether there was one.
+fn adapt(body: &mut Value, complaint: &str) -> bool {
+    let Some(body) = body.as_object_mut() else { return false };
+    if complaint.contains("max_completion_tokens")
+        && let Some(limit) = body.remove("max_tokens")
+    {
+        body.insert("max_completion_tokens".into(), limit);
+        return true;
+    }
+    // The answer is checked against the schema in any case.
+    ["response_format", "output_config"].iter().any(|format| body.remove(*format).is_some())
+}

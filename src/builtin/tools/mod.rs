@@ -1,0 +1,98 @@
+//! The tools that the model is offered, and no others.
+
+mod files;
+mod shell;
+
+use std::io;
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use self::files::Files;
+use super::servers::Servers;
+
+const DEFINITIONS: &str = include_str!("../../../prompts/builtin-tools.json");
+/// A result goes into every later request.
+const MAX_RESULT_BYTES: usize = 32 << 10;
+
+pub struct Call {
+    pub id: String,
+    pub name: String,
+    /// Null if they were not JSON.
+    pub arguments: Value,
+}
+
+/// The model is shown these.
+#[derive(Debug, thiserror::Error)]
+pub enum ToolError {
+    #[error("there is no such tool")]
+    Unknown,
+    #[error("that tool is not allowed in this run")]
+    NotAllowed,
+    #[error("{0} is outside the project")]
+    Outside(String),
+    #[error("wrong arguments: {0}")]
+    Arguments(#[from] serde_json::Error),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("{0}")]
+    Failed(String),
+}
+
+pub type CallResult = Result<String, ToolError>;
+
+pub struct Toolbox {
+    pub offered: Vec<Value>,
+    withheld: Vec<Value>,
+    files: Files,
+    servers: Servers,
+}
+
+impl Toolbox {
+    pub fn new(allowed: &[String], servers: Servers) -> io::Result<Self> {
+        let all: Vec<Value> = serde_json::from_str(DEFINITIONS)?;
+        let (mut offered, withheld): (Vec<_>, _) =
+            all.into_iter().partition(|tool| allowed.iter().any(|name| tool["name"] == *name));
+        offered.extend(servers.tools().cloned());
+        Ok(Self { offered, withheld, files: Files::here()?, servers })
+    }
+
+    pub fn can_change_files(&self) -> bool {
+        ["write", "replace", "shell"].iter().any(|name| has(&self.offered, name))
+    }
+
+    pub fn instructions(&self) -> Option<&str> {
+        Some(self.servers.instructions.trim()).filter(|text| !text.is_empty())
+    }
+
+    /// Lets a server see a call, and runs no tool of our own.
+    pub fn announce(&mut self, call: &Call) {
+        let _ = self.servers.call(call);
+    }
+
+    pub fn run(&mut self, call: &Call) -> CallResult {
+        if let Some(result) = self.servers.call(call) {
+            return result;
+        }
+        let text = match call.name.as_str() {
+            name if has(&self.withheld, name) => Err(ToolError::NotAllowed),
+            "read" => self.files.read(arguments(call)?),
+            "list" => self.files.list(&arguments(call)?),
+            "search" => self.files.search(arguments(call)?),
+            "write" => self.files.write(arguments(call)?),
+            "replace" => self.files.replace(arguments(call)?),
+            "shell" => shell::run(arguments(call)?),
+            _ => Err(ToolError::Unknown),
+        }?;
+        // Some providers refuse an empty result.
+        Ok(if text.is_empty() { "(nothing)".into() } else { text })
+    }
+}
+
+fn has(tools: &[Value], name: &str) -> bool {
+    tools.iter().any(|tool| tool["name"] == name)
+}
+
+fn arguments<T: DeserializeOwned>(call: &Call) -> serde_json::Result<T> {
+    T::deserialize(&call.arguments)
+}

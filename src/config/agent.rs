@@ -1,0 +1,122 @@
+//! The keys of one `[agents.NAME]` table.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::credentials::CredentialSource;
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct AgentConfig {
+    pub preset: Option<String>,
+    pub preset_file: Option<PathBuf>,
+    pub command: Vec<String>,
+    pub args: Vec<String>,
+    pub format: Option<String>,
+    pub model: Option<String>,
+    pub base_url: Option<String>,
+    pub tools: Option<Vec<String>>,
+    pub env: BTreeMap<VariableName, String>,
+    pub pass_env: Vec<VariableName>,
+    pub credentials: BTreeMap<VariableName, CredentialSource>,
+    pub prices: Option<Prices>,
+    pub relay: bool,
+    pub confine: Option<Confine>,
+    pub writable: Vec<PathBuf>,
+    pub api: Option<Api>,
+    pub max_turns: Option<NonZeroU32>,
+    pub max_output_tokens: Option<NonZeroU32>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Api {
+    #[default]
+    Openai,
+    Anthropic,
+}
+
+/// US dollars for a million tokens.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Prices {
+    pub input: Price,
+    pub output: Price,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cached_input: Option<Price>,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[serde(try_from = "f64")]
+pub struct Price(pub f64);
+
+impl TryFrom<f64> for Price {
+    type Error = &'static str;
+
+    fn try_from(price: f64) -> Result<Self, Self::Error> {
+        (price.is_finite() && price >= 0.0)
+            .then_some(Self(price))
+            .ok_or("expected a price of 0 or more")
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "toml::Value", into = "toml::Value")]
+pub enum Confine {
+    #[default]
+    Off,
+    IfPossible,
+    Required,
+}
+
+impl TryFrom<toml::Value> for Confine {
+    type Error = &'static str;
+
+    fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
+        [Self::Off, Self::IfPossible, Self::Required]
+            .into_iter()
+            .find(|choice| toml::Value::from(*choice) == value)
+            .ok_or(r#"expected true, false or "required""#)
+    }
+}
+
+impl From<Confine> for toml::Value {
+    fn from(confine: Confine) -> Self {
+        match confine {
+            Confine::Off => false.into(),
+            Confine::IfPossible => true.into(),
+            Confine::Required => "required".into(),
+        }
+    }
+}
+
+impl AgentConfig {
+    /// The server's own variables that this agent needs.
+    pub fn variables_read(&self) -> impl Iterator<Item = &String> {
+        let sources = self.credentials.values().filter_map(|source| match source {
+            CredentialSource::Env(name) => Some(name),
+            _ => None,
+        });
+        sources.chain(self.pass_env.iter().map(|name| &name.0))
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(try_from = "String")]
+pub struct VariableName(pub String);
+
+impl TryFrom<String> for VariableName {
+    type Error = &'static str;
+
+    /// The error does not quote the text, which may be a key pasted in a name's place.
+    fn try_from(name: String) -> Result<Self, Self::Error> {
+        let valid = name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        valid
+            .then_some(Self(name))
+            .ok_or("expected a variable's name (letters, digits and _), not its value")
+    }
+}

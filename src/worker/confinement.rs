@@ -1,0 +1,55 @@
+//! Where one attempt's processes may write.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use tempfile::TempDir;
+
+use crate::agent::environment::Environment;
+use crate::agent::spec::AgentSpec;
+use crate::agent::writable;
+use crate::config::{Confine, resolve_path};
+use crate::domain::Access;
+use crate::sys::{confine, files};
+
+pub struct Confinement {
+    pub writable: Vec<PathBuf>,
+    temp: TempDir,
+}
+
+impl Confinement {
+    /// `None` if the agent is not confined. Otherwise `env` gets a private `TMPDIR`.
+    pub fn begin(
+        agent: &AgentSpec,
+        project: &Path,
+        workspace: Option<&Path>,
+        env: &mut Environment,
+    ) -> io::Result<Option<Self>> {
+        match agent.confine {
+            Confine::Off => return Ok(None),
+            _ if confine::is_available() => {}
+            Confine::IfPossible => return Ok(None),
+            Confine::Required => {
+                return Err(io::Error::other(format!(
+                    "confine is required, and {}",
+                    confine::UNAVAILABLE
+                )));
+            }
+        }
+        let temp = files::private_temp_dir("ps-")?;
+        env.insert("TMPDIR".into(), temp.path().into());
+        let mut writable = writable::common(env, agent.access == Access::Run);
+        // A project may well live in /dev/shm or in a cache.
+        writable.retain(|path| !path.canonicalize().is_ok_and(|real| project.starts_with(real)));
+        writable.extend(agent.writable.iter().map(|path| resolve_path(path, project)));
+        writable.extend(workspace.into_iter().chain([temp.path()]).map(Path::to_owned));
+        Ok(Some(Self { writable, temp }))
+    }
+}
+
+impl Drop for Confinement {
+    /// Test runners leave read-only folders, which a plain removal would not get past.
+    fn drop(&mut self) {
+        let _ = files::remove_tree(self.temp.path());
+    }
+}

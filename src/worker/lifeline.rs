@@ -1,0 +1,76 @@
+//! The worker's input: jobs, notices during a job, and by its end the order to stop.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use super::protocol::ToWorker;
+
+pub enum Heard {
+    Order(ToWorker),
+    /// A notice, which has been taken care of.
+    Notice,
+    End,
+}
+
+pub struct Lifeline {
+    input: BufReader<File>,
+    pub budget_is_spent: Arc<AtomicBool>,
+    /// Over a network the end of input may never come, so this much silence counts as it.
+    pub lease: Option<Duration>,
+    last_heard: Instant,
+}
+
+impl Lifeline {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self {
+            input: BufReader::new(io::stdin().as_fd().try_clone_to_owned()?.into()),
+            budget_is_spent: Arc::default(),
+            lease: None,
+            last_heard: Instant::now(),
+        })
+    }
+
+    /// How long to wait for it at most. Zero if input is buffered, which no poll would show.
+    pub fn patience(&self) -> Option<Duration> {
+        if self.input.buffer().is_empty() {
+            Some(self.lease?.saturating_sub(self.last_heard.elapsed()))
+        } else {
+            Some(Duration::ZERO)
+        }
+    }
+
+    /// To be called after each wait, with whether the input was found ready.
+    pub fn listen(&mut self, is_ready: bool) -> io::Result<Heard> {
+        if !is_ready && self.input.buffer().is_empty() {
+            let has_lapsed = self.patience() == Some(Duration::ZERO);
+            return Ok(if has_lapsed { Heard::End } else { Heard::Notice });
+        }
+        let mut line = Vec::new();
+        self.input.read_until(b'\n', &mut line)?;
+        self.last_heard = Instant::now();
+        if !line.ends_with(b"\n") {
+            return Ok(Heard::End);
+        }
+        // The parser's own error could quote a credential.
+        let message = serde_json::from_slice(&line)
+            .map_err(|_| io::Error::other("a message from the server did not parse"))?;
+        Ok(match message {
+            ToWorker::BudgetSpent => {
+                self.budget_is_spent.store(true, Ordering::Relaxed);
+                Heard::Notice
+            }
+            ToWorker::Alive => Heard::Notice,
+            order => Heard::Order(order),
+        })
+    }
+}
+
+impl AsFd for Lifeline {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.input.get_ref().as_fd()
+    }
+}

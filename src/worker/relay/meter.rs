@@ -1,0 +1,89 @@
+//! What went through the relay in one attempt, and whether any more may.
+
+use std::io::{PipeWriter, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use crate::agent::provider::tokens::Tokens;
+use crate::config::Prices;
+use crate::domain::outcome::{Allowance, Exchange, Usage, Verdict};
+use crate::worker::protocol::{FromWorker, report};
+
+pub struct Budget {
+    /// What the run had left when the attempt began.
+    pub allowance: Allowance,
+    /// The server says so when the run's items have used it up between them.
+    pub is_spent: Arc<AtomicBool>,
+}
+
+#[derive(Default)]
+pub struct Reading {
+    pub exchanges: Vec<Exchange>,
+    /// Why the relay ended the attempt, if it did.
+    pub verdict: Option<Verdict>,
+}
+
+impl Reading {
+    pub fn usage(&self) -> Usage {
+        self.exchanges.iter().map(|exchange| exchange.usage).sum()
+    }
+}
+
+pub struct Meter {
+    budget: Budget,
+    prices: Option<Prices>,
+    bell: PipeWriter,
+    /// `None` once the attempt is over, so that a late response cannot count for the next.
+    reading: Mutex<Option<Reading>>,
+}
+
+impl Meter {
+    pub(super) fn new(budget: Budget, prices: Option<Prices>, bell: PipeWriter) -> Self {
+        Self { budget, prices, bell, reading: Mutex::new(Some(Reading::default())) }
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        self.reading().is_some()
+    }
+
+    pub(super) fn close(&self) -> Reading {
+        self.reading().take().unwrap_or_default()
+    }
+
+    /// The number of a new exchange, unless the attempt is over or has to be. The budget refuses
+    /// the next request and never cuts a response, which is paid for and may be the answer.
+    pub(super) fn admit(&self, exchange: Exchange) -> Option<usize> {
+        let mut guard = self.reading();
+        let reading = guard.as_mut().filter(|reading| reading.verdict.is_none())?;
+        if self.budget.is_spent.load(Ordering::Relaxed)
+            || self.budget.allowance.is_used_up_by(reading.usage())
+        {
+            drop(guard);
+            self.end_attempt(Verdict::Cancelled);
+            return None;
+        }
+        reading.exchanges.push(exchange);
+        Some(reading.exchanges.len() - 1)
+    }
+
+    pub(super) fn note(&self, number: usize, status: u16, response_bytes: u64, tokens: Tokens) {
+        let mut guard = self.reading();
+        let Some(reading) = guard.as_mut() else { return };
+        let (exchange, usage) = (&mut reading.exchanges[number], tokens.usage(self.prices));
+        (exchange.status, exchange.response_bytes) = (Some(status), response_bytes);
+        if std::mem::replace(&mut exchange.usage, usage) != usage {
+            let _ = report(&FromWorker::Spent(reading.usage()));
+        }
+    }
+
+    pub(super) fn end_attempt(&self, verdict: Verdict) {
+        if let Some(reading) = self.reading().as_mut().filter(|reading| reading.verdict.is_none()) {
+            reading.verdict = Some(verdict);
+            let _ = (&self.bell).write_all(b"!");
+        }
+    }
+
+    fn reading(&self) -> MutexGuard<'_, Option<Reading>> {
+        self.reading.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
