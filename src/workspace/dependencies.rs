@@ -3,6 +3,7 @@
 //! A link to the original would test the original's code, because editable installs and npm
 //! workspaces point back into the project. So they are copied, and such pointers are moved.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::symlink;
@@ -10,6 +11,7 @@ use std::path::{Component, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::listing::Listing;
 use super::relocate;
 use super::snapshot::Source;
 use crate::config::WorkspaceConfig;
@@ -29,7 +31,8 @@ pub struct Extras {
 
 pub fn find(
     source: &Source,
-    ignored: &[PathBuf],
+    files: &BTreeSet<PathBuf>,
+    listing: &Listing,
     config: &WorkspaceConfig,
     warnings: &mut Vec<String>,
 ) -> Extras {
@@ -46,16 +49,13 @@ pub fn find(
                 ));
             // One config serves many projects, so a path that this one lacks is no fault.
             } else if source.project().join(path).exists() {
-                found.push(
-                    source
-                        .prefix
-                        .join(path)
-                        .components()
-                        .filter(|part| *part != Component::CurDir)
-                        .collect(),
-                );
+                let path = source.prefix.join(path);
+                let path = path.components().filter(|part| *part != Component::CurDir).collect();
+                found.extend(missing_parts(path, files, listing));
             }
         }
+        // Our own records may be kept in the project, and a copy of them would never end.
+        found.retain(|path| !source.work_dir.starts_with(source.root.join(path)));
         found
     };
     let (copied, linked) = (named("copy", &config.copy), named("link", &config.link));
@@ -66,13 +66,23 @@ pub fn find(
     };
     let is_named =
         |path: &PathBuf| copied.iter().chain(&linked).any(|named| path.starts_with(named));
-    let dependencies = ignored
+    let dependencies = listing
+        .ignored
         .iter()
         .filter(is_dependency)
         .filter(|path| !is_named(path))
         .map(|path| path.components().collect())
         .collect();
     Extras { dependencies, copied, linked }
+}
+
+/// What the snapshot lacks of a named path. The rest is source, and changes to it are edits.
+fn missing_parts(named: PathBuf, files: &BTreeSet<PathBuf>, listing: &Listing) -> Vec<PathBuf> {
+    if !files.iter().any(|file| file.starts_with(&named)) {
+        return vec![named];
+    }
+    let absent = listing.ignored.iter().chain(&listing.withheld);
+    absent.filter(|path| path.starts_with(&named)).map(|path| path.components().collect()).collect()
 }
 
 fn is_environment(dir: &Path) -> bool {

@@ -108,8 +108,13 @@ impl Snapshot {
         snapshot.source.template.create(&snapshot.source.store())?;
         let mut listing = snapshot.record()?;
         snapshot.first_commit = snapshot.commit.clone();
-        snapshot.source.extras =
-            dependencies::find(&snapshot.source, &listing.ignored, &settings.workspace, warnings);
+        snapshot.source.extras = dependencies::find(
+            &snapshot.source,
+            &snapshot.files,
+            &listing,
+            &settings.workspace,
+            warnings,
+        );
         listing
             .withheld
             .retain(|path| !snapshot.source.extras.paths().any(|named| path.starts_with(named)));

@@ -316,11 +316,18 @@ fn a_denied_write_shows_that_no_file_changed() {
 }
 
 #[test]
-fn new_files_beside_named_or_generated_ones_are_still_edits() {
-    let project = Project::committed(&[(".gitignore", "*.local\n"), ("config/base", "base\n")]);
-    project.put("config/key.local", "local\n");
-    project.configure("[workspace]\ncopy = ['config']");
-    let reply = project.edit(&["echo new >config/new; cat config/key.local"], json!({}));
-    assert_eq!(reply.answers(), ["local"]);
-    assert_eq!(reply.item(0)["changed_files"], json!(["config/new"]));
+fn naming_a_folder_with_source_in_it_adds_only_what_the_snapshot_lacks() {
+    for named in ["copy = ['config']", "link = ['config']", "copy = ['.', 'config/base']"] {
+        let project = Project::committed(&[(".gitignore", "*.local\n"), ("config/base", "base\n")]);
+        project.sh("echo ignored >config/key.local; echo withheld >config/.env");
+        project.configure(&format!("[workspace]\n{named}"));
+        let items = ["cd config; echo more >>base; touch new; cat key.local .env", "ls config"];
+
+        let reply = project.edit(&items, json!({"max_parallel": 1}));
+
+        assert_eq!(reply.answers(), ["ignored\nwithheld", "base\nkey.local"], "{named}");
+        assert_eq!(reply.item(0)["changed_files"], json!(["config/base", "config/new"]));
+        assert_eq!(reply.edits(), ["applied", "unchanged"]);
+        assert_eq!(reply.warnings(), "");
+    }
 }
