@@ -1,10 +1,12 @@
 //! Success comes from an agent's parsed output, not from its exit code alone.
 
+use std::os::unix::fs::symlink;
+
 use serde_json::json;
 
 use crate::support::transcripts::{self, BAD_KEY, FORMATS};
 use crate::support::{
-    Counts, Reply, Sandbox, assert_mentions, assert_omits, numbered_items, string,
+    Counts, Reply, Sandbox, assert_mentions, assert_omits, numbered_items, string, system_tool,
 };
 
 const REPLAY: &str = r#"cat "$SCRATCH/transcript""#;
@@ -23,6 +25,8 @@ fn preset(name: &str, stdout: &str, code: i32) -> Sandbox {
         Sandbox::with_agent(&format!(r#"echo "$@" >"$SCRATCH/argv"; {REPLAY}; exit {code}"#));
     sandbox.configure(&format!("preset = '{name}'\nmodel = 'mock/m1'"));
     sandbox.write("transcript", stdout);
+    // A preset with no read-only mode gets a workspace.
+    symlink(system_tool("git"), sandbox.bin.join("git")).unwrap();
     sandbox
 }
 

@@ -39,7 +39,8 @@ fn held_edits_show_their_diff_and_land_only_when_applied() {
 
 #[test]
 fn a_long_diff_is_cut_to_fit() {
-    let reply = project().edit(&["yes line | head -n 20000 >long"], json!({"hold": true}));
+    let project = project();
+    let reply = project.edit(&["yes line | head -n 20000 >long"], json!({"hold": true}));
     assert_mentions(string(&reply.item(0)["diff"]), &["+line"]);
     let patch = string(&reply.item(0)["patch_file"]);
     assert_eq!(fs::metadata(patch).ok().map(|file| file.len() > 100_000), Some(true), "{patch}");

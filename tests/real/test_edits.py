@@ -144,6 +144,28 @@ def test_a_write_lands_and_a_command_needs_the_run_level(
         assert f"denied {run.name}" in " ".join(reply["warnings"])
 
 
+def test_gemini_trusts_a_workspace_and_the_users_trust_file_is_unchanged(
+    scratch: Scratch, model: MockModel
+) -> None:
+    def behave(request: Request) -> Reply:
+        _, _, write = tool_calls("gemini", folder_of(request))
+        return "I wrote it." if request.tool_results else write
+
+    model.behaviour = behave
+    scratch.add_agent("gemini", model)
+    settings = scratch.home / ".gemini"
+    settings.mkdir(exist_ok=True)
+    (settings / "settings.json").write_text('{"security": {"folderTrust": {"enabled": true}}}')
+    (settings / "trustedFolders.json").write_text('{"/elsewhere": "TRUST_FOLDER"}')
+    before = contents(settings)
+
+    with scratch.serve() as server:
+        reply = server.run(items=[f"Work in {scratch.project} now."], edit=True)
+
+    assert list(edits(reply, "applied").values()) == [["written.txt"]], reply
+    assert contents(settings) == before
+
+
 @pytest.mark.parametrize("edit", [False, True], ids=["read-only", "editing"])
 def test_what_openhands_writes_lands_only_in_an_editing_run(
     scratch: Scratch, model: MockModel, edit: bool
@@ -170,7 +192,8 @@ def test_what_openhands_writes_lands_only_in_an_editing_run(
         reply = server.run(items=[f"Work in {scratch.project} now."], edit=edit)
 
     both = ["ran.txt", "written.txt"]
-    assert (reply["completed"], reply["warnings"]) == (1, []), reply
+    assert reply["completed"] == 1, reply
+    assert ["throwaway" in warning for warning in reply["warnings"]] == ([] if edit else [True])
     assert [path.name for path in written] == both
     assert written[0].is_relative_to(scratch.state)
     assert not written[0].parent.exists()

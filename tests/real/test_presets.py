@@ -137,7 +137,8 @@ def test_openhands_failures_have_their_reasons(scratch: Scratch, model: MockMode
     reply = run_with_own_settings(scratch, "openhands", items=["case-of-empty", "case-of-busy"])
 
     assert reasons(reply) == ["no_answer", "rate_limited"], reply
-    assert reply["warnings"] == []
+    [warning] = reply["warnings"]
+    assert "throwaway" in warning
 
 
 def test_openhands_is_refused_where_only_reading_is_allowed(
