@@ -331,3 +331,14 @@ fn naming_a_folder_with_source_in_it_adds_only_what_the_snapshot_lacks() {
         assert_eq!(reply.warnings(), "");
     }
 }
+
+#[test]
+fn records_kept_in_the_project_are_not_copied_into_a_workspace() {
+    let project = Project::committed(&[(".gitignore", "records/\n*.local\n")]);
+    project.put("key.local", "");
+    project.configure("[workspace]\ncopy = ['.']");
+    let records = project.project.join("records");
+    let mut server = project.serve_with(&[("PARALLEL_STATE_DIR", records.to_str().unwrap())]);
+    assert_eq!(server.call(editing(&["ls"], json!({}))).answers(), ["key.local"]);
+    assert!(project.has("records/runs"));
+}
