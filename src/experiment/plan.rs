@@ -35,7 +35,7 @@ struct PlanFile {
     instructions: Option<Spanned<Vec<bool>>>,
     rule: Option<String>,
     #[serde(default)]
-    descriptions: BTreeMap<String, String>,
+    descriptions: BTreeMap<Spanned<String>, String>,
     #[serde(default)]
     task: BTreeMap<String, Spanned<TaskConfig>>,
     #[serde(default)]
@@ -117,10 +117,13 @@ impl Plan {
         }
 
         let variants = levels(file.variants, "variants")?;
-        let known: Vec<&str> = ["default", "none"]
-            .into_iter()
-            .chain(file.descriptions.keys().map(String::as_str))
-            .collect();
+        let mut known = vec!["default", "none"];
+        for name in file.descriptions.keys() {
+            if known.contains(&name.get_ref().as_str()) {
+                return Err(fault(name, "that variant is built in; give this one another name"));
+            }
+            known.push(name.get_ref());
+        }
         if let Some(name) =
             variants.iter().flatten().find(|name| !known.contains(&name.get_ref().as_str()))
         {
@@ -133,6 +136,13 @@ impl Plan {
             tested.filter(|server| server.sentence.is_none() && variants != ["default"])
         {
             return Err(Fault(server.at, r#"name the `sentence` that other variants remove or replace, or set variants = ["default"]"#.into()));
+        }
+        let has_rule_file = file.rule_file.as_ref().is_some_and(|on| on.get_ref().contains(&true));
+        if let Some(server) = tested.filter(|_| has_rule_file && file.rule.is_none()) {
+            return Err(Fault(
+                server.at,
+                "set `rule`, since the default one is about another tool".into(),
+            ));
         }
 
         if file.hosts.get_ref().is_empty() {
@@ -166,7 +176,11 @@ impl Plan {
             // Off, because the instructions repeat the sentence and so would vary with it.
             instructions: levels(file.instructions, "instructions")?.unwrap_or(vec![false]),
             rule: file.rule.unwrap_or_else(|| hosts::PROVISION.to_owned()),
-            descriptions: file.descriptions,
+            descriptions: file
+                .descriptions
+                .into_iter()
+                .map(|(name, text)| (name.into_inner(), text))
+                .collect(),
             dir,
             tasks,
             variants,

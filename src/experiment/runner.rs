@@ -21,6 +21,8 @@ const MOST_INVALID_IN_A_ROW: usize = 5;
 
 pub struct Agenda {
     pub seed: u32,
+    /// Neither the plan nor the records had one, so another run would draw another.
+    pub is_seed_drawn: bool,
     pub total: usize,
     pub due: Vec<Trial>,
     pub torn_lines: Vec<usize>,
@@ -40,7 +42,8 @@ impl Agenda {
             if plan.records.exists() { records::read(&plan.records)? } else { Default::default() };
         let recorded_seed =
             done.first().and_then(|trial| u32::try_from(trial.fields.get("seed")?.as_u64()?).ok());
-        let seed = plan.seed.or(recorded_seed).unwrap_or_else(|| fastrand::u32(..));
+        let known_seed = plan.seed.or(recorded_seed);
+        let seed = known_seed.unwrap_or_else(|| fastrand::u32(..));
         let mut tries = std::collections::HashMap::<&str, (usize, bool)>::new();
         for trial in &done {
             let (count, has_valid) = tries
@@ -56,7 +59,13 @@ impl Agenda {
             }
             Some(_) => None,
         };
-        Ok(Self { seed, total: all.len(), due: all.iter().filter_map(due).collect(), torn_lines })
+        Ok(Self {
+            seed,
+            is_seed_drawn: known_seed.is_none(),
+            total: all.len(),
+            due: all.iter().filter_map(due).collect(),
+            torn_lines,
+        })
     }
 }
 
@@ -89,7 +98,8 @@ pub async fn run(
         .hosts
         .iter()
         .map(|(host, config)| Cast::new(host, config, &plan, &settings))
-        .collect::<Result<_, _>>()?;
+        .collect::<Result<_, _>>()
+        .map_err(in_plan_terms)?;
     let experiment = Arc::new(Experiment { plan, casts, settings, seed: agenda.seed });
     let (stop, mut due, mut running) =
         (watch::Sender::new(false), agenda.due.into_iter(), JoinSet::new());
@@ -124,5 +134,14 @@ pub async fn run(
         {
             ending = Ending::KeptFailing;
         }
+    }
+}
+
+/// The usual advice on a credential is about a host's MCP config, which a plan does not use.
+fn in_plan_terms(refusal: Refusal) -> Refusal {
+    if refusal.field.starts_with("credential ") {
+        Refusal::new(refusal.field, refusal.cause, "Set it, or correct its source in the plan.")
+    } else {
+        refusal
     }
 }

@@ -70,7 +70,7 @@ impl Cast {
         }
         let mut cast = Self {
             host,
-            version: spec.version(),
+            version: version_of(&spec),
             subagent: None,
             server_config: String::new(),
             carried: Vec::new(),
@@ -230,17 +230,7 @@ impl Stage {
 
     /// Points the host, and everything that it starts, away from the user's own folders.
     pub fn host_variables(&self) -> impl Iterator<Item = (String, String)> {
-        let folders = [
-            ("HOME", "home"),
-            ("TMPDIR", "tmp"),
-            ("XDG_CONFIG_HOME", "home/.config"),
-            ("XDG_CACHE_HOME", "home/.cache"),
-            ("XDG_DATA_HOME", "home/.local/share"),
-            ("XDG_STATE_HOME", "home/.local/state"),
-        ];
-        folders.into_iter().map(|(name, folder)| {
-            (name.to_owned(), self.path(folder).to_string_lossy().into_owned())
-        })
+        folder_variables(self.root.path())
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -251,14 +241,38 @@ impl Stage {
         self.path("project")
     }
 
-    /// That of the server under test.
+    /// That of the server under test. It is the default place, so that the log is found even if
+    /// the host drops every variable.
     pub fn state(&self) -> PathBuf {
-        self.path("servers/state")
+        self.path("home/.local/state").join(config::PROGRAM)
     }
 
     pub fn rival_state(&self, name: &str) -> PathBuf {
         self.path("servers/rivals").join(name)
     }
+}
+
+fn folder_variables(root: &Path) -> impl Iterator<Item = (String, String)> {
+    let folders = [
+        ("HOME", "home"),
+        ("TMPDIR", "tmp"),
+        ("XDG_CONFIG_HOME", "home/.config"),
+        ("XDG_CACHE_HOME", "home/.cache"),
+        ("XDG_DATA_HOME", "home/.local/share"),
+        ("XDG_STATE_HOME", "home/.local/state"),
+    ];
+    folders
+        .into_iter()
+        .map(|(name, folder)| (name.to_owned(), root.join(folder).to_string_lossy().into_owned()))
+}
+
+/// Asked in a throwaway home, since several CLIs write there even for `--version`.
+fn version_of(host: &AgentSpec) -> Option<String> {
+    let root = files::private_temp_dir("ps-").ok()?;
+    ["home", "tmp"].iter().try_for_each(|name| fs::create_dir(root.path().join(name))).ok()?;
+    let mut host = host.clone();
+    host.env.extend(folder_variables(root.path()));
+    host.version()
 }
 
 fn intended_listing(config: &Path, trial: &Trial, own: &Settings) -> io::Result<Listing> {

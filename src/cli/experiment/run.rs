@@ -18,6 +18,8 @@ use crate::experiment::runner::{self, Agenda, Ending};
 use crate::hosts::{HOSTS, Host};
 use crate::sys::signals;
 
+const MOST_LISTED: usize = 20;
+
 #[derive(clap::Args)]
 pub struct InitArgs {
     /// Where to write the plan
@@ -87,21 +89,24 @@ pub fn run(args: &RunArgs, settings: Settings) -> Success {
         say(&format!("Warning: record line {line} was cut short, and is skipped."))
     })?;
     say(&format!(
-        "{} trials: {} conditions, {} repetitions each. {} to run, for up to {:?} each, in the order of seed {}.",
+        "{} trials (conditions: {}, repetitions: {}). {} to run, for up to {:?} each.",
         agenda.total,
         plan.conditions(),
         plan.repetitions,
         agenda.due.len(),
         plan.time_limit,
-        agenda.seed
     ))?;
+    if args.dry_run && agenda.is_seed_drawn {
+        return say("The order is drawn when they run. Set `seed` to fix it now.").map(|()| true);
+    }
+    say(&format!("The order is that of seed {}.", agenda.seed))?;
     if args.dry_run {
-        return agenda
-            .due
-            .iter()
-            .take(20)
-            .try_for_each(|trial| say(&format!("  {}", trial.id)))
-            .map(|()| true);
+        let (shown, rest) = agenda.due.split_at(agenda.due.len().min(MOST_LISTED));
+        shown.iter().try_for_each(|trial| say(&format!("  {}", trial.id)))?;
+        if !rest.is_empty() {
+            say(&format!("{} more follow.", rest.len()))?;
+        }
+        return Ok(true);
     }
     let (records, bar, mut invalid) = (plan.records.clone(), progress_bar(agenda.due.len()), 0);
     let on_record = |record: &serde_json::Map<String, Value>| {
@@ -130,9 +135,7 @@ pub fn run(args: &RunArgs, settings: Settings) -> Success {
         Ending::KeptFailing => say("Stopped, because trial after trial was invalid.")?,
     }
     if invalid > 0 {
-        say(&format!(
-            "{invalid} trials were invalid. Once the cause is fixed, add --redo-invalid."
-        ))?;
+        say(&format!("Invalid trials: {invalid}. Once the cause is fixed, add --redo-invalid."))?;
     }
     say(&format!("Next: parallel-subagents experiment report {}", records.display()))?;
     Ok(ending == Ending::Finished && invalid == 0)
