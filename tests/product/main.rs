@@ -13,6 +13,8 @@ mod credentials;
 mod descriptions;
 mod doctor;
 mod environment;
+mod experiment_report;
+mod experiments;
 mod formats;
 mod inspection;
 mod install;

@@ -6,6 +6,7 @@ mod reply;
 mod sandbox;
 mod server;
 pub mod transcripts;
+pub mod trials;
 
 use std::fs;
 use std::path::Path;

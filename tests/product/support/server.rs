@@ -115,7 +115,7 @@ impl Server {
             meta["io.modelcontextprotocol/clientCapabilities"] = json!({});
             meta["io.modelcontextprotocol/clientInfo"] = client_info();
         }
-        if method == "tools/call" {
+        if method == "tools/call" && params["name"] == TOOL {
             self.tool_calls.insert(id);
         }
         let request = json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params});
