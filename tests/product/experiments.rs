@@ -480,3 +480,35 @@ fn a_caveat_is_graded_in_the_answer_and_a_false_alarm_fails() {
         ["qwen.caveat-applies.default.1", "qwen.false-alarm.none.1"]
     );
 }
+
+#[test]
+fn a_named_variant_replaces_the_sentence() {
+    let lab = lab("variants = ['terse']\ntasks = ['memos-6']\ndescriptions.terse = 'For batches.'");
+    let finished = lab.run(&[], |host| {
+        let tools = host.list("parallel").1;
+        assert!(string(&tools[0]["description"]).starts_with("For batches. Runs"));
+    });
+    finished.expect_code(0);
+    assert_eq!(lab.only_record()["variant"], "terse");
+}
+
+#[test]
+fn a_bundled_check_passes_the_right_work_and_fails_a_near_miss() {
+    let summary = |count| (1..=count).map(|n| format!("memo-{n}.txt: about things\n")).collect();
+    let cases: [(&str, &str, [String; 2]); 3] = [
+        ("memos-30", "SUMMARY.md", [summary(30), summary(29)]),
+        ("one-item", "SUMMARY.md", [summary(1), "memo-1.txt\n".into()]),
+        ("dependent-steps", "ANSWER.txt", ["25\n".into(), "125\n".into()]),
+    ];
+    for (task, file, texts) in cases {
+        let lab = lab(&format!("tasks = ['{task}']"));
+        let mut texts = texts.iter();
+        let finished = lab.run(&[], |host| {
+            only_list(host);
+            put(&host.project.join(file), texts.next().unwrap());
+        });
+        finished.expect_code(0);
+        let [right, wrong] = lab.records().try_into().unwrap();
+        assert_eq!([&right["task_success"], &wrong["task_success"]], [true, false], "{task}");
+    }
+}
