@@ -35,6 +35,8 @@ export class Engine {
       contextSize: CONTEXT_TOKENS,
       sequences: SLOTS,
       batchSize: BATCH_TOKENS,
+      // On a CPU, flash attention gains little on the prompt and slows generation by a third.
+      flashAttention: false,
       threads,
     });
     return new Engine(cache, model, context);
