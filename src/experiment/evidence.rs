@@ -6,9 +6,12 @@ use std::path::Path;
 use serde::Serialize;
 
 use crate::domain::counts::Counts;
-use crate::domain::outcome::Reason;
+use crate::domain::outcome::{Exchange, Reason};
+use crate::mcp::consultation;
 use crate::store::StoreError;
 use crate::store::call_log::{self, CallEvent};
+use crate::store::history::History;
+use crate::store::runs::RunStore;
 
 #[derive(Default)]
 pub struct Evidence {
@@ -53,7 +56,31 @@ impl Evidence {
             | CallEvent::CallCancelled { .. }
             | CallEvent::RunStarted { .. } => {}
         })?;
+        let consultations = state_dir.join(consultation::STATE_DIR);
+        if consultations.exists() {
+            found.add_consultations(&consultations)?;
+        }
         Ok(found)
+    }
+
+    /// One counts only if the relay saw the provider answer, whatever the stand-in logged.
+    fn add_consultations(&mut self, state_dir: &Path) -> Result<(), StoreError> {
+        let log = Self::read(state_dir)?;
+        self.answered = 0;
+        for (run_id, _) in log.runs.iter().filter(|(_, counts)| counts.completed > 0) {
+            let history =
+                History::read(&RunStore::new(state_dir).find(run_id, state_dir)?, Some(0))?;
+            let is_answer = |exchange: &Exchange| {
+                exchange.status.is_some_and(|status| (200..300).contains(&status))
+                    && exchange.response_bytes > 0
+            };
+            let outputs = history.outputs(0)?;
+            self.answered +=
+                usize::from(outputs.values().any(|output| output.relayed.iter().any(is_answer)));
+        }
+        self.failures.extend(log.failures);
+        self.refusals.splice(..0, log.refusals.into_iter().filter(|(field, _)| field != "items"));
+        Ok(())
     }
 
     /// For a stand-in, an answered call counts as one launched and completed.

@@ -5,6 +5,7 @@
 //! account of itself.
 
 pub mod bundled;
+mod cast;
 mod evidence;
 mod judge;
 pub mod plan;

@@ -34,6 +34,7 @@ struct PlanFile {
     always_load: Option<Spanned<Vec<bool>>>,
     instructions: Option<Spanned<Vec<bool>>>,
     rule: Option<String>,
+    first_turn_only: Option<Spanned<bool>>,
     #[serde(default)]
     descriptions: BTreeMap<Spanned<String>, String>,
     #[serde(default)]
@@ -59,6 +60,8 @@ pub struct Plan {
     pub always_load: Vec<bool>,
     pub instructions: Vec<bool>,
     pub rule: String,
+    /// The host stops at its model's first reply, and no subagent is launched.
+    pub first_turn_only: bool,
     pub descriptions: BTreeMap<String, String>,
     pub(super) stand_ins: Vec<StandInServer>,
 }
@@ -148,10 +151,21 @@ impl Plan {
         if file.hosts.get_ref().is_empty() {
             return Err(fault(&file.hosts, "name at least one host, as [hosts.NAME]"));
         }
+        let first_turn_only = file.first_turn_only.filter(|is_on| *is_on.get_ref());
+        if let Some(key) = &first_turn_only
+            && file.hosts.get_ref().keys().any(|name| name.get_ref() != hosts::BUILTIN.name)
+        {
+            return Err(fault(key, "only the builtin host can stop after its first turn"));
+        }
         let host = |(name, config): (Spanned<String>, AgentConfig)| {
             Ok((
-                hosts::named(name.get_ref())
-                    .ok_or_else(|| unknown(&name, "host", &hosts::names()))?,
+                hosts::measurable().find(|host| host.name == name.get_ref()).ok_or_else(|| {
+                    unknown(
+                        &name,
+                        "host",
+                        &hosts::measurable().map(|host| host.name).collect::<Vec<_>>(),
+                    )
+                })?,
                 config,
             ))
         };
@@ -166,6 +180,7 @@ impl Plan {
                 |records| config::resolve_path(&records, &dir),
             ),
             seed: file.seed,
+            first_turn_only: first_turn_only.is_some(),
             repetitions: file.repetitions.as_ref().map_or(1, |count| count.get_ref().get()),
             time_limit: file.time_limit.map_or(Ok(Duration::from_secs(900)), time_limit)?,
             parallel: file.parallel.map_or(1, NonZeroUsize::get),

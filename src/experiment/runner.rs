@@ -6,8 +6,8 @@ use std::sync::Arc;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
+use super::cast::Cast;
 use super::plan::Plan;
-use super::stage::Cast;
 use super::trial::{Experiment, Record};
 use super::trials::{self, Trial};
 use super::{ExperimentError, records};

@@ -5,147 +5,18 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
 
-use serde_json::json;
 use tempfile::TempDir;
 
+use super::cast::Cast;
 use super::plan::Plan;
 use super::task::write_tree;
 use super::trials::Trial;
-use crate::agent::spec::AgentSpec;
-use crate::config::{self, AgentConfig, Settings};
-use crate::domain::Access;
-use crate::domain::refusal::Refusal;
-use crate::domain::secret::Secret;
+use crate::config::{self, Settings};
+use crate::hosts::SERVER;
 use crate::hosts::entry::Entry;
-use crate::hosts::{Host, SERVER};
 use crate::mcp::listing::Listing;
 use crate::mcp::stand_in;
 use crate::sys::files;
-
-/// The subagents' variables travel through the host under this prefix. Under their own names
-/// the host would take them for itself, or withhold them.
-const CARRIED: &str = "SUBAGENT_";
-
-/// A host and its subagents, with credentials resolved once for the whole experiment.
-pub struct Cast {
-    pub host: &'static Host,
-    pub spec: AgentSpec,
-    pub version: Option<String>,
-    /// The subagent's preset and model, for the record.
-    pub subagent: Option<String>,
-    server_config: String,
-    carried: Vec<String>,
-}
-
-impl Cast {
-    pub fn new(
-        host: &'static Host,
-        config: &AgentConfig,
-        plan: &Plan,
-        settings: &Settings,
-    ) -> Result<Self, Refusal> {
-        let mut spec = AgentSpec::resolve_with(
-            host.name,
-            config.clone(),
-            Some(host.trial_preset()?),
-            Access::Run,
-            settings,
-            &mut Vec::new(),
-        )?;
-        spec.locate()?;
-        let field = format!("hosts.{}", host.name);
-        if spec.model.is_none() && spec.preset.as_ref().is_some_and(|preset| preset.needs_model) {
-            return Err(Refusal::new(field, "it has no model", "Set `model` in the plan."));
-        }
-        if spec.given_key().is_none() && spec.base_url.is_none() {
-            let fix = format!(
-                "Name a key, as credentials.{0} = {{ env = \"{0}\" }}, or set base_url.",
-                spec.key_names().first().map_or("NAME", String::as_str)
-            );
-            return Err(Refusal::new(
-                field,
-                "a trial has a fresh home, so no stored login can be used",
-                fix,
-            ));
-        }
-        let mut cast = Self {
-            host,
-            version: version_of(&spec),
-            subagent: None,
-            server_config: String::new(),
-            carried: Vec::new(),
-            spec: spec.clone(),
-        };
-        if plan.tested_stand_in().is_none() {
-            let own_cli = || AgentConfig {
-                preset: Some(host.name.into()),
-                args: Vec::new(),
-                ..config.clone()
-            };
-            cast.server_config = cast.add_subagent(
-                plan.subagent.clone().unwrap_or_else(own_cli),
-                &mut spec,
-                plan,
-                settings,
-            )?;
-        }
-        Ok(Self { spec, ..cast })
-    }
-
-    /// The server's config, which names variables and holds none of their values.
-    fn add_subagent(
-        &mut self,
-        config: AgentConfig,
-        host: &mut AgentSpec,
-        plan: &Plan,
-        settings: &Settings,
-    ) -> Result<String, Refusal> {
-        let agent = AgentSpec::resolve(
-            "subagent",
-            config.clone(),
-            Access::Read,
-            settings,
-            &mut Vec::new(),
-        )?;
-        agent.locate()?;
-        self.subagent = Some(
-            format!(
-                "{} {}",
-                config.preset.as_deref().unwrap_or("command"),
-                agent.model.as_deref().unwrap_or_default()
-            )
-            .trim()
-            .into(),
-        );
-        let (passed, set): (BTreeMap<_, _>, BTreeMap<_, _>) = agent
-            .env
-            .into_iter()
-            .partition(|(name, _)| config.pass_env.iter().any(|passed| passed.0 == *name));
-        let mut sources = BTreeMap::new();
-        for (name, value) in agent
-            .credentials
-            .into_iter()
-            .chain(passed.into_iter().map(|(name, value)| (name, Secret::new(value))))
-        {
-            let carried = format!("{CARRIED}{name}");
-            sources.insert(name, json!({ "env": carried }));
-            host.credentials.insert(carried.clone(), value);
-            self.carried.push(carried);
-        }
-        let command =
-            (!config.command.is_empty()).then(|| [vec![agent.program], agent.args_before].concat());
-        let mut entry = json!({
-            "preset": config.preset, "preset_file": config.preset_file.map(|path| config::resolve_path(&path, &plan.dir)),
-            "command": command, "args": config.args, "format": config.format, "model": config.model, "base_url": config.base_url,
-            "tools": config.tools, "env": set, "credentials": sources,
-        });
-        entry.as_object_mut().into_iter().for_each(|keys| keys.retain(|_, value| !value.is_null()));
-        toml::to_string(
-            &json!({ "agents": { "subagent": entry }, "descriptions": plan.descriptions }),
-        )
-        .map_err(Refusal::internal)
-    }
-}
 
 pub struct Stage {
     root: TempDir,
@@ -180,6 +51,8 @@ impl Stage {
                 ..Entry::default()
             })
         };
+        let config = stage.path("servers/config.toml");
+        fs::write(&config, &cast.server_config)?;
         let mut servers = Vec::new();
         let replacement = match trial.variant.as_str() {
             "default" => None,
@@ -187,26 +60,29 @@ impl Stage {
         };
         for server in &plan.stand_ins {
             let is_tested = server.under_test.is_some();
-            let spec = server.for_arm(
+            let mut spec = server.for_arm(
                 &trial.variant,
                 replacement,
                 if is_tested { stage.state() } else { stage.rival_state(server.name()) },
             );
+            spec.consults = server.consults.then(|| config.clone());
             if is_tested {
                 stage.intended.description = spec.description();
             }
             let file = stage.path("servers").join(format!("{}.json", server.name()));
             fs::write(&file, serde_json::to_vec(&spec)?)?;
-            servers.push((server.name().to_owned(), entry(&[stand_in::COMMAND], &file)?));
+            let forwarded = cast.carried.iter().filter(|_| server.consults).cloned().collect();
+            servers.push((
+                server.name().to_owned(),
+                Entry { forwarded, ..entry(&[stand_in::COMMAND], &file)? },
+            ));
         }
         if plan.tested_stand_in().is_none() {
-            let file = stage.path("servers/config.toml");
-            fs::write(&file, &cast.server_config)?;
-            stage.intended = intended_listing(&file, trial, settings)?;
+            stage.intended = intended_listing(&config, trial, settings)?;
             let entry = Entry {
                 env: stage.server_variables(trial),
                 forwarded: cast.carried.iter().cloned().collect(),
-                ..entry(&["serve", "--config"], &file)?
+                ..entry(&["serve", "--config"], &config)?
             };
             servers.push((SERVER.to_owned(), entry));
         }
@@ -252,7 +128,7 @@ impl Stage {
     }
 }
 
-fn folder_variables(root: &Path) -> impl Iterator<Item = (String, String)> {
+pub(super) fn folder_variables(root: &Path) -> impl Iterator<Item = (String, String)> {
     let folders = [
         ("HOME", "home"),
         ("TMPDIR", "tmp"),
@@ -264,15 +140,6 @@ fn folder_variables(root: &Path) -> impl Iterator<Item = (String, String)> {
     folders
         .into_iter()
         .map(|(name, folder)| (name.to_owned(), root.join(folder).to_string_lossy().into_owned()))
-}
-
-/// Asked in a throwaway home, since several CLIs write there even for `--version`.
-fn version_of(host: &AgentSpec) -> Option<String> {
-    let root = files::private_temp_dir("ps-").ok()?;
-    ["home", "tmp"].iter().try_for_each(|name| fs::create_dir(root.path().join(name))).ok()?;
-    let mut host = host.clone();
-    host.env.extend(folder_variables(root.path()));
-    host.version()
 }
 
 fn intended_listing(config: &Path, trial: &Trial, own: &Settings) -> io::Result<Listing> {

@@ -23,6 +23,8 @@ pub struct StandInConfig {
     sentence: Option<Spanned<String>>,
     #[serde(default)]
     count_answered_only: bool,
+    #[serde(default)]
+    consults: bool,
 }
 
 pub struct StandInServer {
@@ -31,6 +33,8 @@ pub struct StandInServer {
     pub sentence: Option<String>,
     /// A call that was refused or got an empty result is not counted.
     pub count_answered_only: bool,
+    /// The plan's subagent answers the tool under test, through the relay.
+    pub consults: bool,
     /// Its place in the plan file.
     pub at: usize,
 }
@@ -77,6 +81,7 @@ impl StandInServer {
                 .map(|(tool, text)| (tool.get_ref().clone(), text.clone()))
                 .collect(),
             under_test: config.under_test.as_ref().map(|tool| tool.get_ref().clone()),
+            consults: None,
             variant: String::new(),
             state_dir: PathBuf::new(),
         };
@@ -88,6 +93,9 @@ impl StandInServer {
             .find(|tool| listed.iter().all(|listed| listed.name != *tool.get_ref()))
         {
             return Err(fault(tool, format!("this stand-in lists no tool {:?}", tool.get_ref())));
+        }
+        if config.consults && config.under_test.is_none() {
+            return Err(fault(name, "`consults` needs a tool `under_test`"));
         }
         // Otherwise both arms would be the same, and the experiment would find no effect.
         if let Some(sentence) = config.sentence.as_ref().filter(|sentence| {
@@ -103,7 +111,8 @@ impl StandInServer {
             under_test: spec.under_test.clone(),
             spec,
             sentence: config.sentence.map(Spanned::into_inner),
-            count_answered_only: config.count_answered_only,
+            count_answered_only: config.count_answered_only || config.consults,
+            consults: config.consults,
             at: name.span().start,
         })
     }

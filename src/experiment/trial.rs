@@ -9,10 +9,11 @@ use std::{fs, io};
 use serde_json::{Map, Value, json};
 use tokio::sync::watch;
 
+use super::cast::Cast;
 use super::evidence::Evidence;
 use super::judge::{Case, Defect};
 use super::plan::Plan;
-use super::stage::{Cast, Stage};
+use super::stage::Stage;
 use super::task::Task;
 use super::trials::Trial;
 use crate::agent::spec::AgentSpec;
@@ -52,7 +53,7 @@ impl Experiment {
             "ts": jiff::Timestamp::now(), "seed": self.seed, "order": trial.order,
             "model": cast.spec.model, "subagent": cast.subagent, "host_version": cast.version, "server_version": env!("CARGO_PKG_VERSION"),
             "prompt_hash": digest(task.prompt.as_bytes()), "rule_hash": trial.rule_file.then(|| digest(self.plan.rule.as_bytes())),
-            "limit_seconds": self.plan.time_limit.as_secs_f64(),
+            "limit_seconds": self.plan.time_limit.as_secs_f64(), "first_turn_only": self.plan.first_turn_only.then_some(true),
         }));
         if let Err(error) = self.observe(&trial, stop.clone(), &mut record).await {
             invalidate(&mut record, Defect::HarnessFailed, &error.to_string());
@@ -72,6 +73,7 @@ impl Experiment {
         let stage = Stage::build(plan, trial, cast, &self.settings)?;
         let mut host = cast.spec.clone();
         host.env.extend(stage.host_variables());
+        host.writable.push(stage.path(""));
         let job = Job { model: host.model.clone(), prompt: task.prompt.clone(), ..Job::default() };
         let started = Instant::now();
         let finished =
@@ -101,6 +103,11 @@ impl Experiment {
             return Ok(());
         }
 
+        if plan.first_turn_only {
+            let cause = case.zero_cause(calls).filter(|_| calls.total == calls.refused);
+            record.extend(object(json!({ "calls": calls, "zero_cause": cause })));
+            return Ok(());
+        }
         let tests = check(task, &stage, stop).await?;
         let inbox = fs::read_to_string(stage.state().join(INBOX)).unwrap_or_default();
         let grades = [

@@ -26,6 +26,18 @@ pub const OTHER: Host = Host {
     approvals: Places { user: &[], project: &[] },
 };
 
+/// A host in experiments alone. It waits for as long as a trial lasts.
+pub const BUILTIN: Host = Host {
+    name: "builtin",
+    trial: concat!(
+        include_str!("../agent/presets/builtin.toml"),
+        include_str!("trial/builtin.toml")
+    ),
+    config: Places { user: &["~/mcp.json"], project: &[] },
+    timeout_key: Some(("timeout", 1)),
+    ..OTHER
+};
+
 const MILLISECONDS: Option<(&str, u64)> = Some(("timeout", 1000));
 
 pub const HOSTS: &[Host] = &[

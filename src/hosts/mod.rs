@@ -11,7 +11,7 @@ mod rules;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub use self::known::{HOSTS, OTHER};
+pub use self::known::{BUILTIN, HOSTS, OTHER};
 pub use self::rules::PROVISION;
 use crate::agent::preset::Preset;
 use crate::config::resolve_path;
@@ -124,6 +124,11 @@ pub fn recognise(client_name: &str) -> Option<&'static Host> {
 
 pub fn named(name: &str) -> Option<&'static Host> {
     HOSTS.iter().find(|host| host.name == name)
+}
+
+/// Those that an experiment can run.
+pub fn measurable() -> impl Iterator<Item = &'static Host> {
+    HOSTS.iter().chain([&BUILTIN])
 }
 
 pub fn names() -> Vec<&'static str> {

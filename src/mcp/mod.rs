@@ -2,6 +2,7 @@
 
 pub mod arguments;
 mod call;
+pub mod consultation;
 pub mod listing;
 pub mod reply;
 pub mod server;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use rmcp::model::{
@@ -14,7 +15,10 @@ use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::consultation;
 use super::transport::Stdio;
+use crate::config::Settings;
+use crate::run::manager::Runs;
 use crate::store::call_log::{CallEvent, CallLog, VariantSource};
 use crate::store::jsonl;
 
@@ -29,6 +33,8 @@ pub struct StandIn {
     pub results: BTreeMap<String, String>,
     /// Only its calls are logged. With none, all are.
     pub under_test: Option<String>,
+    /// The config of an agent that answers the tool under test, in place of a fixed result.
+    pub consults: Option<PathBuf>,
     pub variant: String,
     pub state_dir: PathBuf,
 }
@@ -51,6 +57,7 @@ struct Server {
     tools: Vec<Tool>,
     log: CallLog,
     calls: AtomicU64,
+    consultations: Option<Arc<Runs>>,
 }
 
 pub async fn serve(spec_file: &Path) -> io::Result<()> {
@@ -63,10 +70,16 @@ pub async fn serve(spec_file: &Path) -> io::Result<()> {
         instructions: None,
         variant_source: VariantSource::Set,
     });
+    let settings = spec.consults.as_deref().map(|config| Settings::load(Some(config), None));
+    let state_dir = spec.state_dir.join(consultation::STATE_DIR);
+    let consultations = settings
+        .transpose()
+        .map_err(io::Error::other)?
+        .map(|settings| Runs::new(Settings { state_dir, ..settings }));
     let (transport, _) = Stdio::open();
     let writer = transport.writer.clone();
     if let Ok(service) =
-        (Server { tools: spec.typed_tools()?, spec, log, calls: AtomicU64::new(0) })
+        (Server { tools: spec.typed_tools()?, spec, log, calls: AtomicU64::new(0), consultations })
             .serve(transport)
             .await
     {
@@ -77,7 +90,7 @@ pub async fn serve(spec_file: &Path) -> io::Result<()> {
 }
 
 impl Server {
-    fn record_call(&self, tool: &str, arguments: &Value, answer: &Result<&str, String>) {
+    fn record_call(&self, tool: &str, arguments: &Value, answer: &Result<String, String>) {
         let call = self.calls.fetch_add(1, Ordering::Relaxed) + 1;
         let names =
             arguments.as_object().into_iter().flatten().map(|(name, _)| name.clone()).collect();
@@ -134,11 +147,16 @@ impl ServerHandler for Server {
         };
         let required =
             tool.input_schema.get("required").and_then(Value::as_array).into_iter().flatten();
-        let answer = match required.filter_map(Value::as_str).find(is_blank) {
-            Some(name) => Err(format!("{name} is required, and may not be empty")),
-            None => Ok(self.spec.results.get(&*tool.name).map_or("No results.", String::as_str)),
+        let blank = required.filter_map(Value::as_str).find(is_blank);
+        let is_tested = self.spec.under_test.as_ref().is_none_or(|name| *name == tool.name);
+        let answer = match (blank, &self.consultations) {
+            (Some(name), _) => Err(format!("{name} is required, and may not be empty")),
+            (None, Some(runs)) if is_tested => consultation::ask(runs, &arguments).await,
+            _ => {
+                Ok(self.spec.results.get(&*tool.name).map_or("No results.", String::as_str).into())
+            }
         };
-        if self.spec.under_test.as_ref().is_none_or(|name| *name == tool.name) {
+        if is_tested {
             self.record_call(&tool.name, &arguments, &answer);
         }
         Ok(match answer {

@@ -17,7 +17,10 @@ pub fn endpoint(url: &str) -> Option<Uri> {
 }
 
 /// It follows no redirect, and uses the system's certificates and proxy variables.
-#[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds in a fraction of the time")]
+#[expect(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but builds in a fraction of the time"
+)]
 pub fn for_endpoint(endpoint: &Uri) -> ureq::Agent {
     let tls = TlsConfig::builder()
         .root_certs(RootCerts::PlatformVerifier)

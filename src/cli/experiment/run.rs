@@ -15,7 +15,7 @@ use crate::domain::text::one_line;
 use crate::experiment::bundled::PLANS;
 use crate::experiment::plan::Plan;
 use crate::experiment::runner::{self, Agenda, Ending};
-use crate::hosts::{HOSTS, Host};
+use crate::hosts::{BUILTIN, HOSTS, Host};
 use crate::sys::signals;
 
 const MOST_LISTED: usize = 20;
@@ -52,8 +52,11 @@ pub struct RunArgs {
 }
 
 pub fn init(args: &InitArgs) -> Success {
-    let mut hosts: Vec<&Host> =
-        args.host.iter().map(|name| known_host(name)).collect::<Result<_, _>>()?;
+    let mut hosts: Vec<&Host> = args
+        .host
+        .iter()
+        .map(|name| if name == BUILTIN.name { Ok(&BUILTIN) } else { known_host(name) })
+        .collect::<Result<_, _>>()?;
     if hosts.is_empty() {
         hosts.extend(HOSTS.iter().filter(|host| is_installed(host.name)));
     }

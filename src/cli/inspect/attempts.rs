@@ -9,7 +9,7 @@ use super::wording::{self, section};
 use crate::cli::{CliError, say, say_json};
 use crate::domain::counts::Status;
 use crate::domain::is_default;
-use crate::domain::outcome::{Failure, Output, Reason, Usage};
+use crate::domain::outcome::{Exchange, Failure, Output, Reason, Usage};
 use crate::domain::refusal::Refusal;
 use crate::plan::placeholders::Placeholders;
 use crate::plan::prompt;
@@ -130,6 +130,12 @@ fn text(ItemHistory { run_id, result, history }: &ItemHistory) -> String {
         }
         lines.extend(section("Stderr", stderr));
         lines.extend(section("Verify", verify));
+        let exchange = |exchange: &Exchange| {
+            let status = exchange.status.map_or("no response".into(), |status| status.to_string());
+            let Exchange { path, request_bytes, response_bytes, .. } = exchange;
+            format!("{path}: {status}, {request_bytes} bytes sent, {response_bytes} received\n")
+        };
+        lines.extend(section("Relayed", &relayed.iter().map(exchange).collect::<String>()));
     }
     lines.join("\n")
 }

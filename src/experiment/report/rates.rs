@@ -52,7 +52,8 @@ fn measure(group: Combination, trials: &[&Trial]) -> Group {
     Group {
         group,
         called: share(trials.iter().map(|trial| trial.called())),
-        completed: positive("calls.completed"),
+        completed: positive("calls.completed")
+            .filter(|_| recorded("first_turn_only").next().is_none()),
         items_completed: items.estimate(),
         task_success: share(recorded("task_success").filter_map(Value::as_bool)),
         rival_called: positive("rival_calls"),

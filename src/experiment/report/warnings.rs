@@ -10,6 +10,7 @@ use crate::experiment::records::Trial;
 /// Fields that should match across arms, each with the factors that change it by design.
 const HELD_FIXED: &[(&str, &[&str])] = &[
     ("model", &[]),
+    ("first_turn_only", &[]),
     ("subagent", &[]),
     ("host_version", &["host"]),
     ("server_version", &[]),
