@@ -7,6 +7,7 @@ pub mod launch;
 pub mod parse;
 pub mod preset;
 pub mod provider;
+pub mod route;
 pub mod spec;
 mod variables;
 pub mod writable;

@@ -12,6 +12,7 @@ use super::endpoint::Tuning;
 use super::environment;
 use super::parse::Format;
 use super::preset::{self, Preset};
+use super::route::{Route, routes};
 use crate::config::{self, AgentConfig, Confine, Prices, Settings};
 use crate::domain::Access;
 use crate::domain::refusal::Refusal;
@@ -43,6 +44,9 @@ pub struct AgentSpec {
     /// As typed, since `~` is that of the machine where the agent runs.
     pub writable: Vec<PathBuf>,
     pub tuning: Tuning,
+    /// With none, it runs on this machine.
+    #[serde(skip)]
+    pub routes: Vec<Route>,
     /// Set by the relay, over whatever the user gave.
     pub forced_env: Vec<(String, String)>,
 }
@@ -149,6 +153,10 @@ impl AgentSpec {
             tools: config.tools.clone(),
             access,
             env: config.env.iter().map(|(name, value)| (name.0.clone(), value.clone())).collect(),
+            routes: config
+                .launcher
+                .as_ref()
+                .map_or(Ok(Vec::new()), |launcher| routes(name, launcher, settings))?,
             prices: config.prices,
             confine: config.confine.unwrap_or(by_default),
             writable: config.writable.clone(),
@@ -194,6 +202,10 @@ impl AgentSpec {
                 "Use a system that has it, or set confine = true to run without it where need be.",
             )),
         }
+    }
+
+    pub fn is_remote(&self) -> bool {
+        !self.routes.is_empty()
     }
 
     pub fn is_builtin(&self) -> bool {

@@ -234,6 +234,6 @@ async fn show_progress(ticket: &mut Ticket) {
         }
         bar.set_length(progress.counts.total as u64);
         bar.set_position(progress.counts.settled() as u64);
-        bar.set_message(progress.counts.to_string());
+        bar.set_message(progress.to_string());
     }
 }

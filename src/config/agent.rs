@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::credentials::CredentialSource;
+use super::launcher::Launcher;
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -23,6 +24,7 @@ pub struct AgentConfig {
     pub pass_env: Vec<VariableName>,
     pub credentials: BTreeMap<VariableName, CredentialSource>,
     pub prices: Option<Prices>,
+    pub launcher: Option<Launcher>,
     pub relay: bool,
     pub confine: Option<Confine>,
     pub writable: Vec<PathBuf>,
@@ -100,7 +102,8 @@ impl AgentConfig {
             CredentialSource::Env(name) => Some(name),
             _ => None,
         });
-        sources.chain(self.pass_env.iter().map(|name| &name.0))
+        let of_launcher = self.launcher.iter().flat_map(|launcher| &launcher.pass_env);
+        sources.chain(self.pass_env.iter().chain(of_launcher).map(|name| &name.0))
     }
 }
 

@@ -4,6 +4,7 @@ mod agent;
 pub mod credentials;
 mod env_file;
 mod file;
+pub mod launcher;
 
 use std::collections::BTreeMap;
 use std::io;

@@ -44,6 +44,15 @@ impl Cast {
             settings,
             &mut Vec::new(),
         )?;
+        if config.launcher.is_some()
+            || plan.subagent.as_ref().is_some_and(|agent| agent.launcher.is_some())
+        {
+            return Err(Refusal::new(
+                "launcher",
+                "a trial runs on this machine alone",
+                "Remove it from the plan.",
+            ));
+        }
         spec.locate()?;
         // A host is measured as people run it.
         spec.confine = config.confine.unwrap_or(Confine::Off);

@@ -23,9 +23,9 @@ use crate::domain::text::shorten;
 use crate::domain::{digest, is_default};
 use crate::mcp::stand_in::INBOX;
 use crate::run::slot::{Order, Role, Slot};
-use crate::store::{call_log, jsonl};
+use crate::store::call_log;
 use crate::sys::files;
-use crate::worker::protocol::{Finished, Job, Setup, ToWorker};
+use crate::worker::protocol::{Finished, Job, Setup};
 
 const CHECK_LIMIT: Duration = Duration::from_secs(300);
 
@@ -178,17 +178,8 @@ async fn supervised(
     stop: watch::Receiver<Order>,
 ) -> io::Result<Finished> {
     let agents = BTreeMap::from([(job.agent.clone(), program)]);
-    let setup = Setup {
-        run_id: None,
-        project: cwd.canonicalize()?,
-        agents,
-        timeout,
-        schema: None,
-        open_files: None,
-        workspace: None,
-    };
-    let mut slot =
-        Slot::start(jsonl::encode(&ToWorker::Setup(Box::new(setup)))?.into(), Role::TrialHost)?;
+    let setup = Setup { project: cwd.canonicalize()?, agents, timeout, ..Setup::default() };
+    let mut slot = Slot::start(setup.encode()?, Role::TrialHost)?;
     let finished = slot.run(job, stop, drop).await;
     slot.close().await;
     Ok(finished)

@@ -127,7 +127,7 @@ impl Call {
         *sent = Some(value);
         let notice = ProgressNotificationParam::new(token, value)
             .with_total(counts.total as f64)
-            .with_message(counts.to_string());
+            .with_message(progress.to_string());
         let _ = self.context.peer.notify_progress(notice).await;
     }
 }

@@ -70,9 +70,12 @@ impl Plan {
                     settings,
                     &mut warnings,
                 )?;
-                agent.locate()?;
                 check_restriction(name, &agent, &work, settings, &mut warnings)?;
-                warnings.extend(agent.check_confinement(name)?);
+                // On a node, the worker does these checks.
+                if !agent.is_remote() {
+                    agent.locate()?;
+                    warnings.extend(agent.check_confinement(name)?);
+                }
                 agents.insert(name.clone(), agent);
             }
             check_model(name, &agents[name], model.as_deref())?;
@@ -150,7 +153,13 @@ impl Plan {
     }
 
     pub fn needs_workspaces(&self) -> bool {
-        self.work.edit || self.agents.values().any(AgentSpec::is_unrestricted)
+        self.work.edit
+            || self.has_remote_agents()
+            || self.agents.values().any(AgentSpec::is_unrestricted)
+    }
+
+    pub fn has_remote_agents(&self) -> bool {
+        self.agents.values().any(AgentSpec::is_remote)
     }
 
     /// The variables that the user named for these agents.

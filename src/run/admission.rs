@@ -13,6 +13,7 @@ use crate::domain::digest;
 use crate::domain::outcome::Reason;
 use crate::domain::refusal::Refusal;
 use crate::domain::request::{Action, NewRun, Work};
+use crate::domain::text::list;
 use crate::plan::{self, Plan, items};
 use crate::store::StoreError;
 use crate::store::event::{self, Event, Header};
@@ -100,6 +101,17 @@ impl Admission<'_> {
             .then(|| Snapshot::take(self.settings, &mut record.warnings))
             .transpose()?;
         let (snapshot, base) = taken.unzip();
+        let lacking =
+            snapshot.as_ref().map(|snapshot| snapshot.source.left_behind()).unwrap_or_default();
+        if plan.has_remote_agents()
+            && !lacking.is_empty()
+            && self.settings.workspace.setup.is_none()
+        {
+            record.warnings.push(format!(
+                "These are not sent to other machines; [workspace] setup can make them there: {}.",
+                list(&lacking, 200)
+            ));
+        }
         Ok((event::Pass { base, ..record }, snapshot))
     }
 

@@ -3,6 +3,7 @@
 
 mod admission;
 mod dispatcher;
+mod fleet;
 pub mod manager;
 mod merger;
 mod review;

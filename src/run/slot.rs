@@ -10,6 +10,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use tokio::sync::watch;
 
+use super::fleet::Berth;
 use crate::agent::environment;
 use crate::domain::outcome::{Failure, Outcome, Reason, Usage};
 use crate::store::jsonl;
@@ -49,6 +50,8 @@ pub enum Sign {
 }
 
 pub struct Slot {
+    /// Absent on this machine.
+    pub berth: Option<Berth>,
     pid: u32,
     child: Child,
     /// The lifeline. Closing it makes the worker sweep and exit.
@@ -80,6 +83,7 @@ impl Slot {
         };
         workers.insert(pid);
         Ok(Self {
+            berth: None,
             pid,
             input: child.stdin.take(),
             child,
@@ -92,6 +96,19 @@ impl Slot {
 
     pub fn is_alive(&mut self) -> bool {
         self.input.is_some() && matches!(self.child.try_wait(), Ok(None))
+    }
+
+    /// For a slot with a route: the node's name once a worker is there, or the launcher's refusal.
+    pub async fn ready(&mut self) -> Result<String, String> {
+        let answer = async {
+            self.send_setup().await?;
+            self.next_message().await
+        };
+        match answer.await {
+            Ok(FromWorker::Ready { node }) => Ok(node),
+            Ok(FromWorker::Refused(refusal)) => Err(refusal),
+            _ => Err(format!("the worker {} before it was ready", self.close().await)),
+        }
     }
 
     /// An item is done only when its final record arrives. Anything else is a lost worker.
@@ -112,7 +129,7 @@ impl Slot {
             self.input = None;
             finished = tokio::time::timeout(EXIT_PATIENCE, self.receive(&tell)).await.ok();
         }
-        if let Some(Ok(finished)) = finished {
+        if let Some(Ok(mut finished)) = finished {
             // A worker that reports its own loss is on its way out.
             if finished
                 .outcome
@@ -120,6 +137,9 @@ impl Slot {
                 .is_some_and(|failure| failure.reason == Reason::WorkerLost)
             {
                 self.input = None;
+                if finished.outcome.usage.tokens().is_none() {
+                    finished.outcome.usage = self.spent;
+                }
             }
             return finished;
         }
@@ -146,26 +166,37 @@ impl Slot {
     }
 
     async fn send(&mut self, message: &ToWorker) -> io::Result<()> {
-        let input = self.input.as_mut().ok_or(io::ErrorKind::BrokenPipe)?;
-        if let Some(setup) = self.setup.take() {
-            input.write_all(&setup).await?;
-        }
-        input.write_all(&jsonl::encode(message)?).await
+        self.send_setup().await?;
+        self.write(&jsonl::encode(message)?).await
     }
 
-    /// Safe to cancel: a part of a line stays in `self.line`.
+    async fn send_setup(&mut self) -> io::Result<()> {
+        let Some(setup) = self.setup.take() else { return Ok(()) };
+        self.write(&setup).await
+    }
+
+    async fn write(&mut self, line: &[u8]) -> io::Result<()> {
+        self.input.as_mut().ok_or(io::ErrorKind::BrokenPipe)?.write_all(line).await
+    }
+
     async fn receive(&mut self, tell: &impl Fn(Sign)) -> io::Result<Finished> {
         loop {
-            self.output.read_until(b'\n', &mut self.line).await?;
-            match serde_json::from_slice(&std::mem::take(&mut self.line))? {
+            match self.next_message().await? {
                 FromWorker::Launched => tell(Sign::Launched),
                 FromWorker::Spent(so_far) => {
                     self.spent = so_far;
                     tell(Sign::Spent(so_far));
                 }
                 FromWorker::Finished(finished) => return Ok(*finished),
+                _ => return Err(io::ErrorKind::InvalidData.into()),
             }
         }
+    }
+
+    /// Safe to cancel: a part of a line stays in `self.line`.
+    async fn next_message(&mut self) -> io::Result<FromWorker> {
+        self.output.read_until(b'\n', &mut self.line).await?;
+        Ok(serde_json::from_slice(&std::mem::take(&mut self.line))?)
     }
 
     /// Ends the worker and all below it, and says how it ended.

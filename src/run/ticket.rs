@@ -8,6 +8,7 @@ use tokio::sync::{mpsc, watch};
 use super::blocking;
 use crate::domain::counts::{Counts, StopReason};
 use crate::store::journal::{self, Journal};
+use crate::store::ledger::Ledger;
 
 /// A run that another process owns can only be polled: its lock often, its journal less so.
 const LOCK_POLL: Duration = Duration::from_millis(100);
@@ -17,9 +18,24 @@ const LOCK_POLLS_PER_READ: usize = 10;
 #[derive(Debug, Clone, Default)]
 pub struct Progress {
     pub counts: Counts,
+    /// Queued slots and the node of each running item, if there are any.
+    pub placement: Option<String>,
     pub has_ended: bool,
     /// Why the journal could not be written. It cannot say so itself.
     pub trouble: Option<String>,
+}
+
+impl Progress {
+    pub fn of(ledger: &Ledger) -> Self {
+        Self { counts: ledger.counts(), placement: ledger.placement(), ..Self::default() }
+    }
+}
+
+impl std::fmt::Display for Progress {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}", self.counts)?;
+        self.placement.iter().try_for_each(|placement| write!(f, "; {placement}"))
+    }
 }
 
 #[derive(Debug)]
@@ -88,9 +104,9 @@ impl Ticket {
             tokio::time::sleep(LOCK_POLL).await;
         }
         let dir = self.dir.clone();
-        let counts =
-            blocking(move || Journal::read(&dir).map(|journal| journal.ledger.counts())).await;
-        Progress { counts: counts.unwrap_or_default(), ..Progress::default() }
+        blocking(move || Journal::read(&dir).map(|journal| Progress::of(&journal.ledger)))
+            .await
+            .unwrap_or_default()
     }
 
     pub fn trouble(&self) -> Option<String> {

@@ -36,6 +36,13 @@ pub enum Event {
     Launched {
         index: usize,
         attempt: u32,
+        /// Absent on the server's own machine.
+        #[serde(default, skip_serializing_if = "is_default")]
+        node: Option<String>,
+    },
+    /// Workers that a launcher has been asked for and has not yet given.
+    SlotsQueued {
+        count: usize,
     },
     AttemptEnded(Box<AttemptEnd>),
     /// `steps` is what the merge did to the user's files, which is what undo reverses.

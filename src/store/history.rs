@@ -105,7 +105,7 @@ impl Fold {
         let Some(pass) = self.passes.last_mut() else { return };
         let is_wanted = |index| self.only.is_none_or(|only| only == index);
         match event {
-            Event::Launched { index, attempt } => {
+            Event::Launched { index, attempt, .. } => {
                 pass.until = *ts;
                 if is_wanted(*index) {
                     let position = self.begin(*index, *attempt, *ts, true);

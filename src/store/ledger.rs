@@ -1,12 +1,15 @@
 //! A run's state, folded from its journal. The owner and every reader use this one fold,
 //! so their counts cannot differ. It keeps offsets in place of text, to stay small.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 
 use super::event::{Event, Header, Pass, Record};
 use crate::domain::changes::Edits;
 use crate::domain::counts::{Counts, RunState, Status, StopReason};
 use crate::domain::outcome::{Reason, Usage, Verdict};
+use crate::domain::text::{list, shorten};
 
 const MAX_WARNINGS: usize = 20;
 
@@ -36,6 +39,8 @@ pub struct Entry {
     /// Whether its last attempt changed anything, in a run that may.
     has_edits: Option<bool>,
     is_undone: bool,
+    /// Among the ledger's nodes, that of its last launch.
+    node: Option<u16>,
     pub(super) item_at: u64,
     pub(super) last_end_at: Option<u64>,
 }
@@ -80,6 +85,8 @@ pub struct Ledger {
     pub warnings: Vec<String>,
     pub stop_reason: Option<StopReason>,
     pub is_running: bool,
+    pub queued_slots: usize,
+    nodes: Vec<String>,
     /// The id of the last merge into the user's files.
     pub last_merge: String,
     pub created: Timestamp,
@@ -100,6 +107,7 @@ impl Ledger {
                 applied_at: None,
                 has_edits: None,
                 is_undone: false,
+                node: None,
                 item_at: offset,
                 last_end_at: None,
             }),
@@ -107,8 +115,11 @@ impl Ledger {
                 self.close(None);
                 (self.warnings, self.pass, self.is_running) = (pass.warnings.clone(), *pass, true);
             }
-            Event::Launched { index, .. } => {
+            Event::SlotsQueued { count } => self.queued_slots = count,
+            Event::Launched { index, node, .. } => {
+                let node = node.and_then(|name| self.number_of(name));
                 if let Some(entry) = self.entries.get_mut(index) {
+                    entry.node = node;
                     (entry.phase, entry.attempts) =
                         (Phase::Running, entry.attempts.saturating_add(1));
                 }
@@ -156,6 +167,38 @@ impl Ledger {
         }
     }
 
+    fn number_of(&mut self, node: String) -> Option<u16> {
+        let known = self.nodes.iter().position(|name| *name == node);
+        let number = u16::try_from(known.unwrap_or(self.nodes.len())).ok()?;
+        self.nodes.extend(known.is_none().then_some(node));
+        Some(number)
+    }
+
+    pub fn node_of(&self, index: usize) -> Option<&str> {
+        Some(self.nodes.get(usize::from(self.entries.get(index)?.node?))?)
+    }
+
+    /// Such as "2 slots queued; on n1: 0, 3; on n2: 1".
+    pub fn placement(&self) -> Option<String> {
+        let mut by_node: BTreeMap<&str, Vec<String>> = BTreeMap::new();
+        let entries = self.entries.iter().enumerate().take_while(|_| !self.nodes.is_empty());
+        for (index, _) in entries.filter(|(_, entry)| entry.phase == Phase::Running) {
+            by_node
+                .entry(self.node_of(index).unwrap_or("this machine"))
+                .or_default()
+                .push(index.to_string());
+        }
+        let queued = match self.queued_slots {
+            0 => None,
+            1 => Some("1 slot queued".to_owned()),
+            count => Some(format!("{count} slots queued")),
+        };
+        let placed =
+            by_node.iter().map(|(node, indexes)| format!("on {node}: {}", list(indexes, 60)));
+        let parts: Vec<String> = queued.into_iter().chain(placed).collect();
+        (!parts.is_empty()).then(|| shorten(&parts.join("; "), 600).into_owned())
+    }
+
     fn warn(&mut self, text: String) {
         if self.warnings.len() < MAX_WARNINGS && !self.warnings.contains(&text) {
             self.warnings.push(text);
@@ -164,7 +207,7 @@ impl Ledger {
 
     /// Ends the pass. Whatever was still under way did not finish.
     pub(super) fn close(&mut self, stop_reason: Option<StopReason>) {
-        (self.is_running, self.stop_reason) = (false, stop_reason);
+        (self.is_running, self.stop_reason, self.queued_slots) = (false, stop_reason, 0);
         for entry in &mut self.entries {
             entry.phase = match entry.phase {
                 Phase::Running => Phase::Cancelled,

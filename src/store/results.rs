@@ -23,6 +23,8 @@ pub struct ItemResult {
     pub status: Status,
     pub attempts: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<Reason>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub detail: Option<String>,
@@ -58,6 +60,7 @@ impl Journal {
             .filter(|end| is_current(end.attempt))
             .map_or_else(Outcome::default, |end| end.outcome);
         Ok(ItemResult {
+            node: self.ledger.node_of(index).map(str::to_owned),
             index,
             item,
             status: entry.status(),

@@ -13,7 +13,7 @@ const MAX_OUTPUT_BYTES: usize = 1 << 20;
 
 /// The program's status and stdout. Its stderr is dropped: it may hold a secret.
 pub fn output_within(command: &mut Command, limit: Duration) -> io::Result<(ExitStatus, Vec<u8>)> {
-    process::die_with_caller(command);
+    process::die_with_caller(command, nix::sys::signal::Signal::SIGKILL);
     let mut child =
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
     let stdout = child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;

@@ -60,6 +60,12 @@ pub fn parent(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
+/// Whether a relative path names something under the folder that it is joined to.
+pub fn stays_below(path: &Path) -> bool {
+    path.file_name().is_some()
+        && path.components().all(|part| matches!(part, std::path::Component::Normal(_)))
+}
+
 /// The absolute path of `program`. Relative `PATH` entries are skipped: they would run
 /// a file from the project being worked on.
 pub fn find_program(program: &str, path: &OsStr) -> Option<PathBuf> {

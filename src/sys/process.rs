@@ -7,6 +7,7 @@ use std::process::{Command, ExitStatus};
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::utsname::{UtsName, uname};
 use nix::unistd::{Uid, User};
 
 /// This very program, even after an upgrade has replaced its file.
@@ -30,14 +31,14 @@ pub fn detach(name: &std::ffi::CStr) {
     let _ = nix::sys::prctl::set_name(name);
 }
 
-/// Has the kernel kill the child when the calling thread ends. That thread must wait for it.
+/// Has the kernel signal the child when the calling thread ends. That thread must wait for it.
 #[cfg_attr(target_os = "linux", expect(unsafe_code, reason = "pre_exec has no safe form"))]
-pub fn die_with_caller(command: &mut Command) {
+pub fn die_with_caller(command: &mut Command, signal: nix::sys::signal::Signal) {
     #[cfg(target_os = "linux")]
     // SAFETY: the hook makes one system call, which neither allocates nor takes a lock.
     unsafe {
-        std::os::unix::process::CommandExt::pre_exec(command, || {
-            Ok(nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL)?)
+        std::os::unix::process::CommandExt::pre_exec(command, move || {
+            Ok(nix::sys::prctl::set_pdeathsig(signal)?)
         });
     }
 }
@@ -62,6 +63,17 @@ pub fn set_nonblocking(fd: impl AsFd) -> io::Result<()> {
 /// The name and home folder of the account that this process runs as.
 pub fn account() -> Option<(String, PathBuf)> {
     User::from_uid(Uid::current()).ok().flatten().map(|user| (user.name, user.dir))
+}
+
+/// As `uname -sm` prints it.
+pub fn platform() -> String {
+    let name =
+        |system: UtsName| format!("{} {}", system.sysname().display(), system.machine().display());
+    uname().map(name).unwrap_or_default()
+}
+
+pub fn host_name() -> String {
+    uname().map_or("unknown".into(), |system| system.nodename().display().to_string())
 }
 
 pub fn describe_exit(status: ExitStatus) -> String {

@@ -123,6 +123,9 @@ impl Attempts {
         };
         let Finished { mut outcome, mut output } =
             subagent.run(supervisor).map_err(|cause| cannot_start(job, cause))?;
+        if self.setup.lease.is_some() {
+            outcome.warnings.extend(agent.check_confinement(&job.agent).ok().flatten());
+        }
         self.scrub(&mut outcome);
         let answer = job.verify.as_ref().map(|_| outcome.answer.clone());
         if let Some(workspace) = &mut workspace {

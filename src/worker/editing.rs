@@ -21,7 +21,7 @@ pub struct Workspace {
     is_set_up: bool,
 }
 
-fn unprepared(error: impl std::fmt::Display) -> Verdict {
+pub fn unprepared(error: impl std::fmt::Display) -> Verdict {
     Verdict::Failed(Failure::new(
         Reason::SpawnError,
         format!("cannot prepare the workspace: {error}"),

@@ -21,6 +21,8 @@ pub struct Lifeline {
     pub budget_is_spent: Arc<AtomicBool>,
     /// Over a network the end of input may never come, so this much silence counts as it.
     pub lease: Option<Duration>,
+    /// For a bridge, whose far end has to hear them.
+    pub passes_notices: bool,
     last_heard: Instant,
 }
 
@@ -30,6 +32,7 @@ impl Lifeline {
             input: BufReader::new(io::stdin().as_fd().try_clone_to_owned()?.into()),
             budget_is_spent: Arc::default(),
             lease: None,
+            passes_notices: false,
             last_heard: Instant::now(),
         })
     }
@@ -59,6 +62,7 @@ impl Lifeline {
         let message = serde_json::from_slice(&line)
             .map_err(|_| io::Error::other("a message from the server did not parse"))?;
         Ok(match message {
+            notice if self.passes_notices => Heard::Order(notice),
             ToWorker::BudgetSpent => {
                 self.budget_is_spent.store(true, Ordering::Relaxed);
                 Heard::Notice

@@ -12,6 +12,7 @@ mod judge;
 mod lifeline;
 pub mod protocol;
 mod relay;
+mod remote;
 mod subagent;
 mod supervisor;
 mod verify;
@@ -20,7 +21,9 @@ use std::io;
 
 use self::attempt::Attempts;
 use self::protocol::{FromWorker, ToWorker, report};
+use self::remote::node::{self, Depot};
 use self::supervisor::Supervisor;
+use crate::domain::outcome::Outcome;
 use crate::sys::{process, table};
 
 /// The first argument of a worker process.
@@ -34,20 +37,41 @@ pub fn serve() -> io::Result<()> {
     process::detach(c"subagent-worker");
     process::adopt_orphans();
     let mut supervisor = Supervisor::new()?;
-    let setup = match supervisor.receive()? {
-        Some(ToWorker::Setup(setup)) => setup,
+    if std::env::args_os().nth(2).is_some_and(|second| second == remote::ARGUMENT) {
+        node::greet()?;
+    }
+    let mut setup = match supervisor.receive()? {
+        Some(ToWorker::Setup(setup)) => *setup,
         Some(_) => return Err(io::Error::other("a job came before the set-up")),
         None => return Ok(()),
     };
     if let Some(limit) = setup.open_files {
         process::restore_open_files(limit);
     }
-    let mut attempts = Attempts::new(*setup)?;
-    while let Some(ToWorker::Job(job)) = supervisor.receive()? {
-        let finished = attempts.run(&job, &mut supervisor);
-        report(&FromWorker::Finished(Box::new(finished)))?;
+    if let Some(route) = setup.route.take() {
+        return remote::bridge::serve(route, setup, supervisor);
     }
-    Ok(())
+    supervisor.lifeline.lease = setup.lease;
+    // Declared first, so that it is removed after the workspace in it.
+    let mut depot = setup.lease.map(|lease| Depot::open(&mut setup, lease)).transpose()?;
+    let mut attempts = Attempts::new(setup)?;
+    loop {
+        match (supervisor.receive()?, &mut depot) {
+            (Some(ToWorker::Parcel(parcel)), Some(depot)) => depot.take(&parcel)?,
+            (Some(ToWorker::Job(mut job)), depot) => {
+                let finished = match depot.as_mut().map_or(Ok(()), |depot| depot.prepare(&mut job))
+                {
+                    Ok(()) => attempts.run(&job, &mut supervisor),
+                    Err(error) => {
+                        Outcome { verdict: editing::unprepared(error), ..Outcome::default() }.into()
+                    }
+                };
+                depot.as_ref().map_or(Ok(()), |depot| depot.hand_in(&finished.outcome))?;
+                report(&FromWorker::Finished(Box::new(finished)))?;
+            }
+            _ => return Ok(()),
+        }
+    }
 }
 
 /// Whether this process runs under a subagent. Hosts strip variables from a server's

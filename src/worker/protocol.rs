@@ -3,11 +3,14 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::remote::parcel::Parcel;
+use crate::agent::route::Route;
 use crate::agent::spec::AgentSpec;
 use crate::domain::changes::FileChange;
 use crate::domain::outcome::{Allowance, Outcome, Output, Usage};
@@ -20,11 +23,13 @@ pub enum ToWorker {
     Job(Box<Job>),
     /// May come during a job. The relay then forwards nothing more.
     BudgetSpent,
+    /// Between a bridge and its far end, as is the next.
     Alive,
+    Parcel(Parcel),
 }
 
 /// What holds for a whole run. It carries the credentials.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Setup {
     /// Absent for an experiment's host, which is no subagent and is not told that it is one.
     pub run_id: Option<String>,
@@ -36,6 +41,17 @@ pub struct Setup {
     pub open_files: Option<u64>,
     /// Absent when subagents work in the project itself.
     pub workspace: Option<WorkspaceSetup>,
+    /// Makes the worker a bridge to one on another machine.
+    pub route: Option<Route>,
+    /// For that other one: the silence after which it takes the server for dead.
+    pub lease: Option<Duration>,
+}
+
+impl Setup {
+    /// Encoded once, since every worker gets the same.
+    pub fn encode(self) -> io::Result<Arc<[u8]>> {
+        Ok(jsonl::encode(&ToWorker::Setup(Box::new(self)))?.into())
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -82,6 +98,14 @@ pub enum FromWorker {
     Spent(Usage),
     /// The job is over and its process tree is gone.
     Finished(Box<Finished>),
+    /// A bridge's answer to its set-up is one of these two.
+    Ready {
+        node: String,
+    },
+    Refused(String),
+    /// From the far end to its bridge, as is the next.
+    Alive,
+    Parcel(Parcel),
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]

@@ -1,17 +1,27 @@
 //! File contents that a run keeps, named by their hash.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::{Result, WorkspaceError};
+use crate::domain::changes::FileChange;
 use crate::domain::digest;
 use crate::sys::files::{self, Durability};
+
+pub const FOLDER: &str = "blobs";
+
+/// The files, from the run's folder, that these changes refer to.
+pub fn names(changes: &[FileChange]) -> BTreeSet<PathBuf> {
+    let versions = changes.iter().flat_map(|change| [&change.old, &change.new]).flatten();
+    versions.map(|version| Path::new(FOLDER).join(&version.blob)).collect()
+}
 
 pub struct Blobs(PathBuf);
 
 impl Blobs {
     pub fn of(run_dir: &Path) -> Self {
-        Self(run_dir.join("blobs"))
+        Self(run_dir.join(FOLDER))
     }
 
     pub fn path(&self, blob: &str) -> PathBuf {

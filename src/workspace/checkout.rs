@@ -72,7 +72,7 @@ impl Checkout {
                 copy_with_time(&self.store().join("index"), &own_repository.join("index"))
             })
             .and_then(|()| fs::create_dir_all(self.project()))
-            .and_then(|()| self.source.extras.provide(&self.source.root, &self.tree))
+            .and_then(|()| self.source.extras.provide(&self.source.extras_root, &self.tree))
             .map_err(WorkspaceError::at(&self.tree))
     }
 

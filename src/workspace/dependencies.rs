@@ -94,6 +94,14 @@ impl Extras {
         self.dependencies.iter().chain(&self.copied).chain(&self.linked)
     }
 
+    pub fn copied(&self) -> &[PathBuf] {
+        &self.copied
+    }
+
+    pub fn only_copied(&self) -> Self {
+        Self { copied: self.copied.clone(), ..Self::default() }
+    }
+
     /// Adds what `tree` lacks. A named file is renewed for each item; a folder stays.
     pub fn provide(&self, root: &Path, tree: &Path) -> io::Result<()> {
         for path in self.paths() {

@@ -4,7 +4,7 @@
 //! The user's repository is only ever read. What an attempt changes is saved with the run as
 //! plain blobs, so held edits and undo need neither the snapshot nor that repository.
 
-mod blobs;
+pub mod blobs;
 pub mod capture;
 pub mod checkout;
 mod dependencies;
@@ -15,6 +15,7 @@ pub mod protect;
 pub mod relocate;
 pub mod snapshot;
 pub mod transaction;
+pub mod transfer;
 mod tree;
 
 use std::io;

@@ -30,6 +30,8 @@ pub struct Source {
     pub(super) work_dir: PathBuf,
     pub(super) template: Template,
     pub(super) extras: Extras,
+    /// Where those are taken from.
+    pub(super) extras_root: PathBuf,
 }
 
 pub struct Snapshot {
@@ -92,6 +94,7 @@ impl Snapshot {
         let mut snapshot = Self {
             source: Source {
                 prefix: project.strip_prefix(&root).unwrap_or(Path::new("")).to_owned(),
+                extras_root: root.clone(),
                 root,
                 work_dir,
                 template,
@@ -248,7 +251,7 @@ fn checkouts_in(work_dir: &Path) -> Vec<PathBuf> {
         .collect()
 }
 
-fn remove_if_unused(work_dir: &Path) {
+pub fn remove_if_unused(work_dir: &Path) {
     if checkouts_in(work_dir).is_empty() {
         let _ = files::remove_tree(work_dir);
     }

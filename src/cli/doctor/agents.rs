@@ -50,6 +50,9 @@ pub(super) fn check(settings: &Settings, host: Option<&str>) -> Report {
         match config
             .and_then(|config| AgentSpec::without_variables(name, &config, Access::Read, settings))
         {
+            Ok(agent) if agent.is_remote() => {
+                report.findings.extend(super::launcher::check(name, &agent))
+            }
             Ok(agent) => {
                 report.findings.push(check_program(name, &agent).unwrap_or_else(refused));
                 report.findings.extend(check_confinement(name, &agent));

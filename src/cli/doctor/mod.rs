@@ -4,6 +4,7 @@
 mod agents;
 mod history;
 mod host;
+mod launcher;
 
 use serde::{Deserialize, Serialize};
 

@@ -57,16 +57,20 @@ fn ending(event: &Event) -> Option<(usize, String)> {
 
 fn item_line(journal: &Journal, index: usize, what: &str) -> Result<String, StoreError> {
     let item = journal.item(index)?;
-    Ok(format!("[{index}] {what}: {}", one_line(&item.text(&journal.ledger.header.columns), 50)))
+    let node = journal.ledger.node_of(index).map(|node| format!(" on {node}")).unwrap_or_default();
+    Ok(format!(
+        "[{index}] {what}{node}: {}",
+        one_line(&item.text(&journal.ledger.header.columns), 50)
+    ))
 }
 
 fn tally(Journal { ledger, .. }: &Journal) -> String {
-    let counts = ledger.counts();
-    if is_default(&ledger.usage) {
-        counts.to_string()
-    } else {
-        format!("{counts}; {}", ledger.usage)
-    }
+    let usage = (!is_default(&ledger.usage)).then(|| ledger.usage.to_string());
+    [Some(ledger.counts().to_string()), usage, ledger.placement()]
+        .into_iter()
+        .flatten()
+        .collect::<Vec<_>>()
+        .join("; ")
 }
 
 /// A terminal gets a panel that is redrawn in place; anything else gets the lines that changed.

@@ -130,6 +130,7 @@ fn cut(item: &ItemResult, bytes: usize) -> ItemResult {
         if result.is_some() && item.status == Status::Completed { "" } else { &item.answer };
     ItemResult {
         item: shorten(&item.item, ITEM_BYTES).into_owned(),
+        node: item.node.clone(),
         detail: item
             .detail
             .as_deref()

@@ -29,6 +29,11 @@ impl Dispatcher {
 
     pub(super) async fn finish(mut self) {
         self.close_idle();
+        loop {
+            self.fleet.release(false).into_iter().for_each(|slot| self.close(slot));
+            let Some(started) = self.fleet.started().await else { break };
+            self.fleet.on_started(started);
+        }
         while self.closing.join_next().await.is_some() {}
         if let Some(merger) = self.merger.take() {
             let warnings = blocking(move || merger.finish()).await;
@@ -51,7 +56,12 @@ impl Dispatcher {
         }
         self.export().await;
         let summary = self.journal.summary();
-        let last = Progress { counts: summary.counts, has_ended: true, trouble: self.trouble };
+        let last = Progress {
+            counts: summary.counts,
+            has_ended: true,
+            trouble: self.trouble,
+            ..Progress::default()
+        };
         let failure_reasons =
             self.journal.ledger.entries.iter().filter_map(|entry| entry.failed_for()).collect();
         self.shared.log.record(CallEvent::RunEnded { run: summary, failure_reasons });

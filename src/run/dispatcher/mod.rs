@@ -3,8 +3,10 @@
 mod ending;
 mod launching;
 mod merging;
+mod remote;
+mod setup;
 
-use std::path::PathBuf;
+use std::collections::HashMap;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +15,9 @@ use tokio::sync::{AcquireError, OwnedSemaphorePermit, Semaphore, mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior};
 
+use self::launching::Assignment;
 use super::admission::Pass;
+use super::fleet::Fleet;
 use super::merger::{Candidate, Merger};
 use super::scheduler::{Next, Policy, Scheduler};
 use super::slot::{Order, Slot};
@@ -26,8 +30,7 @@ use crate::plan::Plan;
 use crate::store::call_log::{CallEvent, CallLog};
 use crate::store::event::{AttemptEnd, Event};
 use crate::store::journal::OwnedJournal;
-use crate::store::jsonl;
-use crate::worker::protocol::{Finished, Setup, ToWorker, WorkspaceSetup};
+use crate::worker::protocol::Finished;
 
 /// Results are synced and reported in groups, this far apart.
 const TICK: Duration = Duration::from_millis(200);
@@ -43,7 +46,7 @@ pub struct Shared {
 }
 
 enum News {
-    Launched { index: usize, attempt: u32 },
+    Launched { index: usize, attempt: u32, node: Option<String> },
     Spent { index: usize, so_far: Usage },
     Finished(Box<Returned>),
 }
@@ -68,6 +71,9 @@ struct Dispatcher {
     merger: Option<Merger>,
     first_snapshot: String,
     idle: Vec<Slot>,
+    fleet: Fleet<Assignment>,
+    /// By item, the workers that were lost before they had launched it.
+    losses: HashMap<usize, u32>,
     closing: JoinSet<()>,
     news: mpsc::UnboundedSender<News>,
     orders: watch::Sender<Order>,
@@ -81,31 +87,8 @@ struct Dispatcher {
 }
 
 pub fn start(pass: Pass, shared: Shared) -> Result<Handle, Refusal> {
+    let (setup, fleet) = setup::for_pass(&pass, &shared)?;
     let Pass { journal, plan, queue, snapshot } = pass;
-    let project = &journal.ledger.header.project;
-    let workspace = snapshot.as_ref().map(|snapshot| WorkspaceSetup {
-        source: snapshot.source.clone(),
-        aliases: std::env::var_os("PWD")
-            .map(PathBuf::from)
-            .into_iter()
-            .filter(|pwd| {
-                pwd.is_absolute() && pwd.canonicalize().is_ok_and(|real| real == *project)
-            })
-            .collect(),
-        setup: shared.settings.workspace.setup.clone(),
-        protect: plan.work.protect.clone(),
-        keeps_changes: plan.work.edit,
-        run_dir: journal.dir.clone(),
-    });
-    let setup = ToWorker::Setup(Box::new(Setup {
-        run_id: Some(journal.id.clone()),
-        project: project.clone(),
-        workspace,
-        agents: plan.agents.clone(),
-        timeout: plan.timeout,
-        schema: plan.work.result_schema.clone(),
-        open_files: shared.open_files,
-    }));
     let policy = Policy {
         max_parallel: plan.max_parallel,
         attempts: shared.settings.limits.attempts.get(),
@@ -117,11 +100,12 @@ pub fn start(pass: Pass, shared: Shared) -> Result<Handle, Refusal> {
     };
     let (control, controls) = mpsc::unbounded_channel();
     let (news, inbox) = mpsc::unbounded_channel();
-    let (progress, watcher) =
-        watch::channel(Progress { counts: journal.ledger.counts(), ..Progress::default() });
+    let (progress, watcher) = watch::channel(Progress::of(&journal.ledger));
     let dispatcher = Dispatcher {
         scheduler: Scheduler::new(policy, queue, journal.ledger.usage, fastrand::u64(..)),
-        setup: jsonl::encode(&setup).map_err(Refusal::internal)?.into(),
+        setup,
+        fleet,
+        losses: HashMap::new(),
         first_snapshot: snapshot
             .as_ref()
             .map(|snapshot| snapshot.commit.clone())
@@ -165,6 +149,7 @@ impl Dispatcher {
             if *self.orders.borrow() == Order::Work && self.scheduler.is_over_budget() {
                 self.orders.send_replace(Order::StopSpending);
             }
+            self.tend_fleet();
             let next = self.scheduler.next(self.started.elapsed());
             // The wait for a slot lives across iterations, or it would lose its place in line.
             turn = match next {
@@ -183,6 +168,11 @@ impl Dispatcher {
                 Some(synced) = self.syncing.join_next() => self.on_synced(synced.map_err(Refusal::internal).flatten()),
                 Some(Some(news)) = maybe(self.merger.as_mut().map(Merger::news)) => self.on_merge(news),
                 Some(news) = inbox.recv() => self.on_news(news),
+                Some(started) = self.fleet.started() => {
+                    if let Some(setback) = self.fleet.on_started(started) {
+                        self.on_setback(setback);
+                    }
+                }
                 Some(Ok(permit)) = maybe(turn.as_mut()) => {
                     turn = None;
                     self.launch(permit);
@@ -217,9 +207,10 @@ impl Dispatcher {
         {
             self.stop(StopReason::Cancelled);
         }
+        self.note_queued_slots();
         if self.has_unreported && self.syncing.is_empty() {
             self.has_unreported = false;
-            let progress = Progress { counts: self.journal.ledger.counts(), ..Progress::default() };
+            let progress = Progress::of(&self.journal.ledger);
             let sync = self.journal.sync_job();
             self.syncing.spawn_blocking(move || Ok(sync().map(|()| progress)?));
         }
@@ -234,12 +225,17 @@ impl Dispatcher {
 
     fn on_news(&mut self, news: News) {
         match news {
-            News::Launched { index, attempt } => self.record(Event::Launched { index, attempt }),
+            News::Launched { index, attempt, node } => {
+                self.record(Event::Launched { index, attempt, node })
+            }
             News::Spent { index, so_far } => self.scheduler.note_spending(index, so_far),
             News::Finished(returned) => {
                 let Returned { index, attempt, finished, slot, .. } = *returned;
-                self.settle(index, attempt, finished);
-                self.idle.extend(slot);
+                let is_remote = slot.as_ref().is_some_and(|slot| slot.berth.is_some());
+                if !(is_remote && self.takes_back(index, attempt, &finished.outcome)) {
+                    self.settle(index, attempt, finished);
+                }
+                self.idle.extend(slot.and_then(|slot| self.fleet.park(slot)));
                 // A workspace is dear to make again, and a merge may yet conflict.
                 if !self.scheduler.has_queued_work() && self.merger.is_none() {
                     self.close_idle();

@@ -130,6 +130,19 @@ impl Scheduler {
         Some((index, tries.last_failure.clone()))
     }
 
+    /// Undoes `take`, for an item that was not launched after all.
+    pub fn give_back(&mut self, index: usize) {
+        self.running -= 1;
+        match self.tries.get(&index).filter(|tries| tries.last_failure.is_some()) {
+            Some(tries) if tries.had_conflict => self.alone.push_front(index),
+            Some(_) => drop(self.delayed.insert((Duration::ZERO, index))),
+            None => {
+                self.tries.remove(&index);
+                self.fresh.push_front(index);
+            }
+        }
+    }
+
     /// Says whether the item is to be tried again.
     pub fn finished(
         &mut self,
@@ -241,6 +254,10 @@ impl Scheduler {
         if self.halt.is_none_or(|earlier| kills(reason) && !kills(earlier)) {
             self.halt = Some(reason);
         }
+    }
+
+    pub fn is_halted(&self) -> bool {
+        self.halt.is_some()
     }
 
     pub fn runs_alone(&self, index: usize) -> bool {

@@ -1,0 +1,125 @@
+//! An agent's `launcher`: what starts its workers somewhere else.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{Error, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+
+use super::VariableName;
+use super::file::duration_of;
+
+const DEFAULT_LOST_AFTER: Duration = Duration::from_secs(30);
+const CHOICES: &str = r#""slurm", or a table with exactly one of slurm, ssh and command"#;
+
+#[derive(Debug, Clone)]
+pub struct Launcher {
+    pub engine: Engine,
+    /// The binary on the nodes. With none, this one is sent.
+    pub worker: Option<String>,
+    pub lost_after: Duration,
+    /// For the launcher's own process.
+    pub pass_env: Vec<VariableName>,
+}
+
+#[derive(Debug, Clone)]
+pub enum Engine {
+    Slurm(Slurm),
+    Ssh(Ssh),
+    Command(Vec<String>),
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Slurm {
+    pub partition: Option<String>,
+    pub account: Option<String>,
+    pub memory: Option<Amount>,
+    pub cpus: Option<NonZeroUsize>,
+    pub time: Option<Amount>,
+    pub args: Vec<String>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Ssh {
+    /// With the slots of each.
+    pub hosts: BTreeMap<String, NonZeroUsize>,
+    #[serde(default)]
+    pub args: Vec<String>,
+}
+
+/// In Slurm's own notation, where a bare number is megabytes or minutes.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(try_from = "toml::Value")]
+pub struct Amount(pub String);
+
+impl TryFrom<toml::Value> for Amount {
+    type Error = &'static str;
+
+    fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
+        match value {
+            toml::Value::String(text) => Ok(Self(text)),
+            toml::Value::Integer(number @ 0..) => Ok(Self(number.to_string())),
+            _ => Err(r#"expected an amount as Slurm writes it, such as "2G" or "1:30:00""#),
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Keys {
+    slurm: Option<Slurm>,
+    ssh: Option<Ssh>,
+    command: Option<Vec<String>>,
+    worker: Option<String>,
+    lost_after: Option<toml::Value>,
+    pass_env: Vec<VariableName>,
+}
+
+impl Keys {
+    fn checked<E: Error>(self) -> Result<Launcher, E> {
+        let engine = match (self.slurm, self.ssh, self.command) {
+            (Some(slurm), None, None) => Engine::Slurm(slurm),
+            (None, Some(ssh), None) if !ssh.hosts.is_empty() => Engine::Ssh(ssh),
+            (None, None, Some(prefix)) if !prefix.is_empty() => Engine::Command(prefix),
+            (None, Some(_), None) => {
+                return Err(E::custom("name a host and its slots, as hosts = { node1 = 4 }"));
+            }
+            (None, None, Some(_)) => return Err(E::custom("the launcher's command is empty")),
+            _ => return Err(E::custom(format!("expected {CHOICES}"))),
+        };
+        let lost_after = self.lost_after.as_ref().map_or(Some(DEFAULT_LOST_AFTER), duration_of);
+        let lost_after = lost_after
+            .filter(|time| time.as_secs() >= 1)
+            .ok_or_else(|| E::custom(r#"lost_after takes a duration of "1s" or more"#))?;
+        Ok(Launcher { engine, worker: self.worker, lost_after, pass_env: self.pass_env })
+    }
+}
+
+/// By hand, since an untagged enum would lose the name and line of a wrong key.
+impl<'de> Deserialize<'de> for Launcher {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        struct NameOrTable;
+
+        impl<'de> Visitor<'de> for NameOrTable {
+            type Value = Launcher;
+
+            fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+                f.write_str(CHOICES)
+            }
+
+            fn visit_str<E: Error>(self, name: &str) -> Result<Launcher, E> {
+                Keys { slurm: (name == "slurm").then(Slurm::default), ..Keys::default() }.checked()
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<Launcher, A::Error> {
+                Keys::deserialize(MapAccessDeserializer::new(table))?.checked()
+            }
+        }
+
+        input.deserialize_any(NameOrTable)
+    }
+}

@@ -1,0 +1,261 @@
+//! The near end: to the server it is the worker, and to the far end it is the server.
+
+use std::io;
+use std::path::Path;
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use super::link::{Incoming, Link, Outgoing};
+use super::parcel::Receiver;
+use super::{PACK, RUN_DIR, bootstrap, pulse};
+use crate::agent::route::Route;
+use crate::domain::mask::Masker;
+use crate::domain::outcome::{Failure, Outcome, Reason};
+use crate::domain::text::one_line;
+use crate::sys::files::{self, Durability};
+use crate::worker::protocol::{FromWorker, Job, Setup, ToWorker, WorkspaceSetup, report};
+use crate::worker::supervisor::Supervisor;
+use crate::workspace::transfer::NAMED_FILES;
+use crate::workspace::{WorkspaceError, blobs};
+
+/// For the far end to sweep, hand in its work and clean up, once the server has gone.
+const GOODBYE: Duration = Duration::from_secs(5);
+/// For a launcher that has closed its output to exit and say why.
+const LAST_WORDS: Duration = Duration::from_secs(2);
+
+enum Event {
+    /// `None` when the server has gone.
+    Server(Option<ToWorker>),
+    Node(Incoming),
+}
+
+enum Ending {
+    Dismissed,
+    Closed,
+    Fault(String),
+}
+
+struct Bridge {
+    route: Route,
+    link: Link,
+    /// Until the far end has greeted.
+    setup: Option<Setup>,
+    workspace: Option<(WorkspaceSetup, Receiver)>,
+    node: Option<String>,
+    /// Each snapshot that the node has, as a commit here and a tree there.
+    sent: Vec<(String, String)>,
+    has_job: bool,
+    /// When the far end counts as lost, or has had its time to say goodbye.
+    deadline: Option<Instant>,
+    is_dismissed: bool,
+}
+
+pub fn serve(route: Route, setup: Setup, mut supervisor: Supervisor) -> io::Result<()> {
+    let masker = Masker::new(setup.agents.values().flat_map(|agent| &agent.credentials))
+        .map_err(io::Error::other)?;
+    // Bounded, so that a fast node cannot fill this process with files.
+    let (events, inbox) = mpsc::sync_channel(16);
+    let from_node = events.clone();
+    let link = match Link::open(&route, move |incoming| drop(from_node.send(Event::Node(incoming))))
+    {
+        Ok(link) => link,
+        Err(error) => {
+            return report(&FromWorker::Refused(format!("cannot start {}: {error}", route.name)));
+        }
+    };
+    link.send(Outgoing::Text(bootstrap::script(&route)?));
+    supervisor.lifeline.passes_notices = true;
+    std::thread::Builder::new().spawn(move || {
+        while let Ok(Some(message)) = supervisor.receive() {
+            let _ = events.send(Event::Server(Some(message)));
+        }
+        events.send(Event::Server(None))
+    })?;
+    let with_receiver = |workspace: WorkspaceSetup| {
+        let receiver = Receiver::new(&workspace.run_dir, Durability::Synced);
+        (workspace, receiver)
+    };
+    let mut bridge = Bridge {
+        workspace: setup.workspace.clone().map(with_receiver),
+        setup: Some(Setup { lease: Some(route.lost_after), ..setup }),
+        route,
+        link,
+        node: None,
+        sent: Vec::new(),
+        has_job: false,
+        deadline: None,
+        is_dismissed: false,
+    };
+    let ending = bridge.carry(&inbox);
+    drop(inbox);
+    bridge.end(ending, &masker)
+}
+
+impl Bridge {
+    fn carry(&mut self, inbox: &mpsc::Receiver<Event>) -> Ending {
+        loop {
+            let left = self
+                .deadline
+                .map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now()));
+            let step = match inbox.recv_timeout(left) {
+                Ok(Event::Server(Some(message))) => {
+                    self.pass_out(message).map_err(|error| error.to_string())
+                }
+                Ok(Event::Server(None)) if self.node.is_some() => {
+                    self.link.hang_up();
+                    (self.is_dismissed, self.deadline) = (true, Some(Instant::now() + GOODBYE));
+                    Ok(())
+                }
+                Ok(Event::Server(None)) => return Ending::Dismissed,
+                Ok(Event::Node(Incoming::Line(line))) if self.node.is_none() => {
+                    self.handshake(&line)
+                }
+                Ok(Event::Node(Incoming::Line(line))) => {
+                    self.pass_in(&line).map_err(|error| error.to_string())
+                }
+                Ok(Event::Node(Incoming::Closed(None))) => return Ending::Closed,
+                Ok(Event::Node(Incoming::Closed(Some(error)))) => Err(error.to_string()),
+                Err(_) => Err(format!("it was silent for {:?}", self.route.lost_after)),
+            };
+            if let Err(cause) = step {
+                return Ending::Fault(cause);
+            }
+        }
+    }
+
+    fn handshake(&mut self, line: &[u8]) -> Result<(), String> {
+        let text = String::from_utf8_lossy(line);
+        match bootstrap::read_greeting(&text) {
+            Some((bootstrap::VERSION, node)) => {
+                let node = self.route.node.clone().unwrap_or_else(|| one_line(node, 80));
+                self.link.send(Outgoing::Pulse(pulse(self.route.lost_after)));
+                if let Some(setup) = self.setup.take() {
+                    self.link.send(Outgoing::Message(ToWorker::Setup(Box::new(setup))));
+                }
+                let _ = report(&FromWorker::Ready { node: node.clone() });
+                (self.node, self.deadline) =
+                    (Some(node), Some(Instant::now() + self.route.lost_after));
+            }
+            Some((version, node)) => {
+                return Err(format!(
+                    "the worker on {node} is version {version}, and this server is version {}. Install the same version there, or remove the launcher's `worker` to have it sent",
+                    bootstrap::VERSION
+                ));
+            }
+            None if text.trim_end().ends_with(bootstrap::BINARY_REQUEST) => {
+                self.link.send(Outgoing::Binary)
+            }
+            None => self.link.overhear(line),
+        }
+        Ok(())
+    }
+
+    fn pass_out(&mut self, mut message: ToWorker) -> Result<(), WorkspaceError> {
+        if let ToWorker::Job(job) = &mut message {
+            self.has_job = true;
+            self.send_files(job)?;
+        }
+        self.link.send(Outgoing::Message(message));
+        Ok(())
+    }
+
+    fn send_files(&mut self, job: &mut Job) -> Result<(), WorkspaceError> {
+        let Some((WorkspaceSetup { source, run_dir, .. }, _)) = &self.workspace else {
+            return Ok(());
+        };
+        let send = |path, name| self.link.send(Outgoing::File { path, name });
+        if self.sent.is_empty() {
+            for path in source.named_files() {
+                send(source.root.join(&path), Path::new(NAMED_FILES).join(path));
+            }
+        }
+        let tree = match self.sent.iter().find(|(commit, _)| *commit == job.snapshot) {
+            Some((_, tree)) => tree.clone(),
+            None => {
+                let tree = source.tree_of(&job.snapshot)?;
+                if self.sent.iter().all(|(_, sent)| *sent != tree) {
+                    send(
+                        source.pack(&tree, self.sent.last().map(|(_, tree)| tree.as_str()))?,
+                        PACK.into(),
+                    );
+                }
+                self.sent.push((job.snapshot.clone(), tree.clone()));
+                tree
+            }
+        };
+        job.snapshot = tree;
+        for name in blobs::names(&job.earlier_work) {
+            send(run_dir.join(&name), Path::new(RUN_DIR).join(name));
+        }
+        Ok(())
+    }
+
+    fn pass_in(&mut self, line: &[u8]) -> io::Result<()> {
+        let Ok(message) = serde_json::from_slice(line) else {
+            self.link.overhear(line);
+            return Ok(());
+        };
+        if !self.is_dismissed {
+            self.deadline = Some(Instant::now() + self.route.lost_after);
+        }
+        match (&message, &mut self.workspace) {
+            (FromWorker::Alive, _) => return Ok(()),
+            (FromWorker::Parcel(parcel), Some((_, receiver))) if is_result_file(&parcel.name) => {
+                return receiver.take(parcel);
+            }
+            (FromWorker::Launched | FromWorker::Spent(_), _) if self.has_job => {}
+            (FromWorker::Finished(finished), _)
+                if self.has_job && stays_in_project(&finished.outcome) =>
+            {
+                self.has_job = false
+            }
+            _ => return Err(io::Error::other("it sent something that no worker would")),
+        }
+        // If the server is gone, its own event follows.
+        let _ = report(&message);
+        Ok(())
+    }
+
+    /// A launcher's exit code says nothing: `srun` may exit 0 when its node dies.
+    fn end(self, ending: Ending, masker: &Masker) -> io::Result<()> {
+        let patience = if matches!(ending, Ending::Closed) { LAST_WORDS } else { Duration::ZERO };
+        let (how, said) = self.link.close(patience);
+        let cause = match ending {
+            _ if self.is_dismissed => return Ok(()),
+            Ending::Dismissed => return Ok(()),
+            Ending::Closed => format!("{} {how}", self.route.name),
+            Ending::Fault(cause) => cause,
+        };
+        let mut detail = match &self.node {
+            Some(node) => format!("the worker on {node} was lost: {cause}\n{said}"),
+            None => format!("no worker could be started: {cause}\n{said}"),
+        };
+        masker.mask(&mut detail);
+        let detail = detail.trim_end().to_owned();
+        report(&match self.node {
+            // With no job, this answers the one that may be on its way.
+            Some(_) => FromWorker::Finished(Box::new(
+                Outcome::failed(Failure::new(Reason::WorkerLost, detail)).into(),
+            )),
+            None => FromWorker::Refused(detail),
+        })
+    }
+}
+
+fn is_result_file(name: &Path) -> bool {
+    name.parent()
+        .is_some_and(|folder| folder == Path::new(blobs::FOLDER) || folder == Path::new("patches"))
+}
+
+/// These paths are about to be written to on this machine.
+fn stays_in_project(outcome: &Outcome) -> bool {
+    outcome.changes.iter().all(|changes| {
+        let is_own = |path: &Path| {
+            files::stays_below(path) && path.iter().all(|part| !part.eq_ignore_ascii_case(".git"))
+        };
+        let mut stored =
+            blobs::names(&changes.files).into_iter().chain(changes.patch.iter().map(Into::into));
+        changes.files.iter().all(|file| is_own(file.path.as_ref()))
+            && stored.all(|name| files::stays_below(&name) && is_result_file(&name))
+    })
+}

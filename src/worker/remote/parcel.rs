@@ -1,0 +1,81 @@
+//! Files, in pieces that fit in a message.
+
+use std::fs::{File, Permissions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde::{Deserialize, Serialize};
+use tempfile::NamedTempFile;
+
+use crate::sys::files;
+
+const PIECE_BYTES: u64 = 192 << 10;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Parcel {
+    /// Below the receiver's folder.
+    pub name: PathBuf,
+    mode: u32,
+    data: String,
+    is_last: bool,
+}
+
+pub fn send(
+    path: &Path,
+    name: &Path,
+    mut emit: impl FnMut(Parcel) -> io::Result<()>,
+) -> io::Result<()> {
+    let file = File::open(path)
+        .map_err(|error| io::Error::other(format!("{}: {error}", path.display())))?;
+    let mode = file.metadata()?.permissions().mode() & 0o777;
+    loop {
+        let mut piece = Vec::new();
+        let is_last = ((&file).take(PIECE_BYTES).read_to_end(&mut piece)? as u64) < PIECE_BYTES;
+        emit(Parcel { name: name.to_owned(), mode, data: STANDARD.encode(piece), is_last })?;
+        if is_last {
+            return Ok(());
+        }
+    }
+}
+
+/// Takes one file at a time. A file that was cut short never appears.
+pub struct Receiver {
+    dir: PathBuf,
+    is_durable: bool,
+    partial: Option<NamedTempFile>,
+}
+
+impl Receiver {
+    pub fn new(dir: &Path, durability: files::Durability) -> Self {
+        Self {
+            dir: dir.to_owned(),
+            is_durable: durability == files::Durability::Synced,
+            partial: None,
+        }
+    }
+
+    pub fn take(&mut self, parcel: &Parcel) -> io::Result<()> {
+        if !files::stays_below(&parcel.name) {
+            return Err(io::Error::other("a file's name leads out of its folder"));
+        }
+        let path = self.dir.join(&parcel.name);
+        let mut file = match self.partial.take() {
+            Some(file) => file,
+            None => files::create_private_dir(files::parent(&path))
+                .and_then(|()| NamedTempFile::new_in(files::parent(&path)))?,
+        };
+        file.write_all(&STANDARD.decode(&parcel.data).map_err(io::Error::other)?)?;
+        if !parcel.is_last {
+            self.partial = Some(file);
+            return Ok(());
+        }
+        file.as_file().set_permissions(Permissions::from_mode(parcel.mode & 0o777))?;
+        if self.is_durable {
+            file.as_file().sync_data()?;
+        }
+        file.persist(path).map(drop).map_err(|failed| failed.error)
+    }
+}
