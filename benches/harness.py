@@ -10,7 +10,7 @@ import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -26,7 +26,7 @@ class BenchmarkError(Exception):
 
 
 class Client:
-    """A minimal MCP client that makes one request at a time."""
+    """A minimal MCP client."""
 
     def __init__(
         self, requests: IO[str], responses: IO[str], server_pid: int, project: Path
@@ -46,31 +46,41 @@ class Client:
         self._request("initialize", params)
         self._send({"method": "notifications/initialized"})
 
+    def list_tools(self) -> Json:
+        return self._request("tools/list", {})
+
     def call(self, arguments: Json) -> Json:
         """Call the tool, asking for progress, and return its structured reply."""
-        meta = {"progressToken": self._last_id + 1}
-        params = {"name": TOOL, "arguments": arguments, "_meta": meta}
-        result = self._request("tools/call", params)
-        if result.get("isError"):
-            raise BenchmarkError(f"the call was refused: {result['content']}")
-        reply: Json = result["structuredContent"]
+        self.begin_call(TOOL, arguments)
+        reply: Json = self.next_result()["structuredContent"]
         return reply
+
+    def begin_call(self, tool: str, arguments: Json) -> None:
+        meta = {"progressToken": self._last_id + 1}
+        self._begin("tools/call", {"name": tool, "arguments": arguments, "_meta": meta})
+
+    def next_result(self) -> Json:
+        """The result of whichever request is answered next."""
+        for line in self._responses:
+            message = json.loads(line)
+            if "error" in message or message.get("result", {}).get("isError"):
+                raise BenchmarkError(f"a request was refused: {message}")
+            if "result" in message:
+                result: Json = message["result"]
+                return result
+        raise BenchmarkError("the server ended before answering")
 
     def _send(self, message: Json) -> None:
         print(json.dumps({"jsonrpc": "2.0", **message}), file=self._requests)
         self._requests.flush()
 
-    def _request(self, method: str, params: Json) -> Json:
+    def _begin(self, method: str, params: Json) -> None:
         self._last_id += 1
         self._send({"id": self._last_id, "method": method, "params": params})
-        for line in self._responses:
-            message = json.loads(line)
-            if "error" in message:
-                raise BenchmarkError(f"{method} failed: {message['error']}")
-            if message.get("id") == self._last_id:
-                result: Json = message["result"]
-                return result
-        raise BenchmarkError(f"the server ended before answering {method}")
+
+    def _request(self, method: str, params: Json) -> Json:
+        self._begin(method, params)
+        return self.next_result()
 
 
 def bare_environment() -> dict[str, str]:
@@ -79,31 +89,54 @@ def bare_environment() -> dict[str, str]:
 
 
 @contextmanager
-def serve(binary: Path, config: str) -> Iterator[Client]:
-    """Run a server with this config, and a fresh project, home and state folder."""
+def connect(
+    command: Sequence[str | Path], project: Path, environment: Mapping[str, str]
+) -> Iterator[Client]:
+    """Run any MCP server, until its input is closed."""
+    with subprocess.Popen(
+        command,
+        cwd=project,
+        env=environment,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        encoding="utf-8",
+    ) as server:
+        assert server.stdin is not None and server.stdout is not None
+        client = Client(server.stdin, server.stdout, server.pid, project)
+        client.initialize()
+        yield client
+
+
+@contextmanager
+def fresh_home(config: str) -> Iterator[tuple[Path, dict[str, str]]]:
+    """An empty project, and the environment for a server with this config and no records."""
     with tempfile.TemporaryDirectory() as folder:
         home = Path(folder)
         project = home / "project"
         project.mkdir()
         (home / "config.toml").write_text(config, encoding="utf-8")
-        environment = bare_environment() | {
+        own = {
             "HOME": str(home),
             "PARALLEL_CONFIG": str(home / "config.toml"),
             "PARALLEL_STATE_DIR": str(home / "state"),
             "PARALLEL_WAIT": "3600",
         }
-        with subprocess.Popen(
-            [binary.resolve()],
-            cwd=project,
-            env=environment,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            encoding="utf-8",
-        ) as server:
-            assert server.stdin is not None and server.stdout is not None
-            client = Client(server.stdin, server.stdout, server.pid, project)
-            client.initialize()
-            yield client
+        yield project, bare_environment() | own
+
+
+@contextmanager
+def serve(binary: Path, config: str) -> Iterator[Client]:
+    """Run a server with this config, and a fresh project, home and state folder."""
+    with (
+        fresh_home(config) as (project, environment),
+        connect([binary.resolve()], project, environment) as client,
+    ):
+        yield client
+
+
+def expect_completed(reply: Json, count: int) -> None:
+    if not reply["launched"] == reply["completed"] == count:
+        raise BenchmarkError(f"not every item completed: {reply}")
 
 
 def time_interleaved(
@@ -136,7 +169,7 @@ def report(title: str, timings: Mapping[str, list[float]], baseline: str) -> Non
     print(f"{'':{width}}  {'median':>9}  {'fastest':>9}  {'slowest':>9}  {'ratio':>6}")
     for name, seconds in timings.items():
         median = statistics.median(seconds)
-        cells = "  ".join(f"{s:7.3f} s" for s in (median, min(seconds), max(seconds)))
+        cells = "  ".join(f"{s:7.4f} s" for s in (median, min(seconds), max(seconds)))
         print(f"{name:{width}}  {cells}  {median / reference:5.2f}x")
 
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import harness
+import processes
 
 GROWTH = 10
 MAX_RATIO = 12
@@ -23,14 +24,6 @@ MAX_MEGABYTES = 100
 class Sample(NamedTuple):
     seconds: float
     megabytes: float
-
-
-def peak_megabytes(pid: int) -> float:
-    """The most that a live process has had resident, without its children."""
-    for line in Path(f"/proc/{pid}/status").read_text(encoding="utf-8").splitlines():
-        if line.startswith("VmHWM:"):
-            return int(line.split()[1]) * 1024 / 1e6
-    raise harness.BenchmarkError("the server ended before its memory was read")
 
 
 def measure(binary: Path, count: int, parallel: int) -> Sample:
@@ -48,9 +41,10 @@ def measure(binary: Path, count: int, parallel: int) -> Sample:
         (client.project / "items.txt").write_text(lines, encoding="utf-8")
         start = time.perf_counter()
         reply = client.call({"items_file": "items.txt"})
-        sample = Sample(time.perf_counter() - start, peak_megabytes(client.server_pid))
-    if not reply["launched"] == reply["completed"] == count:
-        raise harness.BenchmarkError(f"not every item completed: {reply}")
+        sample = Sample(
+            time.perf_counter() - start, processes.megabytes(client.server_pid, "VmHWM")
+        )
+    harness.expect_completed(reply, count)
     return sample
 
 

@@ -69,6 +69,9 @@ impl AgentSpec {
                 "The server has {name}, but it was not named and so not passed. To use it, {how}."
             ),
             (None, Some(name), _) => format!("Check the value of {name}."),
+            (None, None, Some(name)) if self.base_url.is_some() => {
+                format!("No key was named. Set {name} and {how}.")
+            }
             (None, None, Some(name)) => {
                 format!("No key was named. Log in with the CLI itself, or set {name} and {how}.")
             }

@@ -5,8 +5,10 @@ mod describe;
 mod doctor;
 mod dry_run;
 mod experiment;
+mod help;
 mod inspect;
 mod install;
+mod reference;
 mod run;
 mod table;
 
@@ -32,7 +34,7 @@ use crate::store::StoreError;
 const EXIT_REFUSED: u8 = 2;
 
 #[derive(Parser)]
-#[command(name = PROGRAM, version, about)]
+#[command(name = PROGRAM, version, about, after_help = help::TOP)]
 struct Cli {
     #[command(flatten)]
     location: Location,
@@ -61,8 +63,10 @@ enum Command {
     /// Serve the tool over MCP on stdio (the default)
     Serve,
     /// Run a task on items from the terminal
+    #[command(after_help = help::RUN)]
     Run(Box<run::RunArgs>),
     /// Run what an earlier run did not complete, with any corrected arguments
+    #[command(after_help = help::RETRY)]
     Retry(Box<run::RetryArgs>),
     /// Stop a run, whichever process owns it
     Cancel(run::EarlierArgs),
@@ -73,15 +77,17 @@ enum Command {
     #[command(flatten)]
     Inspect(inspect::Command),
     /// Add the server to a host's config
+    #[command(after_help = help::INSTALL)]
     Install(Box<install::InstallArgs>),
     /// Remove the server, its approval and its provision from a host's files
     Uninstall(install::TargetArgs),
     /// Find out why the tool is not called, or failing
+    #[command(after_help = help::DOCTOR)]
     Doctor(doctor::DoctorArgs),
     #[command(name = doctor::AGENTS_COMMAND, hide = true)]
     CheckAgents { host: String },
     /// Measure whether agents call the tool
-    #[command(subcommand)]
+    #[command(subcommand, after_help = help::EXPERIMENT)]
     Experiment(experiment::Command),
     #[command(name = stand_in::COMMAND, hide = true)]
     StandIn { spec: PathBuf },
@@ -94,6 +100,8 @@ enum Command {
         #[arg(value_parser = preset::names())]
         name: String,
     },
+    #[command(flatten)]
+    Reference(reference::Command),
     #[command(name = demo::AGENT_COMMAND, hide = true)]
     DemoAgent,
     #[command(name = builtin::COMMAND, hide = true)]
@@ -165,6 +173,7 @@ fn dispatch(Cli { location, command }: Cli) -> Success {
         Command::Preset { name } => {
             say(preset::source(&name).unwrap_or_default().trim_end()).map(|()| true)
         }
+        Command::Reference(command) => reference::print(command),
         Command::DemoAgent => demo::agent(),
         Command::Builtin(args) => Ok(builtin::run(&args).map(|()| true)?),
     }

@@ -4,36 +4,55 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::credentials::CredentialSource;
 use super::launcher::Launcher;
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct AgentConfig {
+    /// claude, codex, gemini, opencode, openhands, qwen or builtin.
     pub preset: Option<String>,
+    /// A preset of your own.
     pub preset_file: Option<PathBuf>,
+    /// Any program, with the prompt on stdin and the answer on stdout. With a preset, its program.
     pub command: Vec<String>,
+    /// Added after the preset's own.
     pub args: Vec<String>,
+    /// How stdout is read: text, or a preset's name.
     pub format: Option<String>,
     pub model: Option<String>,
     pub base_url: Option<String>,
+    /// A hard allow list, in the agent's own names.
     pub tools: Option<Vec<String>>,
+    /// Variables that are set.
     pub env: BTreeMap<VariableName, String>,
+    /// Variables that are forwarded.
     pub pass_env: Vec<VariableName>,
+    /// Variables that are masked, each with its source.
     pub credentials: BTreeMap<VariableName, CredentialSource>,
     pub prices: Option<Prices>,
+    /// Runs it on other machines.
+    #[schemars(schema_with = "super::schema::launcher")]
     pub launcher: Option<Launcher>,
+    /// Gives it a throwaway token in place of its key.
     pub relay: bool,
+    /// Limits where it can write. On by default for a preset.
+    #[schemars(schema_with = "super::schema::confine")]
     pub confine: Option<Confine>,
+    /// More paths that it may write to when confined.
     pub writable: Vec<PathBuf>,
+    /// For the builtin preset.
     pub api: Option<Api>,
+    /// For the builtin preset.
     pub max_turns: Option<NonZeroU32>,
+    /// For the builtin preset, per reply.
     pub max_output_tokens: Option<NonZeroU32>,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Api {
     #[default]
@@ -42,7 +61,7 @@ pub enum Api {
 }
 
 /// US dollars for a million tokens.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Prices {
     pub input: Price,
@@ -51,7 +70,7 @@ pub struct Prices {
     pub cached_input: Option<Price>,
 }
 
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "f64")]
 pub struct Price(pub f64);
 
@@ -107,7 +126,7 @@ impl AgentConfig {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub struct VariableName(pub String);
 

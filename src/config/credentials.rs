@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::env_file::{self, EnvFileError};
@@ -17,8 +18,9 @@ const COMMAND_LIMIT: Duration = Duration::from_secs(30);
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_VALUE_BYTES: usize = 16 << 10;
 
-#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(try_from = "toml::Value")]
+#[schemars(!try_from, rename_all = "snake_case")]
 pub enum CredentialSource {
     Env(String),
     File(PathBuf),

@@ -5,6 +5,7 @@ use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
@@ -14,40 +15,59 @@ use crate::domain::Access;
 pub const MAX_ITEMS_CEILING: usize = 100_000;
 const LONGEST_DURATION: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ConfigFile {
+    /// The agent of a call that names none.
     pub default_agent: Option<String>,
     pub limits: Limits,
     pub agents: BTreeMap<String, AgentConfig>,
+    /// Texts that PARALLEL_DESC_VARIANT can put in place of the when-to-use sentence.
     pub descriptions: BTreeMap<String, String>,
     pub workspace: WorkspaceConfig,
 }
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct WorkspaceConfig {
+    /// Ignored project files that each workspace gets a copy of.
     pub copy: Vec<PathBuf>,
+    /// Or a link to.
     pub link: Vec<PathBuf>,
+    /// A shell command, run once in each new workspace.
     pub setup: Option<String>,
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
+    /// Across all of one server's runs.
     pub max_parallel: NonZeroUsize,
+    /// Per attempt, from launch.
     #[serde(deserialize_with = "positive_duration")]
+    #[schemars(schema_with = "super::schema::duration")]
     pub timeout: Duration,
+    /// Per item. Rate limits do not use them up.
     pub attempts: NonZeroU32,
+    /// Pauses in a row, with nothing completed, before the run stops.
     pub rate_limit_retries: u32,
+    /// How long subagents outlive a call that the host gave up on.
     #[serde(deserialize_with = "duration")]
+    #[schemars(schema_with = "super::schema::duration")]
     pub cancel_grace: Duration,
+    /// Per run.
     #[serde(deserialize_with = "max_items")]
+    #[schemars(range(min = 1, max = MAX_ITEMS_CEILING))]
     pub max_items: usize,
+    /// The most that a call may ask.
     pub allow: Access,
+    /// Per run.
     pub max_tokens: Option<u64>,
+    /// Per run.
     pub max_cost_usd: Option<f64>,
+    /// How long a run stays on disk.
     #[serde(deserialize_with = "positive_duration")]
+    #[schemars(schema_with = "super::schema::duration")]
     pub keep_runs: Duration,
 }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{Error, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
@@ -31,18 +32,22 @@ pub enum Engine {
     Command(Vec<String>),
 }
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Slurm {
     pub partition: Option<String>,
     pub account: Option<String>,
+    /// For each slot, in Slurm's notation.
+    #[schemars(schema_with = "super::schema::amount")]
     pub memory: Option<Amount>,
     pub cpus: Option<NonZeroUsize>,
+    /// For each slot's job, in Slurm's notation.
+    #[schemars(schema_with = "super::schema::amount")]
     pub time: Option<Amount>,
     pub args: Vec<String>,
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Ssh {
     /// With the slots of each.
@@ -68,13 +73,17 @@ impl TryFrom<toml::Value> for Amount {
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-struct Keys {
+#[schemars(rename = "Launcher")]
+pub(super) struct Keys {
     slurm: Option<Slurm>,
     ssh: Option<Ssh>,
+    /// Any prefix that carries stdin and stdout.
     command: Option<Vec<String>>,
     worker: Option<String>,
+    /// The silence after which a node counts as lost.
+    #[schemars(schema_with = "super::schema::duration")]
     lost_after: Option<toml::Value>,
     pass_env: Vec<VariableName>,
 }

@@ -5,6 +5,7 @@ pub mod credentials;
 mod env_file;
 mod file;
 pub mod launcher;
+mod schema;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -19,6 +20,7 @@ pub use self::agent::{AgentConfig, Api, Confine, Prices, VariableName};
 use self::credentials::CredentialSource;
 use self::file::ConfigFile;
 pub use self::file::{Limits, WorkspaceConfig, duration_of, parse_duration};
+pub use self::schema::schema;
 use crate::domain::encoding;
 
 pub const PROGRAM: &str = "parallel-subagents";

@@ -16,6 +16,7 @@ pub mod secret;
 pub mod template;
 pub mod text;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub const TOOL: &str = "run_parallel_subagents";
@@ -24,7 +25,9 @@ pub const TOOL: &str = "run_parallel_subagents";
 pub const RECORD_ONLY: &str = "parallel-subagents/record-only";
 
 /// What a subagent may do. Each level includes the one before.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Access {
     #[default]

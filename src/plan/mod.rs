@@ -176,6 +176,7 @@ impl Plan {
                 agent.given_key().filter(|key| !agent.credentials.contains_key(*key));
             AgentSummary {
                 name: name.clone(),
+                has_base_url: agent.base_url.is_some(),
                 model: model.clone().or_else(|| agent.model.clone()),
                 keys: agent.credentials.keys().chain(placeholder_key).cloned().collect(),
                 access: agent

@@ -103,6 +103,9 @@ pub struct AgentSummary {
     /// Absent for a `command` agent, on which nothing is enforced.
     #[serde(default, skip_serializing_if = "is_default")]
     pub access: Option<Access>,
+    /// With an endpoint of the user's own, a stored login is not sent.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_base_url: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -204,8 +204,8 @@ fn output_file(journal: &Journal, view: &View, project: &Path) -> Result<Option<
 fn agent_line(agent: &AgentSummary) -> AgentLine {
     let paid_by = match (agent.keys.is_empty(), agent.access) {
         (false, _) => format!("key {}", crate::domain::text::list(&agent.keys, 100)),
-        (true, Some(_)) => "the CLI's stored login".into(),
-        (true, None) => "no key or login from this server".into(),
+        (true, Some(_)) if !agent.has_base_url => "the CLI's stored login".into(),
+        (true, _) => "no key or login from this server".into(),
     };
     AgentLine { agent: shorten(&agent.name, 80).into_owned(), model: agent.model.clone(), paid_by }
 }
