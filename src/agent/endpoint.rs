@@ -39,6 +39,14 @@ impl AgentSpec {
                 max_output_tokens: config.max_output_tokens.map(Into::into),
                 prices: config.prices,
             };
+            let wanted = key_variable(self.tuning.api);
+            if let Some(given) = self.given_key().filter(|_| !self.gives(wanted)) {
+                return Err(Refusal::new(
+                    field("api"),
+                    format!("this API takes its key from {wanted}, and the agent has only {given}"),
+                    format!("Name the credential {wanted}, or change api."),
+                ));
+            }
             self.base_url = Some(self.endpoint(field("base_url"))?);
         } else if config.api.is_some() || config.max_turns.or(config.max_output_tokens).is_some() {
             return Err(Refusal::new(

@@ -149,11 +149,20 @@ fn chat_reply(choice: &Value) -> Option<Reply> {
             },
         }
     };
+    let calls: Vec<_> = message["tool_calls"].as_array().into_iter().flatten().map(call).collect();
+    let mut echoed = message.clone();
+    // Servers that fill a chat template parse earlier calls, and refuse a request with a broken one.
+    for (index, _) in calls.iter().enumerate().filter(|(_, call)| !call.arguments.is_object()) {
+        if let Some(broken) = echoed.pointer_mut(&format!("/tool_calls/{index}/function/arguments"))
+        {
+            *broken = "{}".into();
+        }
+    }
     Some(Reply {
         text: message["content"].as_str().map_or_else(|| texts(&message["content"]), str::to_owned),
-        calls: message["tool_calls"].as_array().into_iter().flatten().map(call).collect(),
+        calls,
         stop: text(&choice["finish_reason"]).to_owned(),
-        message: message.clone(),
+        message: echoed,
     })
 }
 

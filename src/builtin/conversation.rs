@@ -68,7 +68,7 @@ impl Conversation {
             let results: Vec<_> =
                 reply.calls.iter().map(|call| (call, self.toolbox.run(call))).collect();
             for (call, result) in &results {
-                if matches!(result, Err(ToolError::NotAllowed | ToolError::Outside(_))) {
+                if result.as_ref().is_err_and(ToolError::is_denial) {
                     report.denied.push(call.name.clone());
                 }
             }

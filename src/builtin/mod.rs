@@ -22,7 +22,6 @@ use crate::sys::process;
 pub const COMMAND: &str = "__builtin";
 
 const SYSTEM_PROMPT: &str = include_str!("../../prompts/builtin.md");
-const RULE_FILE: &str = "AGENTS.md";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -60,7 +59,8 @@ pub fn run(args: &Args) -> io::Result<()> {
     };
     let toolbox = Toolbox::new(&args.tools, servers)?;
     // A project's rules are about changing it, and would be paid for on each row of a table.
-    let rules = std::fs::read_to_string(RULE_FILE).ok().filter(|_| toolbox.can_change_files());
+    let follows_rules = toolbox.can_change_files() || args.mcp_config.is_some();
+    let rules = follows_rules.then(|| toolbox.rules()).flatten();
     let system = [Some(SYSTEM_PROMPT.trim_end()), toolbox.instructions(), rules.as_deref()];
     let system = system.into_iter().flatten().collect::<Vec<_>>().join("\n\n");
     let schema = args.schema.as_ref().map(std::fs::read).transpose()?;

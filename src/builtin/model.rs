@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::api::{Reply, Request};
 use crate::agent::endpoint::Tuning;
 use crate::agent::provider::client;
-use crate::agent::provider::errors::response_error;
+use crate::agent::provider::errors::{OVERFLOW, response_error, retry_after};
 use crate::agent::provider::tokens::Tokens;
 use crate::config::Api;
 use crate::domain::outcome::{Failure, Reason, Usage};
@@ -25,11 +25,14 @@ pub struct Model {
     name: String,
     key: Option<String>,
     tuning: Tuning,
+    /// Parameters that this endpoint has rejected.
+    rejected: Vec<&'static str>,
 }
 
 struct Refused {
     /// Absent if there was no response.
     status: Option<u16>,
+    retry_after: Option<u64>,
     failure: Failure,
 }
 
@@ -50,6 +53,7 @@ impl Model {
             name: name.to_owned(),
             key,
             tuning: tuning.clone(),
+            rejected: Vec::new(),
         })
     }
 
@@ -57,19 +61,23 @@ impl Model {
     /// has to hear of a rate limit. A later one is, since the turns before it were paid for.
     pub fn ask(&mut self, request: &Request) -> Result<Reply, Failure> {
         let mut body = self.api.body(&self.name, self.tuning.max_output_tokens, request);
+        self.rejected.iter().for_each(|parameter| do_without(&mut body, parameter));
         let mut retries = if request.messages.len() > 1 { 0..RETRIES } else { 0..0 };
         loop {
-            let Refused { status, failure } = match self.send(&body) {
+            let Refused { status, retry_after, failure } = match self.send(&body) {
                 Ok(reply) => return Ok(reply),
                 Err(refused) => refused,
             };
-            if matches!(status, Some(400 | 422)) && adapt(&mut body, &failure.detail) {
+            if matches!(status, Some(400 | 422))
+                && let Some(parameter) = blamed(&body, &failure)
+            {
+                do_without(&mut body, parameter);
+                self.rejected.push(parameter);
                 continue;
             }
             let may_pass =
                 failure.reason == Reason::RateLimited || status.is_none_or(|status| status >= 500);
-            let wait =
-                retries.next().map(|retry| failure.retry_after_seconds.unwrap_or(1 << retry));
+            let wait = retries.next().map(|retry| retry_after.unwrap_or(1 << retry));
             match wait.filter(|seconds| may_pass && *seconds <= LONGEST_WAIT_SECONDS) {
                 Some(seconds) => std::thread::sleep(Duration::from_secs(seconds)),
                 None => return Err(failure),
@@ -80,6 +88,7 @@ impl Model {
     fn send(&mut self, body: &Value) -> Result<Reply, Refused> {
         let unreachable = |error: ureq::Error| Refused {
             status: None,
+            retry_after: None,
             failure: Failure::new(
                 Reason::AgentError,
                 format!("no response from {}: {error}", self.url),
@@ -96,7 +105,8 @@ impl Model {
         let stated = json["error"]["code"].as_u64().and_then(|code| u16::try_from(code).ok());
         let status =
             stated.filter(|_| response.status().is_success()).unwrap_or(response.status().as_u16());
-        let refused = |failure| Refused { status: Some(status), failure };
+        let retry_after = retry_after(response.headers());
+        let refused = |failure| Refused { status: Some(status), retry_after, failure };
         if !response.status().is_success() || !json["error"].is_null() {
             return Err(refused(response_error(status, response.headers(), &bytes)));
         }
@@ -114,15 +124,20 @@ impl Model {
     }
 }
 
-/// Drops or renames a parameter that this endpoint rejects, and says whether there was one.
-fn adapt(body: &mut Value, complaint: &str) -> bool {
-    let Some(body) = body.as_object_mut() else { return false };
-    if complaint.contains("max_completion_tokens")
-        && let Some(limit) = body.remove("max_tokens")
-    {
-        body.insert("max_completion_tokens".into(), limit);
-        return true;
+/// The optional parameter that may have caused a bad request.
+fn blamed(body: &Value, failure: &Failure) -> Option<&'static str> {
+    if failure.reason != Reason::AgentError || failure.detail.starts_with(OVERFLOW) {
+        return None;
     }
+    let limit = failure.detail.contains("max_completion_tokens").then_some("max_tokens");
     // The answer is checked against the schema in any case.
-    ["response_format", "output_config"].iter().any(|format| body.remove(*format).is_some())
+    let mut suspects = limit.into_iter().chain(["response_format", "output_config"]);
+    suspects.find(|parameter| body.get(parameter).is_some())
+}
+
+fn do_without(body: &mut Value, parameter: &str) {
+    let removed = body.as_object_mut().and_then(|body| body.remove(parameter));
+    if let Some(limit) = removed.filter(|_| parameter == "max_tokens") {
+        body["max_completion_tokens"] = limit;
+    }
 }

@@ -24,6 +24,9 @@ const QUOTA_MARKS: &[&str] = &[
     "terminalquotaerror",
 ];
 
+/// Opens the detail of such a failure.
+pub const OVERFLOW: &str = "context overflow";
+
 const OVERFLOW_MARKS: &[&str] = &[
     "context_length_exceeded",
     "maximum context length",
@@ -52,7 +55,7 @@ pub fn response_error(status: u16, headers: &HeaderMap, body: &[u8]) -> Failure 
     match failure.reason {
         Reason::RateLimited => failure.retry_after_seconds = retry_after(headers),
         Reason::AgentError if OVERFLOW_MARKS.iter().any(|mark| haystack.contains(mark)) => {
-            failure.detail = format!("context overflow: {}", failure.detail);
+            failure.detail = format!("{OVERFLOW}: {}", failure.detail);
         }
         _ => {}
     }
@@ -60,7 +63,7 @@ pub fn response_error(status: u16, headers: &HeaderMap, body: &[u8]) -> Failure 
 }
 
 /// The header holds seconds or a date.
-fn retry_after(headers: &HeaderMap) -> Option<u64> {
+pub fn retry_after(headers: &HeaderMap) -> Option<u64> {
     let value = headers.get("retry-after")?.to_str().ok()?.trim();
     let seconds = value.parse::<f64>().ok().or_else(|| {
         let date = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(value).ok()?;

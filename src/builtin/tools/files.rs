@@ -19,8 +19,8 @@ const LONGEST_MATCH_BYTES: usize = 300;
 
 #[derive(Deserialize)]
 pub struct Read {
-    path: String,
-    line: Option<usize>,
+    pub path: String,
+    pub line: Option<usize>,
 }
 
 #[derive(Deserialize)]
@@ -59,7 +59,7 @@ impl Files {
     }
 
     pub fn read(&self, Read { path, line }: Read) -> CallResult {
-        let (path, skipped) = (self.file(&path)?, line.unwrap_or(1).saturating_sub(1));
+        let (path, skipped) = (regular(self.inside(&path)?)?, line.unwrap_or(1).saturating_sub(1));
         let more = |shown: usize| format!("read on from line {}", skipped + shown + 1);
         if path.metadata()?.len() > LARGEST_LOADED_BYTES {
             let lines = BufReader::new(File::open(path)?).split(b'\n').map_while(Result::ok);
@@ -88,11 +88,11 @@ impl Files {
     }
 
     pub fn write(&self, Write { path, content }: Write) -> CallResult {
-        save(&self.inside(&path)?, &content)
+        save(&self.writable(&path)?, &content)
     }
 
     pub fn replace(&self, Replace { path, mut old, mut new }: Replace) -> CallResult {
-        let path = self.file(&path)?;
+        let path = regular(self.writable(&path)?)?;
         let text = String::from_utf8(load(&path)?).map_err(|_| failed("the file is not UTF-8"))?;
         // `read` shows no carriage returns, so the model sends none.
         if text.contains("\r\n") && !old.contains('\r') {
@@ -110,10 +110,14 @@ impl Files {
         if real.starts_with(&self.root) { Ok(real) } else { Err(ToolError::Outside(typed.into())) }
     }
 
-    /// A pipe or a device would block for ever.
-    fn file(&self, typed: &str) -> Result<PathBuf, ToolError> {
+    /// Git runs commands that its own files name, which would be a shell where none is allowed.
+    fn writable(&self, typed: &str) -> Result<PathBuf, ToolError> {
         let path = self.inside(typed)?;
-        if path.metadata()?.is_file() { Ok(path) } else { Err(failed("that is not a file")) }
+        let mut parts = path.iter().skip(self.root.iter().count());
+        if parts.any(|part| part.eq_ignore_ascii_case(".git")) {
+            return Err(ToolError::Repository(typed.into()));
+        }
+        Ok(path)
     }
 
     /// Paths from the root. It follows no link.
@@ -141,6 +145,11 @@ impl Files {
 
 fn failed(why: &str) -> ToolError {
     ToolError::Failed(why.to_owned())
+}
+
+/// A pipe or a device would block for ever.
+fn regular(path: PathBuf) -> Result<PathBuf, ToolError> {
+    if path.metadata()?.is_file() { Ok(path) } else { Err(failed("that is not a file")) }
 }
 
 fn load(path: &Path) -> Result<Vec<u8>, ToolError> {

@@ -12,6 +12,7 @@ use self::files::Files;
 use super::servers::Servers;
 
 const DEFINITIONS: &str = include_str!("../../../prompts/builtin-tools.json");
+const RULE_FILE: &str = "AGENTS.md";
 /// A result goes into every later request.
 const MAX_RESULT_BYTES: usize = 32 << 10;
 
@@ -31,12 +32,20 @@ pub enum ToolError {
     NotAllowed,
     #[error("{0} is outside the project")]
     Outside(String),
+    #[error("{0} belongs to git")]
+    Repository(String),
     #[error("wrong arguments: {0}")]
     Arguments(#[from] serde_json::Error),
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error("{0}")]
     Failed(String),
+}
+
+impl ToolError {
+    pub fn is_denial(&self) -> bool {
+        matches!(self, Self::NotAllowed | Self::Outside(_) | Self::Repository(_))
+    }
 }
 
 pub type CallResult = Result<String, ToolError>;
@@ -59,6 +68,11 @@ impl Toolbox {
 
     pub fn can_change_files(&self) -> bool {
         ["write", "replace", "shell"].iter().any(|name| has(&self.offered, name))
+    }
+
+    /// Under the limits of `read`, so that a link cannot send another file to the provider.
+    pub fn rules(&self) -> Option<String> {
+        self.files.read(files::Read { path: RULE_FILE.into(), line: None }).ok()
     }
 
     pub fn instructions(&self) -> Option<&str> {
@@ -93,6 +107,9 @@ fn has(tools: &[Value], name: &str) -> bool {
     tools.iter().any(|tool| tool["name"] == name)
 }
 
-fn arguments<T: DeserializeOwned>(call: &Call) -> serde_json::Result<T> {
-    T::deserialize(&call.arguments)
+fn arguments<T: DeserializeOwned>(call: &Call) -> Result<T, ToolError> {
+    if !call.arguments.is_object() {
+        return Err(ToolError::Failed("the arguments are not a JSON object".into()));
+    }
+    Ok(T::deserialize(&call.arguments)?)
 }
