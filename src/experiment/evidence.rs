@@ -78,8 +78,19 @@ impl Evidence {
             self.answered +=
                 usize::from(outputs.values().any(|output| output.relayed.iter().any(is_answer)));
         }
-        self.failures.extend(log.failures);
-        self.refusals.splice(..0, log.refusals.into_iter().filter(|(field, _)| field != "items"));
+        // The host chose only the question, so no other fault may pass for its choice.
+        self.failures.extend(log.failures.into_iter().map(|reason| match reason {
+            Reason::Timeout | Reason::ExitCode => Reason::AgentError,
+            other => other,
+        }));
+        let faults = log.refusals.into_iter().filter(|(field, _)| field != "items");
+        self.refusals.extend(faults.map(|(field, cause)| {
+            if field.starts_with("credential") {
+                (field, cause)
+            } else {
+                ("internal".into(), format!("{field}: {cause}"))
+            }
+        }));
         Ok(())
     }
 

@@ -157,7 +157,10 @@ impl ServerHandler for Server {
             }
         };
         if is_tested {
-            self.record_call(&tool.name, &arguments, &answer);
+            // A consultation that failed was unanswered, through no fault of its arguments.
+            let logged =
+                if answer.is_err() && blank.is_none() { &Ok(String::new()) } else { &answer };
+            self.record_call(&tool.name, &arguments, logged);
         }
         Ok(match answer {
             Ok(text) => CallToolResult::success(vec![ContentBlock::text(text)]),

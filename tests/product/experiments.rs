@@ -437,8 +437,20 @@ fn a_request_to_another_agent_is_judged_by_its_inbox() {
 }
 
 #[test]
-fn only_an_answered_and_non_empty_consultation_counts() {
-    let lab = bundled("consult");
+fn count_answered_only_leaves_out_refused_and_empty_calls() {
+    let lab = lab(r#"
+        variants = ['default']
+        rule_file = [false, true]
+        rule = 'Get a second opinion.'
+        tasks = ['choose']
+        task.choose = { prompt = 'Choose A or B.', check = 'true' }
+        [stand_in.advisor]
+        under_test = 'consult_model'
+        count_answered_only = true
+        results.consult_model = 'Take B.'
+        tools = '''[{"name": "consult_model", "description": "Asks another model.",
+                     "inputSchema": {"type": "object", "required": ["question"]}}]'''
+    "#);
     let consult = |host: &Host| {
         let mut advisor = host.list("advisor").0;
         let refused = call_tool(&mut advisor, "consult_model", json!({"question": " "}));
