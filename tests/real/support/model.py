@@ -1,13 +1,14 @@
 """A loopback model endpoint whose answers come from a Python callback."""
 
 import json
+import ssl
 import sys
 import threading
 from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 
-from support.wires import HttpError, Reply, Request, wire_for
+from support.wires import HttpError, Reply, Request, Verbatim, wire_for
 
 Behaviour = Callable[[Request], Reply]
 
@@ -19,12 +20,17 @@ class MockModel:
     gets a 400 and the exception is raised again when the context ends.
     """
 
-    def __init__(self, behaviour: Behaviour = lambda _: "done") -> None:
+    def __init__(
+        self, behaviour: Behaviour = lambda _: "done", tls: ssl.SSLContext | None = None
+    ) -> None:
         self.behaviour = behaviour
         self.requests: list[Request] = []
         self.errors: list[Exception] = []
         self._server = _Server(self)
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        self.port = self._server.server_port
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
 
     def base_url(self, preset: str) -> str:
         """The `base_url` for a preset. Two of the CLIs add the API version themselves."""
@@ -50,7 +56,7 @@ class MockModel:
 
 
 class _Server(ThreadingHTTPServer):
-    request_queue_size = 128
+    request_queue_size = 1024
 
     def __init__(self, model: MockModel) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -59,7 +65,7 @@ class _Server(ThreadingHTTPServer):
     def handle_error(self, request: Any, client_address: Any) -> None:
         # Agents are killed mid-request on purpose, so a broken connection is no fault.
         error = sys.exception()
-        if isinstance(error, Exception) and not isinstance(error, ConnectionError):
+        if isinstance(error, Exception) and not isinstance(error, ConnectionError | ssl.SSLError):
             self.model.errors.append(error)
 
 
@@ -82,6 +88,7 @@ class _Handler(BaseHTTPRequestHandler):
             return self._send(404, "")
 
         request = wire.read(path, json.loads(raw))
+        request.path, request.size = path, len(raw)
         request.key = (
             self.headers.get("x-api-key")
             or self.headers.get("x-goog-api-key")
@@ -91,6 +98,8 @@ class _Handler(BaseHTTPRequestHandler):
         reply = self.server.model.answer(request)
         if isinstance(reply, HttpError):
             return self._send(reply.status, json.dumps(wire.error(reply)), reply.headers)
+        if isinstance(reply, Verbatim):
+            return self._send(200, json.dumps(reply.body))
         if not request.stream:
             return self._send(200, json.dumps(wire.whole(request, reply)))
         stream = "".join(_event(event) for event in wire.events(request, reply))

@@ -26,6 +26,9 @@ class Request:
     stream: bool
     body: Json = field(repr=False)
     key: str | None = None
+    path: str = ""
+    size: int = 0
+    """The bytes of the body."""
 
 
 @dataclass
@@ -44,8 +47,15 @@ class HttpError:
     headers: dict[str, str] = field(default_factory=dict)
 
 
+@dataclass
+class Verbatim:
+    """A 200 with exactly this body."""
+
+    body: Json
+
+
 Answer = str | ToolCall
-Reply = Answer | HttpError
+Reply = Answer | HttpError | Verbatim
 
 
 class Wire(ABC):
