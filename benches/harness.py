@@ -92,18 +92,25 @@ def serve(binary: Path, config: str) -> Iterator[Client]:
             "PARALLEL_STATE_DIR": str(home / "state"),
             "PARALLEL_WAIT": "3600",
         }
-        with subprocess.Popen(
-            [binary.resolve()],
-            cwd=project,
-            env=environment,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            encoding="utf-8",
-        ) as server:
-            assert server.stdin is not None and server.stdout is not None
-            client = Client(server.stdin, server.stdout, server.pid, project)
-            client.initialize()
+        with connect(binary, project, environment) as client:
             yield client
+
+
+@contextmanager
+def connect(binary: Path, project: Path, environment: Mapping[str, str]) -> Iterator[Client]:
+    """Run a server in this project, with exactly this environment."""
+    with subprocess.Popen(
+        [binary.resolve()],
+        cwd=project,
+        env=environment,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        encoding="utf-8",
+    ) as server:
+        assert server.stdin is not None and server.stdout is not None
+        client = Client(server.stdin, server.stdout, server.pid, project)
+        client.initialize()
+        yield client
 
 
 def time_interleaved(
@@ -127,10 +134,14 @@ def time_interleaved(
     return timings
 
 
+def machine() -> str:
+    return f"{platform.system()} {platform.machine()}, {os.cpu_count()} CPUs"
+
+
 def report(title: str, timings: Mapping[str, list[float]], baseline: str) -> None:
     """Print each contender's median, its range and its ratio to the baseline."""
     print(title)
-    print(f"{platform.system()} {platform.machine()}, {os.cpu_count()} CPUs\n")
+    print(f"{machine()}\n")
     width = max(map(len, timings))
     reference = statistics.median(timings[baseline])
     print(f"{'':{width}}  {'median':>9}  {'fastest':>9}  {'slowest':>9}  {'ratio':>6}")

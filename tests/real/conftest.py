@@ -1,7 +1,4 @@
-import fcntl
 import os
-import socket
-import struct
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,21 +7,15 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
+from support import isolation  # noqa: E402
 from support.model import MockModel  # noqa: E402
 from support.scratch import Scratch  # noqa: E402
 
-SIOCSIFFLAGS = 0x8914
-IFF_UP = 0x1
-
 
 def pytest_sessionstart() -> None:
-    """Refuses to run where an agent could reach a real model, then brings loopback up."""
-    # Some kernels put tunnel devices in every namespace, so routes are what counts.
-    routes = Path("/proc/net/route").read_text().splitlines()[1:]
-    if routes or "PARALLEL_TEST_SCRATCH" not in os.environ:
+    if not isolation.is_in_force():
         raise pytest.UsageError("Run these tests through .ci/real-agents, which isolates them.")
-    with socket.socket() as handle:
-        fcntl.ioctl(handle, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
+    isolation.bring_loopback_up()
 
 
 @pytest.fixture(scope="session")
