@@ -1,5 +1,6 @@
 //! The harness: a [`Sandbox`] to run in, a [`Server`] to talk to, and a checked [`Reply`].
 
+pub mod checkout;
 pub mod process;
 pub mod project;
 mod reply;

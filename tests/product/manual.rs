@@ -1,0 +1,191 @@
+//! The README and the manual say what the program does.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use regex::Regex;
+use serde_json::{Value, json};
+
+use crate::support::checkout::{self, blocks, files};
+use crate::support::transcripts::success;
+use crate::support::{Sandbox, assert_mentions, string, text_of};
+
+fn pages() -> Vec<PathBuf> {
+    [files(&checkout::path("docs")), vec![checkout::path("README.md")]].concat()
+}
+
+fn captures(pattern: &str, text: &str) -> BTreeSet<String> {
+    Regex::new(pattern).unwrap().captures_iter(text).map(|found| found[1].to_owned()).collect()
+}
+
+/// The names in backticks in the first column of a section's tables.
+fn first_column(page: &str, heading: &str) -> BTreeSet<String> {
+    let text = checkout::text(page);
+    let section = text.split_once(heading).unwrap().1.split("\n## ").next().unwrap();
+    let cells = section.lines().filter_map(|row| row.strip_prefix("| ")?.split(" |").next());
+    cells.flat_map(|cell| captures("`([^`]+)`", cell)).collect()
+}
+
+fn source_text() -> String {
+    files(&checkout::path("src")).iter().map(|path| text_of(path)).collect()
+}
+
+#[test]
+fn the_tool_reference_lists_exactly_the_served_arguments() {
+    let tool = Sandbox::empty().serve().tool();
+    let served = tool["inputSchema"]["properties"].as_object().unwrap().keys().cloned().collect();
+    assert_eq!(first_column("docs/tool.md", "## Arguments"), served);
+}
+
+#[test]
+fn the_tool_reference_names_every_reply_field_and_failure_reason() {
+    let reply = Sandbox::with_agent("exit 1").cli(&["run", "--json", "a"]).json();
+    let page = checkout::text("docs/tool.md");
+    for field in reply.as_object().unwrap().keys() {
+        assert_mentions(&page, &[&format!("`{field}`")]);
+    }
+    let outcome = checkout::text("src/domain/outcome.rs");
+    let variants = outcome.split_once("pub enum Reason {").unwrap().1.split_once('}').unwrap().0;
+    let reasons = first_column("docs/tool.md", "## Failure reasons");
+    assert_eq!(
+        reasons.iter().map(|reason| reason.replace('_', "")).collect::<BTreeSet<_>>(),
+        captures(r"(\w+),", &variants.to_lowercase())
+    );
+}
+
+#[test]
+fn the_config_reference_names_every_variable_that_is_read_or_passed() {
+    let manual: String = pages().iter().map(|page| text_of(page)).collect();
+    let source = source_text();
+    let documented = captures("(PARALLEL_[A-Z_]+[A-Z])", &manual);
+    for variable in captures(r#""(PARALLEL_[A-Z_]+[A-Z])""#, &source) {
+        assert!(documented.contains(&variable), "{variable} is in no page");
+    }
+    let base = checkout::text("src/agent/environment.rs");
+    let base = base.split_once("pub const BASE").unwrap().1.split_once("];").unwrap().0;
+    let page = checkout::text("docs/configuration.md");
+    let listed = page.split_once("1. The base set").unwrap().1.split_once("\n2. ").unwrap().0;
+    assert_eq!(captures(r"`(\w+)`", listed), captures(r#""(\w+)""#, base));
+}
+
+#[test]
+fn the_example_config_shows_every_key_and_fits_the_schema() {
+    let schema = Sandbox::empty().cli(&["schema"]).expect_code(0).json();
+    let example = checkout::text("config.example.toml");
+    let words = captures(r"(\w+)", &Regex::new("#.*").unwrap().replace_all(&example, ""));
+    let tables = schema["definitions"].as_object().unwrap().values().chain([&schema]);
+    for key in
+        tables.filter_map(|table| table["properties"].as_object()).flat_map(|keys| keys.keys())
+    {
+        assert!(words.contains(key), "config.example.toml lacks {key}");
+    }
+    jsonschema::validate(&schema, &toml::from_str(&example).unwrap()).unwrap();
+    for wrong in [
+        json!({"limits": {"max_paralel": 2}}),
+        json!({"agents": {"a": {"confine": "yes"}}}),
+        json!({"agents": {"a": {"credentials": {"KEY": "a value"}}}}),
+        json!({"agents": {"a": {"launcher": "pbs"}}}),
+    ] {
+        assert!(!jsonschema::is_valid(&schema, &wrong), "{wrong}");
+    }
+}
+
+#[test]
+fn every_config_in_the_manual_loads() {
+    let (sandbox, mut loaded) = (Sandbox::empty(), 0);
+    for page in pages().iter().map(|page| text_of(page)) {
+        let is_config = |block: &&str| {
+            ["[agents.", "[limits]", "[workspace]"].iter().any(|table| block.contains(table))
+        };
+        for block in blocks(&page, "toml").into_iter().filter(is_config) {
+            let config = sandbox.write("config.toml", block);
+            sandbox.cli(&["--config", config.to_str().unwrap(), "describe"]).expect_code(0);
+            loaded += 1;
+        }
+    }
+    assert!(loaded >= 3);
+}
+
+#[test]
+fn the_command_reference_names_every_command() {
+    let help = Sandbox::empty().cli(&["--help"]).expect_code(0).stdout;
+    let listed = help.split_once("Commands:").unwrap().1.split_once("Options:").unwrap().0;
+    let mut documented = captures(r"`([a-z]+)[ `]", &checkout::text("docs/commands.md"));
+    documented.insert("help".into());
+    let commands = captures(r"(?m)^  (\w+)", listed);
+    assert!(
+        commands.len() > 15 && commands.is_subset(&documented),
+        "{:?}",
+        &commands - &documented
+    );
+}
+
+#[test]
+fn the_readmes_call_gets_the_readmes_reply() {
+    let readme = checkout::text("README.md");
+    let printed = Sandbox::empty().cli(&["demo"]).expect_code(0).stdout;
+    let call: Value = serde_json::from_str(blocks(&readme, "json")[1]).unwrap();
+    let mut rest = printed.split_once(&call.to_string()).expect("the demo sends that call").1;
+    for part in blocks(&readme, "text")[0].split('…') {
+        rest = rest.split_once(part).unwrap_or_else(|| panic!("{part:?} is not in {rest}")).1;
+    }
+}
+
+#[test]
+fn the_readmes_entry_hands_its_key_to_the_agent() {
+    let entry: Value =
+        serde_json::from_str(blocks(&checkout::text("README.md"), "json")[0]).unwrap();
+    let sandbox = Sandbox::empty();
+    let answer = success("claude", "it arrived");
+    sandbox.script(
+        "claude",
+        &format!("[ \"$ANTHROPIC_API_KEY\" = made-up-key ] && cat <<'END'\n{answer}\nEND"),
+    );
+    let expanded =
+        |value| if string(value) == "${ANTHROPIC_API_KEY}" { "made-up-key" } else { string(value) };
+    let env = entry["mcpServers"]["parallel"]["env"].as_object().unwrap();
+    let env: Vec<_> = env.iter().map(|(name, value)| (name.as_str(), expanded(value))).collect();
+    assert_eq!(sandbox.serve_with(&env).call(json!({"items": ["a"]})).answers(), ["it arrived"]);
+}
+
+#[test]
+fn every_link_leads_to_a_file_and_a_heading() {
+    for page in pages() {
+        for link in captures(r"\]\(([^):]+)\)", &text_of(&page)) {
+            let (file, anchor) = link.split_once('#').unwrap_or((&link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            assert!(target.exists(), "{}: {link}", page.display());
+            let slug = |heading: &String| {
+                heading.to_lowercase().replace(' ', "-").replace(['.', '\'', '`', ','], "")
+            };
+            let has_heading = || {
+                captures("(?m)^#+ (.+)$", &text_of(&target))
+                    .iter()
+                    .any(|heading| slug(heading) == anchor)
+            };
+            assert!(anchor.is_empty() || has_heading(), "{}: {link}", page.display());
+        }
+    }
+}
+
+#[test]
+fn imports_point_down_the_code_map() {
+    let map = checkout::text("docs/ARCHITECTURE.md");
+    let map = map.split_once("## Code map").unwrap().1.split_once("\n## ").unwrap().0;
+    let rank = |layer: &str| {
+        map.find(&format!("`{layer}/`")).unwrap_or_else(|| panic!("{layer} is not in the map"))
+    };
+    let src = checkout::path("src");
+    let is_in_a_layer = |path: &&PathBuf| {
+        path.extension().is_some_and(|kind| kind == "rs") && path.parent() != Some(&src)
+    };
+    for path in files(&src).iter().filter(is_in_a_layer) {
+        let own = path.strip_prefix(&src).unwrap().iter().next().unwrap().to_str().unwrap();
+        let text = text_of(path);
+        let grouped = captures(r"crate::\{([^}]+)\}", &text);
+        let grouped = grouped.iter().flat_map(|group| captures(r"(?:^|,)\s*(\w+)", group));
+        for used in grouped.chain(captures(r"crate::(\w+)", &text)) {
+            assert!(rank(&used) >= rank(own), "{} imports {used}", path.display());
+        }
+    }
+}
