@@ -108,9 +108,11 @@ impl<'a> Launch<'a> {
         self.env.extend(
             layer.env.iter().map(|(name, value)| (name.clone(), values.fill(value).into())),
         );
-        for path in layer.writable.iter().map(|path| PathBuf::from(values.fill(path))) {
-            // The CLI could not make it, and a rule needs something to hold on to.
-            if values.occasion.writable.is_some() && path.is_absolute() && !path.exists() {
+        for written in &layer.writable {
+            let path = PathBuf::from(values.fill(written));
+            // The CLI could not make the folder, and a rule needs something to hold on to.
+            let is_needed = written.ends_with('/') && values.occasion.writable.is_some();
+            if is_needed && path.is_absolute() && !path.exists() {
                 let _ = files::create_private_dir(&path);
             }
             self.own_paths.push(path);

@@ -43,7 +43,6 @@ const LOCKS: &[&str] = &["$CARGO_HOME/.package-cache", "$CARGO_HOME/.package-cac
 /// since the tool could not make it once confined.
 pub fn common(env: &Environment, may_install: bool) -> Vec<PathBuf> {
     let mut paths: Vec<PathBuf> = DEVICES.iter().map(PathBuf::from).collect();
-    paths.extend(LOCKS.iter().filter_map(|lock| expand(lock, env)));
     for (program, caches) in CACHES {
         let is_installed =
             || env.get("PATH").and_then(|path| files::find_program(program, path)).is_some();
@@ -53,6 +52,13 @@ pub fn common(env: &Environment, may_install: bool) -> Vec<PathBuf> {
             }
             paths.push(cache);
         }
+    }
+    for lock in LOCKS.iter().filter_map(|lock| expand(lock, env)) {
+        // This fails, as it should, where Cargo has no folder.
+        if may_install {
+            let _ = std::fs::File::create_new(&lock);
+        }
+        paths.push(lock);
     }
     paths.retain(|path| path.exists());
     paths

@@ -102,7 +102,7 @@ impl Attempts {
             .map(|workspace| workspace.checkout().tree.as_path());
         let confinement = Confinement::begin(agent, &self.setup.project, tree, &mut shell.env)
             .map_err(|cause| cannot_start(job, cause))?;
-        shell.writable = confinement.as_ref().map(|confinement| &confinement.writable[..]);
+        shell.writable = confinement.as_ref().and_then(Confinement::for_shell);
 
         let launched = Instant::now();
         let prompt = workspace.as_ref().map(|workspace| workspace.inward(&job.prompt));
@@ -112,7 +112,7 @@ impl Attempts {
             schema: self.setup.schema.as_ref(),
             cwd: &cwd,
             env: &shell.env,
-            writable: shell.writable,
+            writable: confinement.as_ref().map(|confinement| &confinement.writable[..]),
         };
         let subagent = Subagent {
             agent,

@@ -14,6 +14,7 @@ use crate::sys::{confine, files};
 
 pub struct Confinement {
     pub writable: Vec<PathBuf>,
+    has_landlock: bool,
     temp: TempDir,
 }
 
@@ -25,9 +26,11 @@ impl Confinement {
         workspace: Option<&Path>,
         env: &mut Environment,
     ) -> io::Result<Option<Self>> {
+        let has_landlock = agent.confine != Confine::Off && confine::is_available();
         match agent.confine {
             Confine::Off => return Ok(None),
-            _ if confine::is_available() => {}
+            _ if has_landlock => {}
+            Confine::IfPossible if agent.has_own_sandbox() => {}
             Confine::IfPossible => return Ok(None),
             Confine::Required => {
                 return Err(io::Error::other(format!(
@@ -43,7 +46,12 @@ impl Confinement {
         writable.retain(|path| !path.canonicalize().is_ok_and(|real| project.starts_with(real)));
         writable.extend(agent.writable.iter().map(|path| resolve_path(path, project)));
         writable.extend(workspace.into_iter().chain([temp.path()]).map(Path::to_owned));
-        Ok(Some(Self { writable, temp }))
+        Ok(Some(Self { writable, has_landlock, temp }))
+    }
+
+    /// The paths to enforce on `verify`, which an agent's own sandbox does not cover.
+    pub fn for_shell(&self) -> Option<&[PathBuf]> {
+        self.has_landlock.then_some(&self.writable)
     }
 }
 

@@ -139,6 +139,9 @@ fn set_and_forwarded_values_are_literal() {
 fn the_hosts_env_entry_is_enough_with_no_config_file() {
     let sandbox = Sandbox::empty();
     sandbox.write("transcript", transcripts::success("qwen", "hello"));
+    // With no config there is no `writable`, so the report goes to a folder of the preset's own.
+    let report = sandbox.home.join(".qwen/environment");
+    std::os::unix::fs::symlink(report, sandbox.scratch.join("environment")).unwrap();
     sandbox.script("qwen", r#"env >"$SCRATCH/environment"; cat "$SCRATCH/transcript""#);
     let seen = environment_under(
         &sandbox,

@@ -23,7 +23,8 @@ fn replay(format: &str, stdout: &str, code: i32) -> Reply {
 fn preset(name: &str, stdout: &str, code: i32) -> Sandbox {
     let sandbox =
         Sandbox::with_agent(&format!(r#"echo "$@" >"$SCRATCH/argv"; {REPLAY}; exit {code}"#));
-    sandbox.configure(&format!("preset = '{name}'\nmodel = 'mock/m1'"));
+    sandbox.use_preset(name);
+    sandbox.configure("model = 'mock/m1'");
     sandbox.write("transcript", stdout);
     // A preset with no read-only mode gets a workspace.
     symlink(system_tool("git"), sandbox.bin.join("git")).unwrap();
@@ -128,7 +129,8 @@ fn copies_of_claude_each_rewrite_their_own_config() {
         echo "$PARALLEL_ITEM_INDEX" >.claude.json; mark written; gate all
         printf "$(cat "$SCRATCH/transcript")" "$(cat .claude.json)""#,
     );
-    sandbox.configure("preset = 'claude'\ncredentials.ANTHROPIC_API_KEY = { env = 'KEY' }");
+    sandbox.use_preset("claude");
+    sandbox.configure("credentials.ANTHROPIC_API_KEY = { env = 'KEY' }");
     sandbox.configure(&format!("[limits]\nmax_parallel = {COPIES}"));
     sandbox.write("transcript", transcripts::success("claude", "%s"));
     let own = sandbox.home.join(".claude.json");

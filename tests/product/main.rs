@@ -8,6 +8,8 @@ mod arguments;
 mod cancellation;
 mod commands;
 mod configuration;
+#[cfg(target_os = "linux")]
+mod confinement;
 mod counts;
 mod credentials;
 mod descriptions;

@@ -292,7 +292,8 @@ fn a_missing_program_makes_no_workspace() {
 fn a_read_only_run_on_a_preset_with_no_such_mode_gets_a_throwaway_workspace() {
     let project = Project::committed(&[("a", "a\n")]);
     project.agent("hands", r#"cat a >"$SCRATCH/seen"; echo x >a; cat "$SCRATCH/transcript""#);
-    project.configure("preset = 'openhands'\nmodel = 'mock/m1'");
+    project.use_preset("openhands");
+    project.configure("model = 'mock/m1'");
     project.write("transcript", transcripts::success("openhands", "looked"));
     let before = project.tree();
 

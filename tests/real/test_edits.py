@@ -128,14 +128,14 @@ def test_a_write_lands_and_a_command_needs_the_run_level(
     with scratch.serve() as server:
         reply = server.run(items=[f"Work in {scratch.project} now."], edit=True)
 
-    # Codex has a shell at every level. Below "run", its sandbox keeps that in the workspace.
+    # Codex has a shell at every level. Its sandbox keeps that in the workspace.
     has_shell = allow == "run" or preset == "codex"
     landed = ["ran.txt", "written.txt"] if has_shell else ["written.txt"]
     assert reply["completed"] == 1, reply
     assert list(edits(reply, "applied").values()) == [landed], model.requests[-1].tool_results
     assert sorted(contents(scratch.project).keys() - before.keys()) == landed
     assert (scratch.project / "written.txt").read_text().strip() == "text"
-    assert outside.exists() == (preset == "codex" and allow == "run")
+    assert not outside.exists()
     if has_shell:
         assert reply["warnings"] == []
     else:

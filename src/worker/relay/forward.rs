@@ -93,8 +93,8 @@ impl Forwarder {
         let (uri, outside) =
             (head.uri(), || refusal(StatusCode::FORBIDDEN, "that is outside the agent's base_url"));
         let plain = uri.path().to_ascii_lowercase().replace("%2e", ".");
-        let is_below =
-            uri.path().strip_prefix(&self.prefix).is_some_and(|rest| rest.starts_with('/'));
+        let rest = uri.path().strip_prefix(&self.prefix);
+        let is_below = rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
         let target = uri
             .path_and_query()
             .filter(|_| is_below && uri.host().is_none() && !plain.contains(".."));
@@ -141,15 +141,29 @@ impl Forwarder {
         let (mut body, mut buffer, mut size) = (body.into_reader(), [0; 16 << 10], 0);
         self.meter.note(number, head.status.as_u16(), 0, Tokens::default());
         output.write_all(&self.masker.mask_bytes(&wire::head(head.status, &head.headers)))?;
+        let mut unsent = Vec::new();
         loop {
             let count = body.read(&mut buffer)?;
             size += count as u64;
             self.meter.note(number, head.status.as_u16(), size, counter.push(&buffer[..count]));
-            wire::write_chunk(output, &self.masker.mask_bytes(&buffer[..count]))?;
+            unsent.extend_from_slice(&buffer[..count]);
+            let mut ready = self.masker.mask_bytes(&unsent).into_owned();
+            let held = if count == 0 { 0 } else { self.key_start_at_end(&ready) };
+            unsent = ready.split_off(ready.len() - held);
+            if !ready.is_empty() {
+                wire::write_chunk(output, &ready)?;
+            }
             if count == 0 {
-                return Ok(());
+                return wire::write_chunk(output, &[]);
             }
         }
+    }
+
+    /// How many of the last bytes may be a key that the next read completes. An event ends in a
+    /// blank line, which no key starts with, so a whole event is never held back.
+    fn key_start_at_end(&self, bytes: &[u8]) -> usize {
+        let key = self.key.as_ref().map_or("", Secret::expose).as_bytes();
+        (1..key.len()).rfind(|length| bytes.ends_with(&key[..*length])).unwrap_or(0)
     }
 
     /// Providers quote the key in their errors, so one is read whole and masked.

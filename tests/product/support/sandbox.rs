@@ -76,6 +76,11 @@ impl Sandbox {
         self.configure(&format!("[agents.{name}]\ncommand = ['{program}']"));
     }
 
+    /// Makes the agent that was added last a preset, whose script may still write to `$SCRATCH`.
+    pub fn use_preset(&self, name: &str) {
+        self.configure(&format!("preset = '{name}'\nwritable = ['{}']", self.scratch.display()));
+    }
+
     /// Puts a shell script on `PATH`. It may call the functions in `prelude.sh`.
     pub fn script(&self, name: &str, body: &str) -> PathBuf {
         let path = self.bin.join(name);
