@@ -224,6 +224,7 @@ fn a_refreshed_login_can_be_saved_unless_the_agent_has_an_endpoint_of_its_own() 
         ("claude", ".claude/.credentials.json"),
         ("gemini", ".gemini/oauth_creds.json"),
         ("opencode", ".local/share/opencode/auth.json"),
+        ("openhands", ".openhands/auth/openai_oauth.json"),
         ("qwen", ".qwen/oauth_creds.json"),
     ] {
         for (endpoint, saved) in [("", "new\n"), ("base_url = 'http://127.0.0.1:9'", "old\n")] {

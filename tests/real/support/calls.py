@@ -34,3 +34,17 @@ def tool_calls(preset: str, project: Path) -> tuple[ToolCall, ToolCall, ToolCall
                 ToolCall("run_shell_command", run),
                 ToolCall("write_file", write),
             )
+
+
+def shell_call(preset: str, command: str) -> ToolCall:
+    """A command, as this CLI's model would ask for it."""
+    match preset:
+        case "codex":
+            return ToolCall("exec_command", {"cmd": command, "yield_time_ms": 30_000})
+        case "openhands":
+            return ToolCall("terminal", {"command": command, "security_risk": "LOW"})
+        case "builtin":
+            return ToolCall("shell", {"command": command})
+        case _:
+            _, run, _ = tool_calls(preset, Path())
+            return ToolCall(run.name, {"command": command, "description": "Run a command"})
