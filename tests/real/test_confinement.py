@@ -10,7 +10,7 @@ import pytest
 
 from support.calls import shell_call
 from support.model import MockModel
-from support.scratch import PRESETS, Scratch, contents, results
+from support.scratch import KEY, PRESETS, Scratch, contents, results
 from support.wires import Reply, Request
 
 SUITES = {
@@ -99,3 +99,30 @@ def test_cargo_pytest_and_npm_work_in_the_workspace(
     passes = re.findall(r"ok\. 1 passed|^1 passed|^# pass 1", printed, re.M)
     assert passes == ["ok. 1 passed"] * 2 + ["1 passed", "# pass 1"], printed
     assert "warning" not in printed.lower()
+
+
+@pytest.mark.parametrize("preset", ["claude", "gemini", "qwen"])
+def test_a_cli_works_from_the_settings_in_the_users_home(
+    scratch: Scratch, model: MockModel, preset: str
+) -> None:
+    url, (variable, name) = model.base_url(preset), PRESETS[preset]
+    settings = {
+        "claude": {"env": {"ANTHROPIC_BASE_URL": url, variable: KEY}},
+        "gemini": {"security": {"auth": {"selectedType": "gemini-api-key"}}},
+        "qwen": {"security": {"auth": {"selectedType": "openai", "apiKey": KEY, "baseUrl": url}}},
+    }
+    settings[preset]["privacy"] = {"usageStatisticsEnabled": False}
+    folder = scratch.home / f".{preset}"
+    folder.mkdir()
+    (folder / "settings.json").write_text(json.dumps(settings[preset]))
+    env = {}
+    if preset == "gemini":
+        (folder / ".env").write_text(f"{variable}={KEY}\n")
+        env = {"GOOGLE_GEMINI_BASE_URL": url}
+    scratch.configure("agents.sub", preset=preset, model=name, env=env)
+
+    with scratch.serve() as server:
+        reply = server.run(items=["Say hello."])
+
+    assert (reply["completed"], reply["warnings"]) == (1, []), results(reply)
+    assert [request.key for request in model.requests] == [KEY]

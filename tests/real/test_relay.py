@@ -3,6 +3,8 @@
 import json
 import re
 import socket
+import ssl
+import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -56,7 +58,9 @@ def relayed(reply: Json) -> list[Json]:
 
 
 @contextmanager
-def upstream(respond: Callable[[BaseHTTPRequestHandler], None]) -> Iterator[str]:
+def upstream(
+    respond: Callable[[BaseHTTPRequestHandler], None], tls: ssl.SSLContext | None = None
+) -> Iterator[str]:
     """A server for responses that the mock model cannot give."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -65,9 +69,11 @@ def upstream(respond: Callable[[BaseHTTPRequestHandler], None]) -> Iterator[str]
             respond(self)
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         try:
-            yield f"http://127.0.0.1:{server.server_port}"
+            yield f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()
 
@@ -86,7 +92,10 @@ def test_a_clis_shell_never_sees_the_key(scratch: Scratch, model: MockModel, pre
     scratch.add_agent(preset, model, relay=True)
     before = listening_ports()
 
-    with scratch.serve() as server:
+    # Nothing listens there, so the relay has to be reached without the proxy.
+    proxy = "http://127.0.0.1:9"
+
+    with scratch.serve(HTTP_PROXY=proxy, http_proxy=proxy) as server:
         reply = server.run(items=["Print your environment."], edit=True)
         [port] = ports - before
         with pytest.raises(ConnectionRefusedError):
@@ -148,6 +157,30 @@ def test_a_request_stays_under_base_url(scratch: Scratch) -> None:
 
     assert statuses.split() == ["200"] * len(inside) + ["403"] * len(outside)
     assert asked == inside
+
+
+def test_the_key_goes_over_tls_only_to_a_trusted_upstream(scratch: Scratch, tools: Path) -> None:
+    keys: list[str] = []
+
+    def respond(handler: BaseHTTPRequestHandler) -> None:
+        keys.append(handler.headers["Authorization"])
+        handler.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Length: 0\r\n\r\n")
+
+    make = (
+        "req -x509 -newkey rsa:2048 -noenc -subj /CN=mock -keyout key.pem -out cert.pem"
+        " -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
+    )
+    subprocess.run([tools / "base/bin/openssl", *make.split()], cwd=scratch.root, check=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(scratch.root / "cert.pem", scratch.root / "key.pem")
+
+    with upstream(respond, tls) as url:
+        add_script(scratch, url)
+        assert (answer(scratch, "print(post().status)"), keys) == ("502", [])
+        with scratch.serve(SSL_CERT_FILE=str(scratch.root / "cert.pem")) as server:
+            reply = server.run(items=["print(post().status)"])
+
+    assert (reply["items"][0]["answer"], keys) == ("200", [f"Bearer {KEY}"])
 
 
 def test_no_redirect_is_followed_or_passed_on(scratch: Scratch, model: MockModel) -> None:
