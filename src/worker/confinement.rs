@@ -46,6 +46,8 @@ impl Confinement {
         writable.retain(|path| !path.canonicalize().is_ok_and(|real| project.starts_with(real)));
         writable.extend(agent.writable.iter().map(|path| resolve_path(path, project)));
         writable.extend(workspace.into_iter().chain([temp.path()]).map(Path::to_owned));
+        // Codex's sandbox closes a repository unless it is named. This one is the item's own.
+        writable.extend(workspace.map(|tree| tree.join(".git")));
         Ok(Some(Self { writable, has_landlock, temp }))
     }
 

@@ -49,7 +49,7 @@ def test_a_clis_shell_writes_only_where_it_may(
     # The network stays open, under Codex's own sandbox too.
     address = ("127.0.0.1", urlsplit(model.url).port)
     connect = f'python3 -c "import socket; socket.create_connection({address})"'
-    allowed = f"{connect} && mktemp && touch inside.txt ~/notes/new ~/.npm/new"
+    allowed = f"{connect} && mktemp && git tag made && touch inside.txt ~/notes/new ~/.npm/new"
     command = f"{straying(scratch)}; {allowed}"
     model.behaviour = lambda r: "I tried." if r.tool_results else shell_call(preset, command)
     scratch.add_agent(preset, model, writable=["~/notes"])
