@@ -1,27 +1,10 @@
 //! Where an agent's key goes: the built-in agent's endpoint, and the relay's upstream.
 
-use serde::{Deserialize, Serialize};
-
 use super::provider::client;
 use super::spec::AgentSpec;
-use crate::config::{AgentConfig, Api, Prices};
+use super::tuning::{Tuning, key_variable};
+use crate::config::{AgentConfig, Api};
 use crate::domain::refusal::Refusal;
-
-/// The built-in agent's settings.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Tuning {
-    pub api: Api,
-    pub max_turns: Option<u32>,
-    pub max_output_tokens: Option<u32>,
-    pub prices: Option<Prices>,
-}
-
-pub fn key_variable(api: Api) -> &'static str {
-    match api {
-        Api::Openai => "OPENAI_API_KEY",
-        Api::Anthropic => "ANTHROPIC_API_KEY",
-    }
-}
 
 impl AgentSpec {
     pub(super) fn choose_endpoint(

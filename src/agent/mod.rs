@@ -1,7 +1,7 @@
 //! What a subagent is: presets as data, the environment it gets, and how its output is read.
 
 pub mod catalog;
-pub mod endpoint;
+mod endpoint;
 pub mod environment;
 pub mod launch;
 pub mod parse;
@@ -9,5 +9,6 @@ pub mod preset;
 pub mod provider;
 pub mod route;
 pub mod spec;
+pub mod tuning;
 mod variables;
 pub mod writable;

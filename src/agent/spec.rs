@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::endpoint::Tuning;
 use super::environment;
 use super::parse::Format;
 use super::preset::{self, Preset};
 use super::route::{Route, routes};
+use super::tuning::Tuning;
 use crate::config::{self, AgentConfig, Confine, Prices, Settings};
 use crate::domain::Access;
 use crate::domain::refusal::Refusal;

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::tools::{Call, CallResult};
+use super::call::{Call, CallResult};
 use crate::config::Api;
 use crate::domain::schema;
 

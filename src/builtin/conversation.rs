@@ -5,8 +5,9 @@ use std::io::{self, Write};
 use serde_json::Value;
 
 use super::api::{Reply, Request};
+use super::call::ToolError;
 use super::model::Model;
-use super::tools::{ToolError, Toolbox};
+use super::tools::Toolbox;
 use crate::agent::parse::builtin::Report;
 use crate::domain::outcome::{Failure, Reason};
 use crate::domain::schema::ResultSchema;

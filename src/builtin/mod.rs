@@ -3,6 +3,7 @@
 //! It has no async runtime and no state on disk, so that hundreds can run at once.
 
 mod api;
+mod call;
 mod conversation;
 pub mod mcp_client;
 mod model;
@@ -16,7 +17,7 @@ use self::conversation::Conversation;
 use self::model::Model;
 use self::servers::Servers;
 use self::tools::Toolbox;
-use crate::agent::endpoint::{Tuning, key_variable};
+use crate::agent::tuning::{Tuning, key_variable};
 use crate::sys::process;
 
 pub const COMMAND: &str = "__builtin";

@@ -6,10 +6,10 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::api::{Reply, Request};
-use crate::agent::endpoint::Tuning;
 use crate::agent::provider::client;
 use crate::agent::provider::errors::{OVERFLOW, response_error, retry_after};
 use crate::agent::provider::tokens::Tokens;
+use crate::agent::tuning::Tuning;
 use crate::config::Api;
 use crate::domain::outcome::{Failure, Reason, Usage};
 use crate::domain::text::shorten;

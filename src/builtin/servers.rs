@@ -9,8 +9,8 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::call::{Call, CallResult, ToolError};
 use super::mcp_client::{Client, text_of};
-use super::tools::{Call, CallResult, ToolError};
 use crate::domain::RECORD_ONLY;
 
 /// The trial's own time limit comes first.

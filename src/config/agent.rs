@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
+use super::VariableName;
 use super::credentials::CredentialSource;
 use super::launcher::Launcher;
 
@@ -35,12 +36,12 @@ pub struct AgentConfig {
     pub credentials: BTreeMap<VariableName, CredentialSource>,
     pub prices: Option<Prices>,
     /// Runs it on other machines.
-    #[schemars(schema_with = "super::schema::launcher")]
+    #[schemars(schema_with = "super::launcher::schema")]
     pub launcher: Option<Launcher>,
     /// Gives it a throwaway token in place of its key.
     pub relay: bool,
     /// Limits where it can write. On by default for a preset.
-    #[schemars(schema_with = "super::schema::confine")]
+    #[schemars(schema_with = "confine_schema")]
     pub confine: Option<Confine>,
     /// More paths that it may write to when confined.
     pub writable: Vec<PathBuf>,
@@ -126,19 +127,6 @@ impl AgentConfig {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
-#[serde(try_from = "String")]
-pub struct VariableName(pub String);
-
-impl TryFrom<String> for VariableName {
-    type Error = &'static str;
-
-    /// The error does not quote the text, which may be a key pasted in a name's place.
-    fn try_from(name: String) -> Result<Self, Self::Error> {
-        let valid = name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
-            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        valid
-            .then_some(Self(name))
-            .ok_or("expected a variable's name (letters, digits and _), not its value")
-    }
+fn confine_schema(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({ "enum": [true, false, "required"] })
 }

@@ -10,10 +10,10 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
 use super::agent::AgentConfig;
+use super::duration;
 use crate::domain::Access;
 
 pub const MAX_ITEMS_CEILING: usize = 100_000;
-const LONGEST_DURATION: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -44,16 +44,16 @@ pub struct Limits {
     /// Across all of one server's runs.
     pub max_parallel: NonZeroUsize,
     /// Per attempt, from launch.
-    #[serde(deserialize_with = "positive_duration")]
-    #[schemars(schema_with = "super::schema::duration")]
+    #[serde(deserialize_with = "duration::positive")]
+    #[schemars(schema_with = "duration::schema")]
     pub timeout: Duration,
     /// Per item. Rate limits do not use them up.
     pub attempts: NonZeroU32,
     /// Pauses in a row, with nothing completed, before the run stops.
     pub rate_limit_retries: u32,
     /// How long subagents outlive a call that the host gave up on.
-    #[serde(deserialize_with = "duration")]
-    #[schemars(schema_with = "super::schema::duration")]
+    #[serde(deserialize_with = "duration::any")]
+    #[schemars(schema_with = "duration::schema")]
     pub cancel_grace: Duration,
     /// Per run.
     #[serde(deserialize_with = "max_items")]
@@ -66,8 +66,8 @@ pub struct Limits {
     /// Per run.
     pub max_cost_usd: Option<f64>,
     /// How long a run stays on disk.
-    #[serde(deserialize_with = "positive_duration")]
-    #[schemars(schema_with = "super::schema::duration")]
+    #[serde(deserialize_with = "duration::positive")]
+    #[schemars(schema_with = "duration::schema")]
     pub keep_runs: Duration,
 }
 
@@ -86,34 +86,6 @@ impl Default for Limits {
             keep_runs: Duration::from_secs(30 * 24 * 3600),
         }
     }
-}
-
-/// Reads `90`, `"90s"`, `"20m"`, `"1h 30m"` or `"30d"`.
-pub fn parse_duration(text: &str) -> Option<Duration> {
-    let text = text.trim();
-    let parsed = match text.parse::<f64>() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok()?,
-        Err(_) => {
-            let span: jiff::Span = text.parse().ok()?;
-            span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok()?
-        }
-    };
-    Some(parsed.min(LONGEST_DURATION))
-}
-
-pub fn duration_of(value: &toml::Value) -> Option<Duration> {
-    parse_duration(&value.as_str().map_or_else(|| value.to_string(), str::to_owned))
-}
-
-fn duration<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
-    duration_of(&toml::Value::deserialize(input)?)
-        .ok_or_else(|| D::Error::custom(r#"expected a duration such as "90s", "20m" or "30d""#))
-}
-
-fn positive_duration<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
-    Some(duration(input)?)
-        .filter(|time| !time.is_zero())
-        .ok_or_else(|| D::Error::custom("expected a duration above 0"))
 }
 
 fn max_items<'de, D: Deserializer<'de>>(input: D) -> Result<usize, D::Error> {

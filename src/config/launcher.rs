@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{Error, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
 use super::VariableName;
-use super::file::duration_of;
+use super::duration::{self, duration_of};
 
 const DEFAULT_LOST_AFTER: Duration = Duration::from_secs(30);
 const CHOICES: &str = r#""slurm", or a table with exactly one of slurm, ssh and command"#;
@@ -38,11 +38,11 @@ pub struct Slurm {
     pub partition: Option<String>,
     pub account: Option<String>,
     /// For each slot, in Slurm's notation.
-    #[schemars(schema_with = "super::schema::amount")]
+    #[schemars(schema_with = "amount_schema")]
     pub memory: Option<Amount>,
     pub cpus: Option<NonZeroUsize>,
     /// For each slot's job, in Slurm's notation.
-    #[schemars(schema_with = "super::schema::amount")]
+    #[schemars(schema_with = "amount_schema")]
     pub time: Option<Amount>,
     pub args: Vec<String>,
 }
@@ -76,14 +76,14 @@ impl TryFrom<toml::Value> for Amount {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[schemars(rename = "Launcher")]
-pub(super) struct Keys {
+struct Keys {
     slurm: Option<Slurm>,
     ssh: Option<Ssh>,
     /// Any prefix that carries stdin and stdout.
     command: Option<Vec<String>>,
     worker: Option<String>,
     /// The silence after which a node counts as lost.
-    #[schemars(schema_with = "super::schema::duration")]
+    #[schemars(schema_with = "duration::schema")]
     lost_after: Option<toml::Value>,
     pass_env: Vec<VariableName>,
 }
@@ -131,4 +131,12 @@ impl<'de> Deserialize<'de> for Launcher {
 
         input.deserialize_any(NameOrTable)
     }
+}
+
+fn amount_schema(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({ "type": ["string", "integer"], "minimum": 0 })
+}
+
+pub(super) fn schema(generator: &mut SchemaGenerator) -> Schema {
+    json_schema!({ "anyOf": [{ "const": "slurm" }, generator.subschema_for::<Keys>()] })
 }

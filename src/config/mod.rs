@@ -2,10 +2,12 @@
 
 mod agent;
 pub mod credentials;
+mod duration;
 mod env_file;
 mod file;
 pub mod launcher;
 mod schema;
+mod variable;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -16,11 +18,13 @@ use etcetera::BaseStrategy;
 use etcetera::base_strategy::Xdg;
 use serde::de::DeserializeOwned;
 
-pub use self::agent::{AgentConfig, Api, Confine, Prices, VariableName};
+pub use self::agent::{AgentConfig, Api, Confine, Prices};
 use self::credentials::CredentialSource;
+pub use self::duration::{duration_of, parse_duration};
 use self::file::ConfigFile;
-pub use self::file::{Limits, WorkspaceConfig, duration_of, parse_duration};
+pub use self::file::{Limits, WorkspaceConfig};
 pub use self::schema::schema;
+pub use self::variable::VariableName;
 use crate::domain::encoding;
 
 pub const PROGRAM: &str = "parallel-subagents";
@@ -135,7 +139,7 @@ pub fn parse_toml<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T, Con
     toml::from_str(text).map_err(|error| ConfigError::Invalid {
         path: path.to_owned(),
         line: line_of(&error, text),
-        message: without_quoted_value(error.message()),
+        message: in_plain_words(without_quoted_value(error.message())),
     })
 }
 
@@ -145,6 +149,16 @@ pub fn line_of(error: &toml::de::Error, text: &str) -> usize {
 
 pub fn line_at(offset: usize, text: &str) -> usize {
     1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count()
+}
+
+fn in_plain_words(message: String) -> String {
+    let plain = match message.rsplit_once(", expected ") {
+        Some((found, "a nonzero usize" | "a nonzero u32")) => (found, "a whole number from 1 up"),
+        Some((found, "usize" | "u32" | "u64")) => (found, "a whole number"),
+        Some((found, "f64")) => (found, "a number"),
+        _ => return message,
+    };
+    format!("{}, expected {}", plain.0, plain.1)
 }
 
 fn without_quoted_value(message: &str) -> String {

@@ -64,6 +64,11 @@ impl Failure {
     pub fn new(reason: Reason, detail: impl Into<String>) -> Self {
         Self { reason, detail: detail.into(), retry_after_seconds: None, halts_run: false }
     }
+
+    /// What the next attempt is told. A rate limit does not displace a failure of the item's own.
+    pub fn or_earlier(self, earlier: Option<Self>) -> Self {
+        earlier.filter(|_| self.reason == Reason::RateLimited).unwrap_or(self)
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

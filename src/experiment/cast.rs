@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::path::Path;
 
 use serde_json::json;
 
 use super::plan::Plan;
-use super::stage::folder_variables;
 use crate::agent::spec::AgentSpec;
 use crate::config::{self, AgentConfig, Confine, Settings};
 use crate::domain::Access;
@@ -158,4 +158,18 @@ fn version_of(host: &AgentSpec) -> Option<String> {
     let mut host = host.clone();
     host.env.extend(folder_variables(root.path()));
     host.version()
+}
+
+pub(super) fn folder_variables(root: &Path) -> impl Iterator<Item = (String, String)> {
+    let folders = [
+        ("HOME", "home"),
+        ("TMPDIR", "tmp"),
+        ("XDG_CONFIG_HOME", "home/.config"),
+        ("XDG_CACHE_HOME", "home/.cache"),
+        ("XDG_DATA_HOME", "home/.local/share"),
+        ("XDG_STATE_HOME", "home/.local/state"),
+    ];
+    folders
+        .into_iter()
+        .map(|(name, folder)| (name.to_owned(), root.join(folder).to_string_lossy().into_owned()))
 }

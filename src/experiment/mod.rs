@@ -7,6 +7,7 @@
 pub mod bundled;
 mod cast;
 mod evidence;
+mod fault;
 mod judge;
 pub mod plan;
 pub mod records;

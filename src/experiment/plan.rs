@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::fault::{Fault, fault};
 use super::stand_ins::{StandInConfig, StandInServer};
 use super::task::{Task, TaskConfig};
 use super::{ExperimentError, bundled};
@@ -64,13 +65,6 @@ pub struct Plan {
     pub first_turn_only: bool,
     pub descriptions: BTreeMap<String, String>,
     pub(super) stand_ins: Vec<StandInServer>,
-}
-
-/// What is wrong, and at which byte of the file.
-pub(super) struct Fault(pub usize, pub String);
-
-pub(super) fn fault<T>(at: &Spanned<T>, message: impl Into<String>) -> Fault {
-    Fault(at.span().start, message.into())
 }
 
 impl Plan {

@@ -7,7 +7,7 @@ use std::{fs, io};
 
 use tempfile::TempDir;
 
-use super::cast::Cast;
+use super::cast::{Cast, folder_variables};
 use super::plan::Plan;
 use super::task::write_tree;
 use super::trials::Trial;
@@ -126,20 +126,6 @@ impl Stage {
     pub fn rival_state(&self, name: &str) -> PathBuf {
         self.path("servers/rivals").join(name)
     }
-}
-
-pub(super) fn folder_variables(root: &Path) -> impl Iterator<Item = (String, String)> {
-    let folders = [
-        ("HOME", "home"),
-        ("TMPDIR", "tmp"),
-        ("XDG_CONFIG_HOME", "home/.config"),
-        ("XDG_CACHE_HOME", "home/.cache"),
-        ("XDG_DATA_HOME", "home/.local/share"),
-        ("XDG_STATE_HOME", "home/.local/state"),
-    ];
-    folders
-        .into_iter()
-        .map(|(name, folder)| (name.to_owned(), root.join(folder).to_string_lossy().into_owned()))
 }
 
 fn intended_listing(config: &Path, trial: &Trial, own: &Settings) -> io::Result<Listing> {

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use toml::Spanned;
 
-use super::plan::{Fault, fault};
+use super::fault::{Fault, fault};
 use crate::config;
 use crate::hosts::SERVER;
 use crate::mcp::stand_in::StandIn;

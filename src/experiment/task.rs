@@ -8,7 +8,7 @@ use regex::Regex;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::plan::{Fault, fault};
+use super::fault::{Fault, fault};
 use crate::config;
 use crate::sys::files;
 use crate::workspace::protect::Protected;

@@ -36,39 +36,41 @@ impl Journal {
     pub fn read(dir: &Path) -> Result<Self, StoreError> {
         let was_owned = is_owned(dir);
         let mut journal = Self::load(dir, open(dir, OpenOptions::new().read(true))?)?;
-        // Asked on both sides of the read, since an owner may come or go during it.
-        if journal.ledger.is_running && !was_owned && !is_owned(dir) {
-            journal.ledger.close(Some(StopReason::Interrupted));
-        }
+        journal.close_if_abandoned(was_owned);
         // Fails on a read-only or full disk, where showing what is there still helps.
         let _ = journal.file.sync_data();
         Ok(journal)
     }
 
     fn load(dir: &Path, file: File) -> Result<Self, StoreError> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            v: u32,
-        }
-        let (mut ledger, mut newest) = (Ledger::default(), FORMAT);
-        jsonl::for_each_line(&file, |offset, line| match serde_json::from_slice::<Record>(line) {
-            Ok(record) if record.v <= FORMAT => ledger.apply(offset, record),
-            // Anything else with no later version is a torn line, which nobody was told of.
-            _ => {
-                newest =
-                    serde_json::from_slice(line).map_or(newest, |Versioned { v }| newest.max(v))
-            }
+        let (mut journal, mut readable) = (Self::unread(dir, file), Ok(()));
+        jsonl::for_each_line(&journal.file, |offset, line| match decode(dir, line) {
+            Ok(Some(record)) => journal.ledger.apply(offset, record),
+            Ok(None) => {}
+            Err(error) => readable = Err(error),
         })
         .map_err(StoreError::at(dir))?;
-        if newest > FORMAT {
-            return Err(StoreError::NewerFormat(dir.join(JOURNAL), newest));
-        }
-        if ledger.entries.is_empty() || ledger.entries.len() != ledger.header.total {
+        readable.and_then(|()| journal.check_items()).map(|()| journal)
+    }
+
+    pub(super) fn unread(dir: &Path, file: File) -> Self {
+        Self { id: id_of(dir), dir: dir.to_owned(), ledger: Ledger::default(), file }
+    }
+
+    pub(super) fn check_items(&self) -> Result<(), StoreError> {
+        if self.ledger.entries.is_empty() || self.ledger.entries.len() != self.ledger.header.total {
             let cause =
                 io::Error::new(io::ErrorKind::InvalidData, "its list of items is incomplete");
-            return Err(StoreError::Io(dir.join(JOURNAL), cause));
+            return Err(StoreError::Io(self.dir.join(JOURNAL), cause));
         }
-        Ok(Self { id: id_of(dir), dir: dir.to_owned(), ledger, file })
+        Ok(())
+    }
+
+    /// `was_owned` is from before the read, since an owner may come or go during it.
+    pub(super) fn close_if_abandoned(&mut self, was_owned: bool) {
+        if self.ledger.is_running && !was_owned && !is_owned(&self.dir) {
+            self.ledger.close(Some(StopReason::Interrupted));
+        }
     }
 
     pub fn summary(&self) -> RunSummary {
@@ -99,6 +101,20 @@ impl Journal {
             Ok(serde_json::from_slice::<Record>(&jsonl::line_at(&self.file, offset)?)?.event)
         };
         offset.map(read).transpose().map_err(StoreError::at(&self.dir))
+    }
+}
+
+/// `None` for a torn line, which nobody was told of.
+pub(super) fn decode(dir: &Path, line: &[u8]) -> Result<Option<Record>, StoreError> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        v: u32,
+    }
+    let record = serde_json::from_slice::<Record>(line).ok();
+    let version = record.as_ref().map(|record| record.v);
+    match version.or_else(|| serde_json::from_slice(line).ok().map(|Versioned { v }| v)) {
+        Some(newer) if newer > FORMAT => Err(StoreError::NewerFormat(dir.join(JOURNAL), newer)),
+        _ => Ok(record),
     }
 }
 

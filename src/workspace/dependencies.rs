@@ -13,7 +13,6 @@ use serde::{Deserialize, Serialize};
 
 use super::listing::Listing;
 use super::relocate;
-use super::snapshot::Source;
 use crate::config::WorkspaceConfig;
 use crate::sys::files;
 
@@ -29,8 +28,15 @@ pub struct Extras {
     linked: Vec<PathBuf>,
 }
 
+/// As in a snapshot's source.
+pub struct Folders<'a> {
+    pub root: &'a Path,
+    pub prefix: &'a Path,
+    pub work_dir: &'a Path,
+}
+
 pub fn find(
-    source: &Source,
+    Folders { root, prefix, work_dir }: Folders,
     files: &BTreeSet<PathBuf>,
     listing: &Listing,
     config: &WorkspaceConfig,
@@ -48,21 +54,21 @@ pub fn find(
                     path.display()
                 ));
             // One config serves many projects, so a path that this one lacks is no fault.
-            } else if source.project().join(path).exists() {
-                let path = source.prefix.join(path);
+            } else if root.join(prefix).join(path).exists() {
+                let path = prefix.join(path);
                 let path = path.components().filter(|part| *part != Component::CurDir).collect();
                 found.extend(missing_parts(path, files, listing));
             }
         }
         // Our own records may be kept in the project, and a copy of them would never end.
-        found.retain(|path| !source.work_dir.starts_with(source.root.join(path)));
+        found.retain(|path| !work_dir.starts_with(root.join(path)));
         found
     };
     let (copied, linked) = (named("copy", &config.copy), named("link", &config.link));
     let is_dependency = |path: &&PathBuf| {
         path.ends_with("node_modules")
             || path.extension().is_some_and(|kind| kind == "egg-info")
-            || is_environment(&source.root.join(path))
+            || is_environment(&root.join(path))
     };
     let is_named =
         |path: &PathBuf| copied.iter().chain(&linked).any(|named| path.starts_with(named));

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::dependencies::{self, Extras};
+use super::dependencies::{self, Extras, Folders};
 use super::git::{Git, Template};
 use super::listing::{ALWAYS_IGNORED, Lister, Listing};
 use super::{Result, WorkspaceError, transaction};
@@ -111,8 +111,9 @@ impl Snapshot {
         snapshot.source.template.create(&snapshot.source.store())?;
         let mut listing = snapshot.record()?;
         snapshot.first_commit = snapshot.commit.clone();
+        let Source { root, prefix, work_dir, .. } = &snapshot.source;
         snapshot.source.extras = dependencies::find(
-            &snapshot.source,
+            Folders { root, prefix, work_dir },
             &snapshot.files,
             &listing,
             &settings.workspace,

@@ -92,3 +92,11 @@ fn the_example_file_loads() {
         Sandbox::empty().cli(&["--config", example, "describe", "--json"]).expect_code(0).json();
     assert_eq!(listing["tools"][0]["name"], TOOL);
 }
+
+#[test]
+fn a_number_in_quotes_is_refused_in_plain_words() {
+    let sandbox = Sandbox::empty();
+    sandbox.configure("[limits]\nmax_parallel = '2'");
+    let refusal = sandbox.cli(&["describe"]).expect_code(2).stderr;
+    assert_mentions(&refusal, &["line 2: found a string, expected a whole number from 1 up"]);
+}

@@ -103,7 +103,7 @@ fn every_config_in_the_manual_loads() {
             loaded += 1;
         }
     }
-    assert!(loaded >= 3);
+    assert!(loaded >= 3, "{loaded}");
 }
 
 #[test]

@@ -9,46 +9,13 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use self::files::Files;
+use super::call::{Call, CallResult, ToolError};
 use super::servers::Servers;
 
 const DEFINITIONS: &str = include_str!("../../../prompts/builtin-tools.json");
 const RULE_FILE: &str = "AGENTS.md";
 /// A result goes into every later request.
 const MAX_RESULT_BYTES: usize = 32 << 10;
-
-pub struct Call {
-    pub id: String,
-    pub name: String,
-    /// Null if they were not JSON.
-    pub arguments: Value,
-}
-
-/// The model is shown these.
-#[derive(Debug, thiserror::Error)]
-pub enum ToolError {
-    #[error("there is no such tool")]
-    Unknown,
-    #[error("that tool is not allowed in this run")]
-    NotAllowed,
-    #[error("{0} is outside the project")]
-    Outside(String),
-    #[error("{0} belongs to git")]
-    Repository(String),
-    #[error("wrong arguments: {0}")]
-    Arguments(#[from] serde_json::Error),
-    #[error(transparent)]
-    Io(#[from] io::Error),
-    #[error("{0}")]
-    Failed(String),
-}
-
-impl ToolError {
-    pub fn is_denial(&self) -> bool {
-        matches!(self, Self::NotAllowed | Self::Outside(_) | Self::Repository(_))
-    }
-}
-
-pub type CallResult = Result<String, ToolError>;
 
 pub struct Toolbox {
     pub offered: Vec<Value>,

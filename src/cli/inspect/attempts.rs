@@ -87,10 +87,7 @@ fn views(history: &History, index: usize) -> Result<Vec<AttemptView>, StoreError
                 answer: outcome.answer,
                 output: Output::default(),
             });
-            // As in the scheduler, a rate limit does not displace a failure of the item's own.
-            if earlier.is_none() || attempt.reason != Some(Reason::RateLimited) {
-                earlier = failure;
-            }
+            earlier = failure.map(|failure| failure.or_earlier(earlier.take()));
         }
     }
     // Where attempts share a number, the output is that of the last.

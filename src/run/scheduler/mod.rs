@@ -218,7 +218,7 @@ impl Scheduler {
             (false, 2..) if !self.first_wave.is_suspect() => self.fresh.push_back(index),
             (false, _) => drop(self.delayed.insert((now, index))),
         }
-        tries.last_failure.get_or_insert_with(|| failure.clone());
+        tries.last_failure = Some(failure.clone().or_earlier(tries.last_failure.take()));
         self.tries.insert(index, tries);
     }
 
