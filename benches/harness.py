@@ -79,7 +79,9 @@ def bare_environment() -> dict[str, str]:
 
 
 @contextmanager
-def serve(binary: Path, config: str) -> Iterator[Client]:
+def serve(
+    binary: Path, config: str, variables: Mapping[str, str] | None = None
+) -> Iterator[Client]:
     """Run a server with this config, and a fresh project, home and state folder."""
     with tempfile.TemporaryDirectory() as folder:
         home = Path(folder)
@@ -91,6 +93,7 @@ def serve(binary: Path, config: str) -> Iterator[Client]:
             "PARALLEL_CONFIG": str(home / "config.toml"),
             "PARALLEL_STATE_DIR": str(home / "state"),
             "PARALLEL_WAIT": "3600",
+            **(variables or {}),
         }
         with subprocess.Popen(
             [binary.resolve()],

@@ -80,14 +80,14 @@ for folder; do
 done
 mount --bind "$root/$name/tmp" /tmp
 programs=$root/tools/cluster/usr/sbin
-"$programs/sshd" -D -f "$root/ssh/sshd_config" -E "$root/ssh/$name.log" -o "ListenAddress=$address" &
+"$programs/sshd" -D -f "$root/ssh/sshd_config" -E "$root/ssh/$name.log" -oListenAddress="$address" &
 "$programs/slurmd-wlm" -D -N "$name" -d "$programs/slurmstepd-wlm" &
 wait
 """
 
 
 def wait_for[T](what: str, probe: Callable[[], T], seconds: float = 90) -> T:
-    """Polls until `probe` returns something true. The default limit only turns a hang into a fault."""
+    """Polls until `probe` returns something true. The default limit only catches a hang."""
     deadline = time.monotonic() + seconds
     while not (found := probe()):
         if time.monotonic() > deadline:
@@ -119,9 +119,11 @@ class Node:
         """Starts the node, unless it is up."""
         if self._machine is None:
             cluster = self.cluster
-            isolate = "unshare --mount --uts --pid --fork --kill-child --mount-proc".split()
+            isolate = ["unshare", "--uts", "--pid", "--fork", "--kill-child", "--mount-proc"]
             facts = [cluster.root, self.name, NODES[self.name], os.environ["PARALLEL_BINARY"]]
-            self._machine = cluster.start(*isolate, "bash", "-ec", BOOT, "boot", *facts, *cluster.hidden)
+            self._machine = cluster.start(
+                *isolate, "bash", "-ec", BOOT, "boot", *facts, *cluster.hidden
+            )
 
     def kill(self) -> None:
         """Ends every process on the node at once."""

@@ -19,6 +19,7 @@ mod formats;
 mod inspection;
 mod install;
 mod item_sources;
+mod launchers;
 mod long_calls;
 mod merging;
 mod output;
