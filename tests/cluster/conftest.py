@@ -21,5 +21,9 @@ def engine(request: pytest.FixtureRequest) -> str:
 @pytest.fixture
 def user(cluster: Cluster, engine: str) -> Iterator[Submitter]:
     cluster.make_ready()
-    yield Submitter(cluster, engine)
+    user = Submitter(cluster, engine)
+    yield user
+    # Shown only if the test failed.
+    for log in (cluster.root / "slurm/controller.log", *user.state.glob("runs/*/journal.jsonl")):
+        print(*log.read_text().splitlines()[-15:], sep="\n")
     cluster.run("scancel", "--user=root")

@@ -196,6 +196,9 @@ class Cluster:
         """The state of each job that Slurm has not finished with."""
         return self.run("squeue", "--noheader", "--format=%T").split()
 
+    def finished_jobs(self) -> int:
+        return len((self.root / "slurm/jobs.log").read_text().splitlines())
+
     def make_ready(self) -> None:
         """Boots the nodes that are down, and waits until all are idle."""
         for node in self.nodes.values():

@@ -25,10 +25,10 @@ read -r item || true
 class Submitter(Scratch):
     def __init__(self, cluster: Cluster, engine: str) -> None:
         root = Path(tempfile.mkdtemp(dir=cluster.login))
-        super().__init__(root, Path(os.environ["PARALLEL_BINARY"]))
         self.cluster = cluster
         self.engine = engine
         self.signals = Path(tempfile.mkdtemp(dir=cluster.shared))
+        super().__init__(root, Path(os.environ["PARALLEL_BINARY"]))
 
     @property
     def base_env(self) -> dict[str, str]:

@@ -126,18 +126,11 @@ def test_a_refusal_halts_the_run_with_the_engines_message(user: Submitter) -> No
 
 
 @pytest.mark.parametrize("engine", ["ssh"])
-def test_one_unreachable_host_among_others_is_named_and_passed_over(user: Submitter) -> None:
-    user.script_agent(
-        "gate go; echo done", launcher=user.launcher(hosts={"no-sshd": 2, "node1": 2})
-    )
-    with user.serve() as client:
-        reply = client.run(items=numbered(8))
-        wait_for(
-            "the warning", lambda: "Connection refused" in json.dumps(client.run(run_id="last"))
-        )
-        user.open("go")
-        rows = all_completed(collect(client, reply), 8)
-    assert {(row["node"], row["attempts"]) for row in rows} == {("node1", 1)}
+def test_a_host_that_never_answered_does_not_hide_behind_one_that_works(user: Submitter) -> None:
+    user.script_agent("echo done", launcher=user.launcher(hosts={"no-sshd": 2, "node1": 2}))
+    reply = user.run(items=numbered(40))
+    assert reply["state"] == "stopped"
+    assert REFUSALS["ssh"][1] in json.dumps(reply)
 
 
 def launcher_findings(user: Submitter) -> list[dict]:

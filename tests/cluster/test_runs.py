@@ -9,13 +9,14 @@ from machines import CHECKOUT, NODES, wait_for
 from submitter import SLOTS, Submitter, all_completed, collect, numbered
 
 from support.client import TOOL
-from support.fixes import EXAMPLE, FIXES
+from support.fixes import FIXES
 from support.scratch import contents
 
 
 def test_40_items_spread_over_both_nodes_which_start_with_nothing(user: Submitter) -> None:
     for node in user.cluster.nodes.values():
         shutil.rmtree(node.home / ".cache", ignore_errors=True)
+    jobs_before = user.cluster.finished_jobs()
     user.write({"untracked.txt": "travelled\n"})
     # In pieces, since the server turns the project's path into the workspace's.
     hidden = f"{user.root.parent}/''{user.root.name} {CHECKOUT}/Cargo.toml {user.binary}"
@@ -36,14 +37,12 @@ def test_40_items_spread_over_both_nodes_which_start_with_nothing(user: Submitte
     for row in rows:
         assert row["answer"] == f"{row['item']} {row['node']} {home} travelled"
     assert len(user.marks("started")) == 40
-    if user.engine == "slurm":
-        jobs = (user.cluster.root / "slurm/jobs.log").read_text()
-        assert jobs.count(reply["run_id"]) == SLOTS
+    assert user.cluster.finished_jobs() - jobs_before == (SLOTS if user.engine == "slurm" else 0)
 
 
 def test_the_eight_modules_are_edited_verified_and_merged(user: Submitter) -> None:
     no_caches = shutil.ignore_patterns("__pycache__", ".*_cache")
-    shutil.copytree(EXAMPLE, user.project, dirs_exist_ok=True, ignore=no_caches)
+    shutil.copytree(CHECKOUT / "assets/modules", user.project, dirs_exist_ok=True, ignore=no_caches)
     user.git("add", ".")
     user.git("commit", "--quiet", "--message=Add the modules")
     expected = contents(user.project)
@@ -126,9 +125,9 @@ def test_time_in_the_queue_is_shown_and_counts_against_no_deadline(user: Submitt
         call = {"name": TOOL, "arguments": arguments, "_meta": {"progressToken": 1}}
         reply = client.request("tools/call", call)["structuredContent"]
         assert (reply["state"], reply["launched"], reply["pending"]) == ("running", 0, 2)
-        assert "2 queued" in json.dumps(client.notifications)
+        assert "2 slots queued" in json.dumps(client.notifications)
         with user.cli("watch") as watch:
-            assert any("2 queued" in line for line in watch.stdout)
+            assert any("2 slots queued" in line for line in watch.stdout)
             user.cluster.run("scancel", "--name=rival")
             rows = all_completed(collect(client, reply), 2)
             shown = watch.stdout.read()

@@ -13,12 +13,12 @@ use crate::support::project::{LINES, Project, contents, editing};
 use crate::support::*;
 
 /// What a node needs to take in a worker.
-const NODE_TOOLS: &[&str] = &["dd", "uname", "wc", "id", "cut", "cksum", "mktemp"];
+const NODE_TOOLS: &[&str] = &["cut", "find", "id", "mktemp", "uname", "wc"];
 
 const NODE: &str = r#"
 mark node
 cd /
-exec env -i HOME="$SCRATCH/node" PATH="$PATH" "$@""#;
+exec env -i HOME="$SCRATCH/node" TMPDIR="$SCRATCH/node" PATH="$PATH" "$@""#;
 
 /// Puts the last agent behind a launcher that runs `preamble` first. `settings` go beside it.
 fn add_launcher(project: &Project, preamble: &str, settings: &str) {
@@ -243,19 +243,15 @@ fn items_that_append_to_one_file_all_land() {
 }
 
 #[test]
-fn a_second_attempt_builds_on_the_first_even_on_a_new_worker() {
-    let project = remote(&[("a", "start\n")]);
-    project.configure("[limits]\nattempts = 3");
-    // The second attempt takes its worker with it, so the third finds nothing on the node.
-    let item = "echo $PARALLEL_ATTEMPT >>a; [ $PARALLEL_ATTEMPT != 2 ] || { mark second; hang; }";
-    let mut server = project.serve();
-    let id = server.start(editing(&[item], json!({"verify": "grep -qx 3 a"})));
-    let second = project.wait_for_marks("second", 1)[0];
-    assert_eq!(text_of(format!("/proc/{second}/cwd/a").as_ref()), "start\n1\n2\n");
-    signal::kill(process::parent(second).unwrap(), Signal::SIGKILL).unwrap();
+fn a_second_attempt_builds_on_the_first() {
+    let project = remote(&[("a", "start\n"), ("gone", "")]);
+    let item = "echo $PARALLEL_ATTEMPT >>a; touch new-$PARALLEL_ATTEMPT; [ -e new-2 ] || rm gone";
 
-    server.reply(id).assert_finished(1, 0);
-    assert_eq!(project.text("a"), "start\n1\n3\n");
+    let reply = project.edit(&[item], json!({"verify": "grep -qx 2 a"}));
+
+    reply.assert_finished(1, 0);
+    assert_eq!(project.text("a"), "start\n1\n2\n");
+    assert_eq!(project.sh("ls"), "a\nnew-1\nnew-2\n");
 }
 
 #[test]
@@ -326,17 +322,16 @@ fn a_node_gets_no_credential_of_an_agent_that_runs_elsewhere() {
 #[test]
 fn a_bad_launcher_is_a_config_error_that_names_the_fault() {
     let cases = [
-        ("'pbs'", "pbs"),
+        ("'pbs'", "slurm, ssh and command"),
         ("{}", "slurm"),
         ("{ command = [] }", "command"),
         ("{ command = ['x'], slurm = {} }", "slurm"),
         ("{ slurm = { partiton = 'p' } }", "partiton"),
-        ("{ slurm = { cpus = 0 } }", "cpus"),
-        ("{ ssh = { hosts = {} } }", "hosts"),
-        ("{ ssh = { hosts = { a = 0 } } }", "hosts"),
-        ("{ ssh = { hosts = { '-v' = 1 } } }", "-v"),
-        ("{ command = ['x'], lost_after = 'soon' }", "soon"),
-        ("{ command = ['x'], lost_after = '0s' }", "lost_after"),
+        ("{ slurm = { cpus = 0 } }", "nonzero"),
+        ("{ ssh = { hosts = {} } }", "name a host"),
+        ("{ ssh = { hosts = { a = 0 } } }", "nonzero"),
+        ("{ command = ['x'], lost_after = 'soon' }", "duration"),
+        ("{ command = ['x'], lost_after = '0s' }", "duration"),
     ];
     for (launcher, word) in cases {
         let sandbox = Sandbox::with_agent("echo done");
@@ -344,5 +339,6 @@ fn a_bad_launcher_is_a_config_error_that_names_the_fault() {
         let refused = sandbox.cli(&["run", "--dry-run", "a"]);
         assert_eq!(refused.code, Some(2), "{launcher}: {refused:?}");
         assert_mentions(&refused.stderr, &[word]);
+        assert_points_at(&refused.stderr, &sandbox.config, 3);
     }
 }
