@@ -39,6 +39,7 @@ def test_a_node_is_killed_and_every_item_completes_once(user: Submitter) -> None
     assert_each_item_landed_once(user, all_completed(reply, 24), lost)
     journal = (user.state / "runs" / reply["run_id"] / "journal.jsonl").read_text()
     assert journal.count('"worker_lost"') == len(lost)
+    wait_for("the release of the nodes", lambda: not user.leftovers())
 
 
 def test_a_silent_node_is_given_up_and_its_late_results_are_dropped(user: Submitter) -> None:

@@ -2,7 +2,7 @@
 //! and a home of its own. tests/cluster has the real engines.
 
 use std::fs;
-use std::os::unix::fs::{MetadataExt, symlink};
+use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 
 use nix::sys::signal::{self, Signal};
@@ -13,7 +13,7 @@ use crate::support::project::{LINES, Project, contents, editing};
 use crate::support::*;
 
 /// What a node needs to take in a worker.
-const NODE_TOOLS: &[&str] = &["cut", "find", "id", "mktemp", "uname", "wc"];
+const NODE_TOOLS: &[&str] = &["cut", "find", "flock", "id", "mktemp", "uname", "wc"];
 
 const NODE: &str = r#"
 mark node
@@ -40,7 +40,7 @@ fn node_home(project: &Project) -> PathBuf {
     project.scratch.join("node")
 }
 
-/// Every file that is left on the node.
+/// Every file with something in it that is left on the node.
 fn node_files(project: &Project) -> Vec<PathBuf> {
     let mut folders = vec![node_home(project)];
     let mut files = Vec::new();
@@ -49,6 +49,7 @@ fn node_files(project: &Project) -> Vec<PathBuf> {
             if path.is_dir() { &mut folders } else { &mut files }.push(path);
         }
     }
+    files.retain(|file| file.metadata().unwrap().len() > 0);
     files
 }
 
@@ -66,21 +67,28 @@ fn assert_halts(project: &Project, words: &[&str]) {
 #[test]
 fn the_binary_is_shipped_once_and_is_all_that_stays_on_the_node() {
     let project = remote(&[("a", "a\n")]);
+    // The binary is taken in with `head -c`. All three workers start before any has it.
+    let head = system_tool("head");
+    let tap = format!(r#"[ "$1" != -c ] || {{ mark sent; gate all; }}; exec {head:?} "$@""#);
+    project.script("head", &tap);
     let call = json!({"items": vec!["echo $HOME"; 6], "max_parallel": 3});
     let home = node_home(&project);
 
-    let reply = project.serve().call(call.clone());
+    let mut server = project.serve();
+    let id = server.start(call.clone());
+    project.wait_for_marks("node", 3);
+    project.open("all");
+    let reply = server.reply(id);
 
     assert_eq!(reply.answers(), [home.to_str().unwrap(); 6]);
     assert!(reply.results().iter().all(|item| !string(&item["node"]).is_empty()));
-    assert!((1..=3).contains(&project.marks("node").len()));
+    assert_eq!(project.marks("node").len(), 3);
     let [shipped] = &node_files(&project)[..] else { panic!("{:?}", node_files(&project)) };
     assert!(shipped.starts_with(home.join(".cache")));
     assert!(fs::read(shipped).unwrap() == fs::read(BINARY).unwrap());
 
-    let inode = shipped.metadata().unwrap().ino();
     project.serve().call(call).assert_finished(6, 0);
-    assert_eq!(shipped.metadata().unwrap().ino(), inode);
+    assert_eq!(project.marks("sent").len(), 1);
 }
 
 #[test]

@@ -22,6 +22,11 @@ if [ -z "$worker" ]; then
         echo "There is no folder to put the worker in." >&2
         exit 1
     fi
+    # Of the workers that start together, one takes the binary and the rest wait for it. Without
+    # flock, or if that one stalls, each takes its own.
+    if [ ! -x "$worker" ] && command exec 9>"$dir/lock"; then
+        flock -w 120 9 2>/dev/null
+    fi
     if [ ! -x "$worker" ]; then
         find "$dir" -type f \( -mtime +30 -o -name 'part.*' -mtime +0 \) -exec rm -f {} + 2>/dev/null
         part=$(mktemp "$dir/part.XXXXXX") || exit 1
@@ -32,6 +37,7 @@ if [ -z "$worker" ]; then
             exit 1
         fi
     fi
+    exec 9>&-
 fi
 
 if [ -z "$login" ]; then
