@@ -36,11 +36,11 @@ def through_server(binary: Path, items: list[str], parallel: int) -> None:
         command = {SHORT_ITEM}
         launcher = "slurm"
     """
-    with harness.serve(binary, config, slurm_environment()) as client:
-        (client.project / "README.md").write_text("A project.\n", encoding="utf-8")
-        reply = client.call({"items": items})
-    if not reply["launched"] == reply["completed"] == len(items):
-        raise harness.BenchmarkError(f"not every item completed: {reply}")
+    with harness.fresh_home(config) as (project, environment):
+        (project / "README.md").write_text("A project.\n", encoding="utf-8")
+        environment |= slurm_environment()
+        with harness.connect([binary.resolve()], project, environment) as client:
+            harness.expect_completed(client.call({"items": items}), len(items))
 
 
 def through_srun(items: list[str], parallel: int) -> None:
