@@ -160,10 +160,14 @@ def time_interleaved(
     return timings
 
 
+def machine() -> str:
+    return f"{platform.system()} {platform.machine()}, {os.cpu_count()} CPUs"
+
+
 def report(title: str, timings: Mapping[str, list[float]], baseline: str) -> None:
     """Print each contender's median, its range and its ratio to the baseline."""
     print(title)
-    print(f"{platform.system()} {platform.machine()}, {os.cpu_count()} CPUs\n")
+    print(f"{machine()}\n")
     width = max(map(len, timings))
     reference = statistics.median(timings[baseline])
     print(f"{'':{width}}  {'median':>9}  {'fastest':>9}  {'slowest':>9}  {'ratio':>6}")

@@ -11,20 +11,13 @@ use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
 use tokio::task::{self, JoinSet};
 
-use super::slot::{Role, Slot};
+use super::slot::{Berth, Role, Slot};
 use crate::agent::route::Route;
 
 /// How long a worker is kept for work that is queued and cannot launch yet.
 const IDLE_LIMIT: Duration = Duration::from_secs(10);
 /// Refusals in a row, after which a route that once worked is left alone.
 const STRIKES: u32 = 3;
-
-/// Where a slot's worker runs.
-pub struct Berth {
-    agent: String,
-    pub node: String,
-    _held: Arc<()>,
-}
 
 pub struct Fleet<T> {
     pools: BTreeMap<String, Pool<T>>,

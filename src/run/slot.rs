@@ -10,7 +10,6 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use tokio::sync::watch;
 
-use super::fleet::Berth;
 use crate::agent::environment;
 use crate::domain::outcome::{Failure, Outcome, Reason, Usage};
 use crate::store::jsonl;
@@ -47,6 +46,14 @@ pub enum Order {
 pub enum Sign {
     Launched,
     Spent(Usage),
+}
+
+/// Where a remote slot's worker runs.
+pub struct Berth {
+    pub agent: String,
+    pub node: String,
+    /// Counts it against its host's slots.
+    pub _held: Arc<()>,
 }
 
 pub struct Slot {

@@ -10,6 +10,7 @@ mod confinement;
 mod editing;
 mod judge;
 mod lifeline;
+mod parcel;
 pub mod protocol;
 mod relay;
 mod remote;

@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::remote::parcel::Parcel;
+use super::parcel::Parcel;
 use crate::agent::route::Route;
 use crate::agent::spec::AgentSpec;
 use crate::domain::changes::FileChange;

@@ -361,7 +361,7 @@ fn a_broken_plan_is_reported_by_its_line() {
     let cases = [
         (format!("{tasks}\nrepetitions = = 2"), 2, ""),
         (format!("{tasks}\nrepeats = 2"), 2, "repeats"),
-        (format!("{tasks}\nrepetitions = 0"), 2, "nonzero"),
+        (format!("{tasks}\nrepetitions = 0"), 2, "from 1 up"),
         (format!("{tasks}\nrepetitions = 999999"), 2, "100000"),
         (format!("{tasks}\ntime_limit = 'soon'"), 2, "duration"),
         (format!("{tasks}\nrule_file = [true, true]"), 2, "only once"),

@@ -6,13 +6,13 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use super::link::{Incoming, Link, Outgoing};
-use super::parcel::Receiver;
 use super::{PACK, RUN_DIR, bootstrap, pulse};
 use crate::agent::route::Route;
 use crate::domain::mask::Masker;
 use crate::domain::outcome::{Failure, Outcome, Reason};
 use crate::domain::text::one_line;
 use crate::sys::files::{self, Durability};
+use crate::worker::parcel::Receiver;
 use crate::worker::protocol::{FromWorker, Job, Setup, ToWorker, WorkspaceSetup, report};
 use crate::worker::supervisor::Supervisor;
 use crate::workspace::transfer::NAMED_FILES;

@@ -12,11 +12,11 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 
-use super::parcel;
 use crate::agent::route::Route;
 use crate::domain::ends::Ends;
 use crate::store::jsonl;
 use crate::sys::{process, tree};
+use crate::worker::parcel;
 use crate::worker::protocol::ToWorker;
 
 const MAX_COMPLAINT_BYTES: usize = 2000;

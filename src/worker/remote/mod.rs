@@ -9,7 +9,6 @@ mod bootstrap;
 pub mod bridge;
 mod link;
 pub mod node;
-pub mod parcel;
 
 use std::time::Duration;
 

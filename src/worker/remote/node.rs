@@ -5,11 +5,11 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::parcel::{self, Parcel, Receiver};
 use super::{PACK, RUN_DIR, bootstrap, pulse};
 use crate::domain::outcome::Outcome;
 use crate::sys::files::{self, Durability};
 use crate::sys::process;
+use crate::worker::parcel::{self, Parcel, Receiver};
 use crate::worker::protocol::{FromWorker, Job, Setup, report};
 use crate::workspace::snapshot::{Source, remove_if_unused};
 use crate::workspace::{WorkspaceError, blobs};
