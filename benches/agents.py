@@ -18,12 +18,12 @@ import sys
 import tempfile
 import threading
 from collections import defaultdict
-from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import harness
+import processes
 
 sys.path.append(str(Path(__file__).parent.parent / "tests/real"))
 
@@ -47,39 +47,6 @@ class Cost:
     request_bytes: int = 0
 
 
-def proc(pid: int, file: str) -> str:
-    """Empty if the process has ended."""
-    try:
-        return Path(f"/proc/{pid}/{file}").read_text(encoding="utf-8", errors="replace")
-    except (FileNotFoundError, ProcessLookupError):
-        return ""
-
-
-def figure(pid: int, file: str, name: str) -> int:
-    lines = proc(pid, file).splitlines()
-    return next((int(line.split()[1]) for line in lines if line.startswith(f"{name}:")), 0)
-
-
-def megabytes(pids: list[int], file: str, name: str) -> float:
-    return sum(figure(pid, file, name) for pid in pids) * 1024 / 1e6
-
-
-class Processes:
-    """The process tree at one moment."""
-
-    def __init__(self) -> None:
-        self.children: dict[int, list[int]] = defaultdict(list)
-        for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
-            self.children[figure(pid, "status", "PPid")].append(pid)
-
-    def below(self, parent: int) -> Iterator[int]:
-        for child in self.children[parent]:
-            # Between fork and exec, a child shows its parent's memory as its own.
-            if proc(child, "cmdline") != proc(parent, "cmdline"):
-                yield child
-            yield from self.below(child)
-
-
 class Peaks:
     """The most memory seen for each agent."""
 
@@ -90,10 +57,10 @@ class Peaks:
 
     def sample(self) -> None:
         with self._lock:
-            tree = Processes()
+            tree = processes.Tree()
             for worker in tree.children[self._server]:
                 if pids := list(tree.below(worker)):
-                    seen = megabytes(pids, "status", "VmHWM")
+                    seen = processes.total_megabytes(pids, "VmHWM")
                     self._by_agent[min(pids)] = max(self._by_agent[min(pids)], seen)
 
     def answer(self, _: Request) -> str:
@@ -183,12 +150,12 @@ def compare(
 
 def crowd(binary: Path, model: MockModel, count: int) -> bool:
     """No agent is answered until all have asked, which is when memory is read."""
-    total, processes = 0.0, 0
+    total, size = 0.0, 0
 
     def weigh() -> None:
-        nonlocal total, processes
-        pids = [client.server_pid, *Processes().below(client.server_pid)]
-        total, processes = megabytes(pids, "smaps_rollup", "Pss"), len(pids)
+        nonlocal total, size
+        pids = [client.server_pid, *processes.Tree().below(client.server_pid)]
+        total, size = processes.total_megabytes(pids, "Pss"), len(pids)
 
     together = threading.Barrier(count, action=weigh, timeout=300)
 
@@ -199,7 +166,7 @@ def crowd(binary: Path, model: MockModel, count: int) -> bool:
     model.behaviour = answer
     with serve(prepare(binary, BUILTIN, model, count)) as client:
         run_items(client, range(count))
-    print(f"{count} at once: {total:,.0f} MB proportional, in {processes} processes", end=" ")
+    print(f"{count} at once: {total:,.0f} MB proportional, in {size} processes", end=" ")
     print(f"(target: under {MAX_CROWD_MEGABYTES:,} MB)")
     return 0 < total < MAX_CROWD_MEGABYTES
 

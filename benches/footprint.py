@@ -57,7 +57,7 @@ def under_flood(binary: Path, megabytes: int) -> tuple[float, float]:
     with harness.serve(binary, _config(script, 1)) as client:
         client.begin_call(harness.TOOL, {"items": ["flood", "wait"]})
         _wait_until((client.project / "arrived").exists)
-        [worker] = processes.children(client.server_pid)
+        [worker] = processes.Tree().children[client.server_pid]
         worker_peak = processes.megabytes(worker, "VmHWM")
         (client.project / "open").touch()
         harness.expect_completed(client.next_result()["structuredContent"], 2)
@@ -77,7 +77,8 @@ def in_a_crowd(binary: Path, count: int, open_files: int) -> float:
             client.begin_call(harness.TOOL, {"items": [f"item-{n}" for n in range(count)]})
             _wait_until(lambda: len(list(project.glob("arrived-*"))) == count)
             shares = [
-                processes.megabytes(pid, "Pss") for pid in processes.children(client.server_pid)
+                processes.megabytes(pid, "Pss")
+                for pid in processes.Tree().children[client.server_pid]
             ]
         harness.expect_completed(client.next_result()["structuredContent"], count)
     if len(shares) != count:

@@ -204,6 +204,15 @@ impl AgentSpec {
         }
     }
 
+    /// A relative path may be one that only some projects have.
+    pub fn missing_writable_paths(&self) -> Vec<String> {
+        let is_missing = |path: &&PathBuf| {
+            let full = config::resolve_path(path, "".as_ref());
+            self.confine != Confine::Off && full.is_absolute() && !full.exists()
+        };
+        self.writable.iter().filter(is_missing).map(|path| path.display().to_string()).collect()
+    }
+
     pub fn is_remote(&self) -> bool {
         !self.routes.is_empty()
     }

@@ -75,6 +75,7 @@ impl Plan {
                 if !agent.is_remote() {
                     agent.locate()?;
                     warnings.extend(agent.check_confinement(name)?);
+                    warnings.extend(agent.missing_writable_paths().iter().map(|path| format!("{name} cannot write to {path}, which is in `writable` but does not exist. Create it.")));
                 }
                 agents.insert(name.clone(), agent);
             }

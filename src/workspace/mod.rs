@@ -54,7 +54,7 @@ impl From<WorkspaceError> for Refusal {
             WorkspaceError::Conflict(..) => "No file was changed.",
             WorkspaceError::Git(..) | WorkspaceError::Io(..) => "Correct that, and call again.",
         };
-        Self::new("edit", error, fix)
+        Self::new("workspace", error, fix)
     }
 }
 

@@ -244,3 +244,10 @@ fn a_refreshed_login_can_be_saved_unless_the_agent_has_an_endpoint_of_its_own() 
         }
     }
 }
+
+#[test]
+fn a_writable_path_that_does_not_exist_is_named_unless_it_is_the_projects() {
+    let warnings = project_with("'~/absent', 'elsewhere'").edit(&["true"], json!({})).warnings();
+    assert_mentions(&warnings, &["~/absent", "does not exist"]);
+    assert_omits(&warnings, &["elsewhere"]);
+}
