@@ -95,8 +95,9 @@ impl Usage {
         }
         self.input_tokens = sum(self.input_tokens, other.input_tokens, u64::saturating_add);
         self.output_tokens = sum(self.output_tokens, other.output_tokens, u64::saturating_add);
-        // Rounded, so that 0.1 + 0.2 reads 0.3.
-        self.cost_usd = sum(self.cost_usd, other.cost_usd, |a, b| ((a + b) * 1e10).round() / 1e10);
+        // Rounded, so that 0.1 + 0.2 reads 0.3, and finite, since JSON has no infinity.
+        let add_costs = |a: f64, b: f64| ((a + b) * 1e10).round().clamp(f64::MIN, f64::MAX) / 1e10;
+        self.cost_usd = sum(self.cost_usd, other.cost_usd, add_costs);
     }
 
     pub fn tokens(&self) -> Option<u64> {
@@ -155,7 +156,7 @@ pub struct Outcome {
     /// The middle of the answer was dropped at the capture limit.
     #[serde(skip_serializing_if = "is_default")]
     pub truncated: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "even_if_null")]
     pub result: Option<Value>,
     #[serde(skip_serializing_if = "is_default")]
     pub usage: Usage,
@@ -168,6 +169,11 @@ pub struct Outcome {
     pub denied: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub changes: Option<Changes>,
+}
+
+/// A schema may allow `null`, which is then a result like any other.
+fn even_if_null<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Option<Value>, D::Error> {
+    Value::deserialize(input).map(Some)
 }
 
 impl Outcome {

@@ -20,6 +20,7 @@ pub fn script(command: &str, placeholders: &Placeholders, item: &Item) -> Script
             script.text.push_str(typed);
             continue;
         };
+        quoting.defuse(&mut script.text);
         let name = format!("PARALLEL_VALUE_{}", script.values.len());
         script.text.push_str(&match quoting.open.last() {
             Some('"') => format!("${{{name}}}"),
@@ -38,11 +39,25 @@ struct Quoting {
     open: Vec<char>,
     previous: Option<char>,
     is_escaped: bool,
+    /// The last character is a `$` that would take the next as a name.
+    is_expanding: bool,
 }
 
 impl Quoting {
+    /// Keeps a last `\` or `$` from acting on the reference that follows it.
+    fn defuse(&mut self, script: &mut String) {
+        if std::mem::take(&mut self.is_expanding) {
+            script.insert(script.len() - 1, '\\');
+        } else if std::mem::take(&mut self.is_escaped) {
+            // As before a letter: it stays inside double quotes, and goes outside them.
+            script.pop();
+            script.push_str(if self.open.last() == Some(&'"') { r"\\" } else { "" });
+        }
+    }
+
     fn read(&mut self, c: char) {
         let previous = self.previous.replace(c);
+        let was_expanding = std::mem::take(&mut self.is_expanding);
         if std::mem::take(&mut self.is_escaped) {
             self.previous = Some('\\');
             return;
@@ -57,6 +72,7 @@ impl Quoting {
             }
             (Some('\'' | '#'), _) => {}
             (_, '\\') => self.is_escaped = true,
+            (_, '$') => self.is_expanding = !was_expanding,
             (Some('"'), '(') if previous == Some('$') => self.open.push(c),
             (Some('"'), c) if c != '`' => {}
             (_, '\'' | '"' | '`' | '(') => self.open.push(c),

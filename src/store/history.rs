@@ -109,7 +109,10 @@ impl Fold {
                 pass.until = *ts;
                 if is_wanted(*index) {
                     let position = self.begin(*index, *attempt, *ts, true);
-                    self.open.insert(*index, position);
+                    // A full disk may have refused the record of the last attempt's end.
+                    if let Some(unended) = self.open.insert(*index, position) {
+                        self.attempts[unended].status = Status::Cancelled;
+                    }
                 }
             }
             Event::AttemptEnded(end) => {

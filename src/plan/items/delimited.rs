@@ -111,20 +111,20 @@ fn check_width(table: &Table, row: &Row, layout: &Layout) -> Result<(), Refusal>
 
 /// A column with no name and no content is dropped.
 fn name_columns(table: &mut Table, header: &Row) -> Result<(), Refusal> {
-    if header.extent() > MAX_COLUMNS {
+    let mut kept: Vec<bool> = header.cells.iter().map(|name| !name.trim().is_empty()).collect();
+    for item in &table.items {
+        for (is_kept, cell) in kept.iter_mut().zip(&item.cells) {
+            *is_kept |= !cell.trim().is_empty();
+        }
+    }
+    if kept.iter().filter(|is_kept| **is_kept).count() > MAX_COLUMNS {
         return Err(table.refuse(
             format!("line {} has over {MAX_COLUMNS} columns", header.line),
             "Keep only those that the task needs.",
         ));
     }
-    let mut kept = vec![false; header.cells.len()];
-    for (at, name) in header.cells.iter().enumerate() {
+    for (at, name) in header.cells.iter().enumerate().filter(|(at, _)| kept[*at]) {
         let name = name.split_whitespace().collect::<Vec<_>>().join(" ");
-        kept[at] =
-            !name.is_empty() || table.items.iter().any(|item| !item.cell(at).trim().is_empty());
-        if !kept[at] {
-            continue;
-        }
         let name = if name.is_empty() { format!("column {}", at + 1) } else { name };
         if table.columns.iter().any(|earlier| column_key(earlier) == column_key(&name)) {
             return Err(table.refuse(

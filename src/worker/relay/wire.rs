@@ -31,7 +31,8 @@ fn malformed<E>(_: E) -> io::Error {
 
 pub fn read_head(input: &mut impl BufRead) -> io::Result<Request<()>> {
     let (mut bytes, mut limited) = (Vec::new(), input.take(MAX_HEAD_BYTES));
-    while !bytes.ends_with(b"\r\n\r\n") && limited.read_until(b'\n', &mut bytes)? > 0 {}
+    let is_whole = |bytes: &[u8]| bytes.ends_with(b"\n\r\n") || bytes.ends_with(b"\n\n");
+    while !is_whole(&bytes) && limited.read_until(b'\n', &mut bytes)? > 0 {}
     let mut headers = [httparse::EMPTY_HEADER; 128];
     let mut parsed = httparse::Request::new(&mut headers);
     if !parsed.parse(&bytes).map_err(malformed)?.is_complete() {

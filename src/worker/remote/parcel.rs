@@ -45,7 +45,7 @@ pub fn send(
 pub struct Receiver {
     dir: PathBuf,
     is_durable: bool,
-    partial: Option<NamedTempFile>,
+    partial: Option<(PathBuf, NamedTempFile)>,
 }
 
 impl Receiver {
@@ -63,13 +63,13 @@ impl Receiver {
         }
         let path = self.dir.join(&parcel.name);
         let mut file = match self.partial.take() {
-            Some(file) => file,
-            None => files::create_private_dir(files::parent(&path))
+            Some((meant_for, file)) if meant_for == path => file,
+            _ => files::create_private_dir(files::parent(&path))
                 .and_then(|()| NamedTempFile::new_in(files::parent(&path)))?,
         };
         file.write_all(&STANDARD.decode(&parcel.data).map_err(io::Error::other)?)?;
         if !parcel.is_last {
-            self.partial = Some(file);
+            self.partial = Some((path, file));
             return Ok(());
         }
         file.as_file().set_permissions(Permissions::from_mode(parcel.mode & 0o777))?;
