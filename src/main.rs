@@ -2,6 +2,11 @@
 //!
 //! docs/ARCHITECTURE.md has the code map. Imports point down this list, never up.
 
+#![cfg_attr(fuzzing, no_main)]
+
+#[cfg(any(test, fuzzing))]
+mod fuzz;
+
 mod cli;
 
 mod experiment;

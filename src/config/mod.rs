@@ -2,7 +2,7 @@
 
 mod agent;
 pub mod credentials;
-mod env_file;
+pub mod env_file;
 mod file;
 pub mod launcher;
 

@@ -3,7 +3,7 @@
 
 mod forward;
 mod meter;
-mod wire;
+pub mod wire;
 
 use std::io::{self, PipeReader};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
