@@ -3,7 +3,7 @@
 mod agent;
 pub mod credentials;
 mod duration;
-mod env_file;
+pub mod env_file;
 mod file;
 pub mod launcher;
 mod schema;
