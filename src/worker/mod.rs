@@ -13,7 +13,7 @@ mod lifeline;
 pub mod parcel;
 pub mod protocol;
 pub mod relay;
-pub mod remote;
+mod remote;
 mod subagent;
 mod supervisor;
 mod verify;
