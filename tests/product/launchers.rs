@@ -98,7 +98,7 @@ fn a_named_worker_is_used_and_nothing_is_shipped() {
     add_launcher(&project, "", &format!(", worker = \"{}\"", worker.display()));
     assert_eq!(project.serve().call(json!({"items": ["echo hi"]})).answers(), ["hi"]);
     assert!(!project.marks("worker").is_empty());
-    assert_eq!(node_files(&project), [PathBuf::new(); 0]);
+    assert_eq!(node_files(&project), Vec::<PathBuf>::new());
 }
 
 #[test]
