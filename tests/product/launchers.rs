@@ -335,9 +335,9 @@ fn a_bad_launcher_is_a_config_error_that_names_the_fault() {
         ("{ command = [] }", "command"),
         ("{ command = ['x'], slurm = {} }", "slurm"),
         ("{ slurm = { partiton = 'p' } }", "partiton"),
-        ("{ slurm = { cpus = 0 } }", "nonzero"),
+        ("{ slurm = { cpus = 0 } }", "from 1 up"),
         ("{ ssh = { hosts = {} } }", "name a host"),
-        ("{ ssh = { hosts = { a = 0 } } }", "nonzero"),
+        ("{ ssh = { hosts = { a = 0 } } }", "from 1 up"),
         ("{ command = ['x'], lost_after = 'soon' }", "duration"),
         ("{ command = ['x'], lost_after = '0s' }", "duration"),
     ];

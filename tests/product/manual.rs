@@ -156,7 +156,7 @@ fn every_link_leads_to_a_file_and_a_heading() {
             let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
             assert!(target.exists(), "{}: {link}", page.display());
             let slug = |heading: &String| {
-                heading.to_lowercase().replace(' ', "-").replace(['.', '\'', '`', ','], "")
+                heading.to_lowercase().replace(' ', "-").replace(['.', '/', '\'', '`', ','], "")
             };
             let has_heading = || {
                 captures("(?m)^#+ (.+)$", &text_of(&target))
