@@ -527,7 +527,7 @@ def test_a_proxy_is_used_except_for_loopback(agent: Builtin, host: str) -> None:
         ({"base_url": "http://me:hunter2@127.0.0.1:1"}, ["base_url", "login"]),
         ({"api": "gemini"}, ["config.toml", "openai", "anthropic"]),
         ({"api": "anthropic"}, ["agents.sub.api", "ANTHROPIC_API_KEY"]),
-        ({"max_turns": 0}, ["config.toml", "nonzero"]),
+        ({"max_turns": 0}, ["config.toml", "from 1 up"]),
         ({"prices": {"input": -1, "output": 1}}, ["config.toml", "0 or more"]),
         ({"tools": ["Bash"]}, ["Bash", "shell"]),
         ({"preset": None, "command": ["true"], "max_turns": 3}, ["max_turns", "builtin"]),
