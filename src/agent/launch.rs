@@ -17,6 +17,7 @@ use crate::sys::files;
 /// What differs from one attempt to the next.
 pub struct Occasion<'a> {
     pub prompt: &'a str,
+    pub shared_bytes: usize,
     pub model: Option<&'a str>,
     pub schema: Option<&'a Value>,
     pub cwd: &'a Path,
@@ -207,6 +208,7 @@ impl Values<'_> {
             "prompt" => return Some(self.occasion.prompt.to_owned()),
             "base_url" => return self.agent.base_url.clone(),
             "schema" => return self.occasion.schema.map(Value::to_string),
+            "shared_bytes" => return Some(self.occasion.shared_bytes.to_string()),
             "tuning" => return serde_json::to_string(&self.agent.tuning).ok(),
             "key_name" => return self.agent.given_key().or(self.preset.keys.first()).cloned(),
             "state" => self.state.to_owned(),

@@ -5,9 +5,13 @@ use serde_json::{Value, json};
 use super::call::{Call, CallResult};
 use crate::config::Api;
 use crate::domain::schema;
+use crate::domain::text::head;
 
 /// Anthropic's API demands a limit. Every current model allows this one.
 const ANTHROPIC_OUTPUT_TOKENS: u32 = 8192;
+
+/// With less, the prefix is under the provider's minimum, and a split would gain nothing.
+const SHORTEST_CACHED_BYTES: usize = 1024;
 
 pub struct Request<'a> {
     pub system: &'a str,
@@ -83,6 +87,23 @@ impl Api {
             Self::Openai => each.collect(),
             Self::Anthropic => vec![json!({ "role": "user", "content": each.collect::<Value>() })],
         }
+    }
+
+    /// The first message. Anthropic caches a prefix only up to a marked block, so a shared task
+    /// gets a block of its own. Other providers find the prefix themselves.
+    pub(super) fn opening(self, prompt: &str, shared_bytes: usize) -> Value {
+        let (shared, own) = prompt.split_at(head(prompt, shared_bytes).len());
+        let is_blank = |text: &str| text.trim().is_empty();
+        if self == Self::Openai
+            || shared.len() < SHORTEST_CACHED_BYTES
+            || is_blank(shared)
+            || is_blank(own)
+        {
+            return self.user(prompt);
+        }
+        let shared =
+            json!({ "type": "text", "text": shared, "cache_control": { "type": "ephemeral" } });
+        json!({ "role": "user", "content": [shared, { "type": "text", "text": own }] })
     }
 
     pub(super) fn user(self, text: &str) -> Value {

@@ -27,15 +27,15 @@ pub struct Conversation {
 }
 
 impl Conversation {
-    pub fn hold(mut self, prompt: &str) -> io::Result<()> {
+    pub fn hold(mut self, prompt: &str, shared_bytes: usize) -> io::Result<()> {
         let mut report = Report::default();
-        let end = self.converse(prompt, &mut report);
+        let end = self.converse(self.model.api.opening(prompt, shared_bytes), &mut report);
         print(&Report { end: Some(end), usage: self.model.usage, ..report })
     }
 
-    fn converse(&mut self, prompt: &str, report: &mut Report) -> Result<String, Failure> {
+    fn converse(&mut self, opening: Value, report: &mut Report) -> Result<String, Failure> {
         let (api, max_turns) = (self.model.api, self.max_turns.unwrap_or(DEFAULT_MAX_TURNS));
-        let mut messages = vec![api.user(prompt)];
+        let mut messages = vec![opening];
         // Under a forced format many servers let the model call no tool, so it is kept for last.
         let mut forces_format = self.toolbox.offered.is_empty();
         while report.turns < max_turns {

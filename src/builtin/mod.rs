@@ -37,6 +37,9 @@ pub struct Args {
     withhold: Vec<String>,
     #[arg(long)]
     tuning: String,
+    /// How much of the prompt's start other items have too
+    #[arg(long, default_value_t)]
+    shared_bytes: usize,
     #[arg(long)]
     schema: Option<PathBuf>,
     /// Servers whose tools it offers too, as an experiment's host
@@ -73,5 +76,5 @@ pub fn run(args: &Args) -> io::Result<()> {
         toolbox,
         system,
     }
-    .hold(&prompt)
+    .hold(&prompt, args.shared_bytes)
 }

@@ -34,3 +34,9 @@ pub fn for_item(
     }
     prompt
 }
+
+/// The length of the prompt's start that no item has a part in.
+pub fn shared_bytes(work: &Work, prompt: &str) -> usize {
+    let task = work.task.as_deref().unwrap_or_default();
+    task.bytes().zip(prompt.bytes()).take_while(|(typed, filled)| typed == filled).count()
+}

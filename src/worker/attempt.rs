@@ -108,6 +108,7 @@ impl Attempts {
         let prompt = workspace.as_ref().map(|workspace| workspace.inward(&job.prompt));
         let occasion = Occasion {
             prompt: prompt.as_deref().unwrap_or(&job.prompt),
+            shared_bytes: job.shared_bytes,
             model: job.model.as_deref(),
             schema: self.setup.schema.as_ref(),
             cwd: &cwd,

@@ -81,6 +81,9 @@ pub struct Job {
     pub agent: String,
     pub model: Option<String>,
     pub prompt: String,
+    /// How much of the prompt's start the run's other items have too.
+    #[serde(default)]
+    pub shared_bytes: usize,
     pub verify: Option<Script>,
     /// The commit that the workspace starts from.
     pub snapshot: String,

@@ -704,3 +704,17 @@ def test_a_consultant_that_cannot_run_makes_the_trial_invalid(agent: Builtin) ->
 
     [ruled] = [record for record in records if record["rule_file"]]
     assert ruled.get("defect") == "harness_failed" and "model" in ruled["detail"], ruled
+
+
+@pytest.mark.parametrize("agent", ["anthropic"], indirect=True)
+def test_a_long_shared_task_is_marked_for_the_cache(agent: Builtin) -> None:
+    agent.configure()
+    shared = "Weigh it with care. " * 60
+
+    with agent.scratch.serve() as server:
+        server.run(task=shared + "{{item}} is next.", items=["é", "è"])
+
+    marked = {"type": "text", "text": shared, "cache_control": {"type": "ephemeral"}}
+    openings = [request.body["messages"][0]["content"] for request in agent.model.requests]
+    assert [first for first, _ in openings] == [marked, marked]
+    assert {rest["text"] for _, rest in openings} == {"é is next.", "è is next."}

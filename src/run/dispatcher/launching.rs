@@ -82,12 +82,15 @@ impl Dispatcher {
         let builds_on_last = work.edit
             && earlier.is_some()
             && self.journal.ledger.entries[index].phase != Phase::Waiting(Reason::Conflict);
+        let prompt = prompt::for_item(work, &placeholders, &item, earlier);
+        let has_others = self.journal.ledger.entries.len() > 1;
         Ok(Job {
             index,
             attempt,
             model: model.or_else(|| self.plan.agents.get(&agent)?.model.clone()),
             agent,
-            prompt: prompt::for_item(work, &placeholders, &item, earlier),
+            shared_bytes: if has_others { prompt::shared_bytes(work, &prompt) } else { 0 },
+            prompt,
             verify: work
                 .verify
                 .as_ref()
