@@ -15,6 +15,7 @@ use super::route::{Route, routes};
 use super::tuning::Tuning;
 use crate::config::{self, AgentConfig, Confine, Prices, Settings};
 use crate::domain::Access;
+use crate::domain::mask::{MaskError, Masker};
 use crate::domain::refusal::Refusal;
 use crate::domain::secret::Secret;
 use crate::sys::files::find_program;
@@ -253,6 +254,11 @@ impl AgentSpec {
             Refusal::new("agent", cause, r#"Install it, or give its full path in the config: command = ["/path/to/program"]."#)
         })
     }
+}
+
+/// One that hides the credentials of all these agents.
+pub fn masker_for(agents: &BTreeMap<String, AgentSpec>) -> Result<Masker, MaskError> {
+    Masker::new(agents.values().flat_map(|agent| &agent.credentials))
 }
 
 fn load_preset(

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::call::{Call, CallResult};
+use crate::agent::parse::{elements, text};
 use crate::config::Api;
 use crate::domain::schema;
 use crate::domain::text::head;
@@ -170,7 +171,7 @@ fn chat_reply(choice: &Value) -> Option<Reply> {
             },
         }
     };
-    let calls: Vec<_> = message["tool_calls"].as_array().into_iter().flatten().map(call).collect();
+    let calls: Vec<_> = elements(&message["tool_calls"]).iter().map(call).collect();
     let mut echoed = message.clone();
     // Servers that fill a chat template parse earlier calls, and refuse a request with a broken one.
     for (index, _) in calls.iter().enumerate().filter(|(_, call)| !call.arguments.is_object()) {
@@ -202,10 +203,6 @@ fn messages_reply(response: &Value) -> Option<Reply> {
     })
 }
 
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
 fn texts(blocks: &Value) -> String {
-    blocks.as_array().into_iter().flatten().map(|block| text(&block["text"])).collect()
+    elements(blocks).iter().map(|block| text(&block["text"])).collect()
 }

@@ -1,5 +1,8 @@
 //! A stream's start and end, in bounded memory.
 
+use std::io::Read;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
 use super::text::omission;
 
 pub struct Ends {
@@ -44,5 +47,27 @@ impl Ends {
         let excess = self.tail.len().saturating_sub(self.half);
         self.tail.drain(..excess);
         self.dropped += excess as u64;
+    }
+}
+
+/// The same, filled by one thread and read by another.
+#[derive(Clone)]
+pub struct SharedEnds(Arc<Mutex<Ends>>);
+
+impl SharedEnds {
+    pub fn new(limit: usize) -> Self {
+        Self(Arc::new(Mutex::new(Ends::new(limit))))
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, Ends> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Blocks until the stream ends or fails.
+    pub fn fill_from(&self, mut stream: impl Read) {
+        let mut buffer = [0; 8192];
+        while let Ok(count @ 1..) = stream.read(&mut buffer) {
+            self.lock().push(&buffer[..count]);
+        }
     }
 }

@@ -70,10 +70,7 @@ impl Task {
         };
         let mut files = config.folder.as_ref().map(read).transpose()?.unwrap_or_default();
         for (path, text) in &config.files {
-            if Path::new(path.get_ref())
-                .components()
-                .any(|part| !matches!(part, std::path::Component::Normal(_)))
-            {
+            if !crate::sys::files::stays_below(path.get_ref().as_ref()) {
                 return Err(fault(path, "a task's file needs a plain relative path"));
             }
             files.insert(path.get_ref().into(), (text.clone().into(), false));

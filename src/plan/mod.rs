@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use self::placeholders::Placeholders;
 use crate::agent::catalog::Catalog;
-use crate::agent::spec::AgentSpec;
+use crate::agent::spec::{AgentSpec, masker_for};
 use crate::config::Settings;
 use crate::domain::item::Item;
 use crate::domain::mask::Masker;
@@ -81,10 +81,9 @@ impl Plan {
             }
             check_model(name, &agents[name], model.as_deref())?;
         }
-        let masker =
-            Masker::new(agents.values().flat_map(|agent| &agent.credentials)).map_err(|error| {
-                Refusal::new("credentials", error, "Hand the agent a path to it instead.")
-            })?;
+        let masker = masker_for(&agents).map_err(|error| {
+            Refusal::new("credentials", error, "Hand the agent a path to it instead.")
+        })?;
         let limits = &settings.limits;
         let plan = Self {
             max_parallel: capped(

@@ -15,7 +15,7 @@ use super::supervisor::Supervisor;
 use super::verify::Shell;
 use crate::agent::environment::{self, Environment};
 use crate::agent::launch::Occasion;
-use crate::agent::spec::AgentSpec;
+use crate::agent::spec::{AgentSpec, masker_for};
 use crate::domain::Access;
 use crate::domain::mask::Masker;
 use crate::domain::outcome::{Failure, Outcome, Reason, Verdict};
@@ -35,8 +35,7 @@ pub struct Attempts {
 
 impl Attempts {
     pub fn new(setup: Setup) -> io::Result<Self> {
-        let masker = Masker::new(setup.agents.values().flat_map(|agent| &agent.credentials))
-            .map_err(io::Error::other)?;
+        let masker = masker_for(&setup.agents).map_err(io::Error::other)?;
         let schema =
             setup.schema.as_ref().map(ResultSchema::new).transpose().map_err(io::Error::other)?;
         Ok(Self {

@@ -5,16 +5,27 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::{Result, WorkspaceError};
-use crate::domain::changes::FileChange;
+use crate::domain::changes::{Changes, FileChange};
 use crate::domain::digest;
 use crate::sys::files::{self, Durability};
 
-pub const FOLDER: &str = "blobs";
+const FOLDER: &str = "blobs";
+pub(super) const PATCH_FOLDER: &str = "patches";
 
 /// The files, from the run's folder, that these changes refer to.
 pub fn names(changes: &[FileChange]) -> BTreeSet<PathBuf> {
     let versions = changes.iter().flat_map(|change| [&change.old, &change.new]).flatten();
     versions.map(|version| Path::new(FOLDER).join(&version.blob)).collect()
+}
+
+/// Those of an attempt, and its patch.
+pub fn stored_with(changes: &Changes) -> impl Iterator<Item = PathBuf> {
+    names(&changes.files).into_iter().chain(changes.patch.iter().map(Into::into))
+}
+
+/// Whether a path from the run's folder is that of a blob or a patch.
+pub fn is_stored_name(name: &Path) -> bool {
+    name.parent().is_some_and(|folder| [FOLDER, PATCH_FOLDER].map(Path::new).contains(&folder))
 }
 
 pub struct Blobs(PathBuf);

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use super::blobs::Blobs;
+use super::blobs::{Blobs, PATCH_FOLDER};
 use super::checkout::Checkout;
 use super::protect::Protected;
 use super::{Result, WorkspaceError, relocate};
@@ -120,7 +120,7 @@ impl Saver<'_> {
         }
         patch.extend(checkout.git()?.run(&args)?);
         let shown = self.masker.mask_bytes(&patch);
-        let name = format!("patches/{name}.patch");
+        let name = format!("{PATCH_FOLDER}/{name}.patch");
         let path = self.run_dir.join(&name);
         files::create_private_dir(files::parent(&path))
             .and_then(|()| {

@@ -23,6 +23,7 @@ use std::path::{Path, PathBuf};
 
 use crate::domain::changes::Version;
 use crate::domain::refusal::Refusal;
+use crate::sys::files;
 
 #[derive(Debug, thiserror::Error)]
 pub enum WorkspaceError {
@@ -59,6 +60,11 @@ impl From<WorkspaceError> for Refusal {
 }
 
 type Result<T> = std::result::Result<T, WorkspaceError>;
+
+/// Whether a path from the project's top stays in the project and out of its repository.
+pub fn may_be_merged(path: &Path) -> bool {
+    files::stays_below(path) && path.iter().all(|part| !part.eq_ignore_ascii_case(".git"))
+}
 
 /// Whether the file at `path` under `root` is that version.
 pub fn holds(root: &Path, path: &str, version: Option<&Version>) -> bool {

@@ -5,7 +5,7 @@ use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use super::blobs::Blobs;
 use super::{Result, WorkspaceError};
@@ -29,9 +29,7 @@ impl Tree<'_> {
 
     /// The file at `path` and its bytes. A folder counts as no file.
     pub fn read(&self, path: &str) -> Result<Option<(Version, Vec<u8>)>> {
-        if !Path::new(path).components().all(
-            |part| matches!(part, Component::Normal(name) if !name.eq_ignore_ascii_case(".git")),
-        ) {
+        if !super::may_be_merged(path.as_ref()) {
             return Err(WorkspaceError::Conflict(
                 path.to_owned(),
                 "is not a path that may be written",

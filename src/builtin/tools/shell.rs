@@ -1,15 +1,15 @@
 //! The shell tool. Credentials left this process's environment at its start.
 
-use std::io::{self, Read};
+use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::sync::mpsc;
 use std::time::Duration;
 
 use serde::Deserialize;
 
 use super::{CallResult, MAX_RESULT_BYTES};
-use crate::domain::ends::Ends;
+use crate::domain::ends::SharedEnds;
 use crate::sys::{process, tree};
 
 const DEFAULT_SECONDS: u64 = 300;
@@ -24,7 +24,7 @@ pub struct Shell {
 
 pub fn run(Shell { command, timeout_seconds }: Shell) -> CallResult {
     let seconds = timeout_seconds.filter(|seconds| *seconds > 0).unwrap_or(DEFAULT_SECONDS);
-    let (mut pipe, writer) = io::pipe()?;
+    let (pipe, writer) = io::pipe()?;
     let shell = if std::path::Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" };
     let mut child = Command::new(shell)
         .args(["-c", &command])
@@ -33,14 +33,12 @@ pub fn run(Shell { command, timeout_seconds }: Shell) -> CallResult {
         .stdout(writer.try_clone()?)
         .stderr(writer)
         .spawn()?;
-    let (pid, output) = (child.id(), Arc::new(Mutex::new(Ends::new(MAX_RESULT_BYTES))));
+    let (pid, output) = (child.id(), SharedEnds::new(MAX_RESULT_BYTES));
     let ((exit, exited), (open, closed)) = (mpsc::channel(), mpsc::channel::<()>());
-    let kept = Arc::clone(&output);
+    let kept = output.clone();
     std::thread::spawn(move || {
-        let (_open, mut buffer) = (open, [0; 8192]);
-        while let Ok(count @ 1..) = pipe.read(&mut buffer) {
-            kept.lock().unwrap_or_else(PoisonError::into_inner).push(&buffer[..count]);
-        }
+        kept.fill_from(pipe);
+        drop(open);
     });
     std::thread::spawn(move || exit.send(child.wait()));
     let ending = match exited.recv_timeout(Duration::from_secs(seconds)) {
@@ -51,6 +49,6 @@ pub fn run(Shell { command, timeout_seconds }: Shell) -> CallResult {
         }
     };
     let _ = closed.recv_timeout(FLUSH_GRACE);
-    let printed = output.lock().unwrap_or_else(PoisonError::into_inner).take().text;
+    let printed = output.lock().take().text;
     Ok(format!("{printed}\n[The command {ending}.]").trim_start().to_owned())
 }

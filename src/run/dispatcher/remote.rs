@@ -34,11 +34,10 @@ impl Dispatcher {
 
     pub(super) fn on_setback(&mut self, setback: Setback<Assignment>) {
         match setback {
-            Setback::Halt(..) if self.scheduler.is_halted() => {
-                if let Setback::Halt(Some(assignment), _) = setback {
-                    self.scheduler.give_back(assignment.index);
-                }
+            Setback::Halt(Some(assignment), _) if self.scheduler.is_halted() => {
+                self.scheduler.give_back(assignment.index)
             }
+            Setback::Halt(None, _) if self.scheduler.is_halted() => {}
             Setback::Warning(text) => self.record(Event::Warning { text }),
             Setback::Halt(Some(Assignment { index, attempt, .. }), detail) => {
                 let failure =

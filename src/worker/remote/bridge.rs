@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use super::link::{Incoming, Link, Outgoing};
 use super::{PACK, RUN_DIR, bootstrap, pulse};
 use crate::agent::route::Route;
+use crate::agent::spec::masker_for;
 use crate::domain::mask::Masker;
 use crate::domain::outcome::{Failure, Outcome, Reason};
 use crate::domain::text::one_line;
@@ -16,7 +17,7 @@ use crate::worker::parcel::Receiver;
 use crate::worker::protocol::{FromWorker, Job, Setup, ToWorker, WorkspaceSetup, report};
 use crate::worker::supervisor::Supervisor;
 use crate::workspace::transfer::NAMED_FILES;
-use crate::workspace::{WorkspaceError, blobs};
+use crate::workspace::{self, WorkspaceError, blobs};
 
 /// For the far end to sweep, hand in its work and clean up, once the server has gone.
 const GOODBYE: Duration = Duration::from_secs(5);
@@ -51,8 +52,7 @@ struct Bridge {
 }
 
 pub fn serve(route: Route, setup: Setup, mut supervisor: Supervisor) -> io::Result<()> {
-    let masker = Masker::new(setup.agents.values().flat_map(|agent| &agent.credentials))
-        .map_err(io::Error::other)?;
+    let masker = masker_for(&setup.agents).map_err(io::Error::other)?;
     // Bounded, so that a fast node cannot fill this process with files.
     let (events, inbox) = mpsc::sync_channel(16);
     let from_node = events.clone();
@@ -200,7 +200,9 @@ impl Bridge {
         }
         match (&message, &mut self.workspace) {
             (FromWorker::Alive, _) => return Ok(()),
-            (FromWorker::Parcel(parcel), Some((_, receiver))) if is_result_file(&parcel.name) => {
+            (FromWorker::Parcel(parcel), Some((_, receiver)))
+                if blobs::is_stored_name(&parcel.name) =>
+            {
                 return receiver.take(parcel);
             }
             (FromWorker::Launched | FromWorker::Spent(_), _) if self.has_job => {}
@@ -242,20 +244,11 @@ impl Bridge {
     }
 }
 
-fn is_result_file(name: &Path) -> bool {
-    name.parent()
-        .is_some_and(|folder| folder == Path::new(blobs::FOLDER) || folder == Path::new("patches"))
-}
-
 /// These paths are about to be written to on this machine.
 fn stays_in_project(outcome: &Outcome) -> bool {
     outcome.changes.iter().all(|changes| {
-        let is_own = |path: &Path| {
-            files::stays_below(path) && path.iter().all(|part| !part.eq_ignore_ascii_case(".git"))
-        };
-        let mut stored =
-            blobs::names(&changes.files).into_iter().chain(changes.patch.iter().map(Into::into));
-        changes.files.iter().all(|file| is_own(file.path.as_ref()))
-            && stored.all(|name| files::stays_below(&name) && is_result_file(&name))
+        changes.files.iter().all(|file| workspace::may_be_merged(file.path.as_ref()))
+            && blobs::stored_with(changes)
+                .all(|name| files::stays_below(&name) && blobs::is_stored_name(&name))
     })
 }

@@ -6,14 +6,13 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, ChildStdin, Command, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 
 use crate::agent::route::Route;
-use crate::domain::ends::Ends;
+use crate::domain::ends::SharedEnds;
 use crate::store::jsonl;
 use crate::sys::{process, tree};
 use crate::worker::parcel;
@@ -47,7 +46,7 @@ pub enum Incoming {
 pub struct Link {
     launcher: Child,
     outbox: Option<mpsc::Sender<Outgoing>>,
-    complaints: Arc<Mutex<Ends>>,
+    complaints: SharedEnds,
     listener: JoinHandle<()>,
 }
 
@@ -61,13 +60,13 @@ impl Link {
         process::die_with_caller(&mut command, Signal::SIGTERM);
         let mut launcher =
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
-        let (Some(stdin), Some(stdout), Some(mut stderr)) =
+        let (Some(stdin), Some(stdout), Some(stderr)) =
             (launcher.stdin.take(), launcher.stdout.take(), launcher.stderr.take())
         else {
             return Err(io::ErrorKind::BrokenPipe.into());
         };
         let (outbox, queue) = mpsc::channel();
-        let complaints = Arc::new(Mutex::new(Ends::new(MAX_COMPLAINT_BYTES)));
+        let complaints = SharedEnds::new(MAX_COMPLAINT_BYTES);
         let (kept, deliver_fault) = (complaints.clone(), deliver.clone());
         std::thread::Builder::new().spawn(move || match write_all(stdin, &queue) {
             // The reader is about to see that too, after whatever the node still had to say.
@@ -87,12 +86,7 @@ impl Link {
             }
             deliver(Incoming::Closed(None));
         })?;
-        let listener = std::thread::Builder::new().spawn(move || {
-            let mut buffer = [0; 4096];
-            while let Ok(count @ 1..) = stderr.read(&mut buffer) {
-                kept.lock().unwrap_or_else(PoisonError::into_inner).push(&buffer[..count]);
-            }
-        })?;
+        let listener = std::thread::Builder::new().spawn(move || kept.fill_from(stderr))?;
         Ok(Self { launcher, outbox: Some(outbox), complaints, listener })
     }
 
@@ -103,7 +97,7 @@ impl Link {
 
     /// Keeps stray output for the report of a failure. Some launchers merge the two streams.
     pub fn overhear(&self, line: &[u8]) {
-        self.complaints.lock().unwrap_or_else(PoisonError::into_inner).push(line);
+        self.complaints.lock().push(line);
     }
 
     /// The far end sees the end of its input.
@@ -126,7 +120,7 @@ impl Link {
         }
         tree::sweep(pid);
         wait_until(Duration::from_secs(1), || self.listener.is_finished());
-        let said = self.complaints.lock().unwrap_or_else(PoisonError::into_inner).take().text;
+        let said = self.complaints.lock().take().text;
         (status.map_or("was ended".into(), process::describe_exit), said.trim().to_owned())
     }
 }

@@ -65,9 +65,7 @@ impl Depot {
     pub fn hand_in(&self, outcome: &Outcome) -> io::Result<()> {
         let Some(changes) = &outcome.changes else { return Ok(()) };
         let run_dir = self.dir.join(RUN_DIR);
-        for name in
-            blobs::names(&changes.files).into_iter().chain(changes.patch.iter().map(Into::into))
-        {
+        for name in blobs::stored_with(changes) {
             parcel::send(&run_dir.join(&name), &name, |piece| report(&FromWorker::Parcel(piece)))?;
         }
         files::remove_tree(&run_dir)
