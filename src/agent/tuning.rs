@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::pricing::Pricing;
 use crate::config::{Api, Effort};
-use crate::domain::outcome::Allowance;
+use crate::domain::outcome::Budget;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -16,7 +16,7 @@ pub struct Tuning {
     pub streams: bool,
     pub pricing: Pricing,
     /// What the run had left when the attempt began.
-    pub allowance: Allowance,
+    pub allowance: Budget,
 }
 
 pub fn key_variable(api: Api) -> &'static str {

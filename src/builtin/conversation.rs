@@ -11,7 +11,7 @@ use super::ending::Ending;
 use super::model::Model;
 use super::tools::Toolbox;
 use crate::agent::parse::builtin::Report;
-use crate::domain::outcome::{Allowance, Failure, Reason};
+use crate::domain::outcome::{Budget, Failure, Reason};
 use crate::domain::schema::ResultSchema;
 use crate::domain::template;
 use crate::store::jsonl;
@@ -25,7 +25,7 @@ pub struct Conversation {
     pub system: String,
     pub schema: Option<Value>,
     pub max_turns: Option<u32>,
-    pub allowance: Allowance,
+    pub allowance: Budget,
     pub first_turn_only: bool,
     /// All that was said, in the API's own form. It is the conversation's only state.
     pub messages: Vec<Value>,

@@ -5,7 +5,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::{CliError, Location, Success, block_on, dry_run, say, say_json, table};
 use crate::config::Settings;
 use crate::domain::counts::RunState;
-use crate::domain::request::{Action, Request, Work};
+use crate::domain::request::{Action, Request, TaskSpec};
 use crate::reply::{Reply, View, summary_text};
 use crate::run::manager::Runs;
 use crate::run::request::Draft;
@@ -154,7 +154,7 @@ fn dollars(typed: &str) -> Result<f64, &'static str> {
 
 impl WorkArgs {
     fn into_draft(self) -> Draft {
-        let work = Work {
+        let work = TaskSpec {
             task: self.task.filter(|task| !task.is_empty()),
             agent: self.agent,
             model: self.model,
@@ -202,7 +202,8 @@ pub fn go_on(action: Action, args: RetryArgs, location: &Location) -> Success {
 
 pub fn combine(args: CombineArgs, location: &Location) -> Success {
     let CombineArgs { run, instruction, agent, model, max_cost_usd, json } = args;
-    let work = Work { combine: Some(instruction), agent, model, max_cost_usd, ..Work::default() };
+    let work =
+        TaskSpec { combine: Some(instruction), agent, model, max_cost_usd, ..TaskSpec::default() };
     act(&run, Draft { work, ..Draft::default() }, location, json).map(|reply| reply.has_summary())
 }
 

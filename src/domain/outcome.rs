@@ -33,7 +33,7 @@ pub enum Reason {
 }
 
 impl Reason {
-    pub fn is_tried_again(self) -> bool {
+    pub fn is_retryable(self) -> bool {
         match self {
             Self::ExitCode
             | Self::AgentError
@@ -54,9 +54,21 @@ impl Reason {
     }
 }
 
+/// Narrows a [`Reason`] down, where the run reacts to the difference.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    /// The answer was cut off, or the request did not fit the model's context.
+    TooLarge,
+    /// The time ran out in `verify`, after the subagent had answered.
+    CheckTimeout,
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Failure {
     pub reason: Reason,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Cause>,
     /// The first line says what happened; any output follows it.
     pub detail: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -76,6 +88,7 @@ impl Failure {
     pub fn new(reason: Reason, detail: impl Into<String>) -> Self {
         Self {
             reason,
+            cause: None,
             detail: detail.into(),
             retry_after_seconds: None,
             resets_at: None,
@@ -196,12 +209,12 @@ impl std::iter::Sum for Usage {
 
 /// What may be spent. An absent figure is no limit.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Allowance {
+pub struct Budget {
     pub tokens: Option<u64>,
     pub cost_usd: Option<f64>,
 }
 
-impl Allowance {
+impl Budget {
     pub fn is_limited(self) -> bool {
         self.tokens.is_some() || self.cost_usd.is_some()
     }

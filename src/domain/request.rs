@@ -25,7 +25,7 @@ impl Request {
 
 pub struct NewRun {
     pub source: Source,
-    pub work: Work,
+    pub work: TaskSpec,
     pub only: Vec<usize>,
     pub detaches: bool,
 }
@@ -35,7 +35,7 @@ pub struct EarlierRun {
     pub run_id: String,
     pub action: Action,
     /// With `retry`, what is set here replaces what was stored.
-    pub work: Work,
+    pub work: TaskSpec,
     pub only: Vec<usize>,
     /// With `apply`, edits land whatever failed. Only a person at a terminal may ask for it.
     pub force: bool,
@@ -108,7 +108,7 @@ impl Action {
 /// What is to be done with each item.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Work {
+pub struct TaskSpec {
     #[serde(skip_serializing_if = "is_default")]
     pub task: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
@@ -141,7 +141,7 @@ pub struct Work {
     pub max_cost_usd: Option<f64>,
 }
 
-impl Work {
+impl TaskSpec {
     /// The parts that cannot differ between a run's items.
     pub fn run_wide(&self) -> Self {
         let Self { edit, verify_all, output_file, combine, max_cost_usd, .. } = self.clone();
@@ -149,7 +149,7 @@ impl Work {
     }
 
     /// The parts that decide what an item's result is worth: what was asked, of whom, and the checks.
-    pub fn essence(&self) -> Self {
+    pub fn cache_key(&self) -> Self {
         Self {
             max_parallel: None,
             timeout_seconds: None,
@@ -166,7 +166,7 @@ impl Work {
         self.batch_size.unwrap_or(1).max(1)
     }
 
-    pub fn corrected_by(self, new: Self) -> Self {
+    pub fn overridden_by(self, new: Self) -> Self {
         // A model belongs to its agent, so it does not follow the run to another one.
         let same_agent = new.agent.is_none() || new.agent == self.agent;
         Self {

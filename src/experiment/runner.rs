@@ -95,7 +95,7 @@ pub async fn run(
         .collect::<Result<_, _>>()?;
     let experiment = Arc::new(Experiment { plan, subjects, settings, seed: agenda.seed });
     let (stop, mut due, mut running) =
-        (watch::Sender::new(Order::Work), agenda.due.into_iter(), JoinSet::new());
+        (watch::Sender::new(Order::Continue), agenda.due.into_iter(), JoinSet::new());
     let (mut ending, mut invalid_in_a_row) = (Ending::Finished, 0);
     tokio::pin!(stop_requested);
     loop {

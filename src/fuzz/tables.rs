@@ -7,7 +7,7 @@ use crate::config::Settings;
 use crate::domain::item::Item;
 use crate::domain::mask::Masker;
 use crate::domain::refusal::Refusal;
-use crate::domain::request::{Source, Work};
+use crate::domain::request::{Source, TaskSpec};
 use crate::plan::items::{self, Table};
 
 pub const CHECKS: &[Check] = &[
@@ -39,7 +39,7 @@ pub fn load(bytes: &[u8], extension: &str, task: &str) -> Result<Table, Refusal>
     std::fs::write(&config, "limits.max_items = 100000").unwrap();
     std::fs::write(dir.path().join(&name), bytes).unwrap();
     let settings = Settings::load(Some(&config), Some(dir.path())).unwrap();
-    let work = Work { task: Some(task.into()), ..Work::default() };
+    let work = TaskSpec { task: Some(task.into()), ..TaskSpec::default() };
     let mut table = items::load(Source::File(name), &work, &[], &settings)?;
     table.screen(&Masker::default())?;
     Ok(table)

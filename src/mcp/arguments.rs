@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::domain::refusal::Refusal;
-use crate::domain::request::{Action, Request, Work};
+use crate::domain::request::{Action, Request, TaskSpec};
 use crate::domain::text::shorten;
 use crate::run::request::Draft;
 
@@ -142,7 +142,7 @@ impl Arguments {
             only: self.only,
             force: false,
             result_schema: self.result_schema,
-            work: Work {
+            work: TaskSpec {
                 task: self.task,
                 agent: self.agent,
                 model: self.model,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::domain::refusal::Refusal;
-use crate::domain::request::{NewRun, Request, Source, Work};
+use crate::domain::request::{NewRun, Request, Source, TaskSpec};
 use crate::run::manager::Runs;
 use crate::store::call_log::CallEvent;
 use crate::store::journal::Journal;
@@ -17,8 +17,12 @@ pub const STATE_DIR: &str = "consultations";
 pub async fn ask(runs: &Arc<Runs>, arguments: &Value) -> Result<String, String> {
     let texts = arguments.as_object().into_iter().flatten().filter_map(|(_, value)| value.as_str());
     let source = Source::Inline(vec![texts.collect::<Vec<_>>().join("\n\n").into()]);
-    let request =
-        Request::New(NewRun { source, work: Work::default(), only: Vec::new(), detaches: false });
+    let request = Request::New(NewRun {
+        source,
+        work: TaskSpec::default(),
+        only: Vec::new(),
+        detaches: false,
+    });
     let asked = async {
         let mut ticket = runs.submit(request, None).await?;
         while !ticket.progress().await.has_ended {}

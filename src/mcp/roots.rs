@@ -17,7 +17,7 @@ use serde::Deserialize;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 /// From this revision on a server sends no requests: it answers a call with its question.
 const ASKS_BY_REPLY: &str = "2026-07-28";
 const QUESTION: &str = "roots";
@@ -49,7 +49,7 @@ impl Roots {
             return Ok(roots);
         }
         if context.protocol_version().is_none_or(|version| version.as_str() < ASKS_BY_REPLY) {
-            let answer = timeout(PATIENCE, context.peer.list_roots()).await;
+            let answer = timeout(TIMEOUT, context.peer.list_roots()).await;
             // A host that was only slow is asked once more, at the next call.
             if answer.is_err() && !self.has_asked.swap(true, Ordering::Relaxed) {
                 return Ok(Vec::new());
@@ -62,7 +62,7 @@ impl Roots {
             return Err(InputRequiredResult::new(Some(questions), Some(QUESTION.into())).into());
         }
         // Asking again could lose a second call to a host that cannot answer.
-        let _ = timeout(PATIENCE, self.known.subscribe().wait_for(Option::is_some)).await;
+        let _ = timeout(TIMEOUT, self.known.subscribe().wait_for(Option::is_some)).await;
         let known = self.known.borrow().clone();
         Ok(known.unwrap_or_else(|| self.learn(None)))
     }

@@ -4,7 +4,7 @@ use super::placeholders::{Placeholders, WHOLE_ITEM};
 use super::prompt::{for_item, schema_note};
 use crate::domain::item::Item;
 use crate::domain::layout::{LONG_TEXT_BYTES, Layout};
-use crate::domain::request::Work;
+use crate::domain::request::TaskSpec;
 use crate::domain::template::{self, Piece};
 
 const VALUES: &str = include_str!("../../prompts/values.md").trim_ascii();
@@ -16,11 +16,16 @@ pub struct Opening {
 }
 
 /// The bytes of a prompt that are the same for all items, wherever they stand.
-pub fn common_bytes(work: &Work) -> usize {
+pub fn common_bytes(work: &TaskSpec) -> usize {
     work.task.as_deref().map_or(0, |task| task.len() + schema_note(work).len())
 }
 
-pub fn opening(layout: Layout, work: &Work, placeholders: &Placeholders, item: &Item) -> Opening {
+pub fn opening(
+    layout: Layout,
+    work: &TaskSpec,
+    placeholders: &Placeholders,
+    item: &Item,
+) -> Opening {
     let task = work.task.as_deref().unwrap_or_default();
     let length = |piece| match piece {
         Piece::Text(text) => Some(text.len()),

@@ -28,7 +28,7 @@ use crate::domain::Access;
 use crate::domain::item::Item;
 use crate::domain::layout::Layout;
 use crate::domain::mask::Masker;
-use crate::domain::request::Work;
+use crate::domain::request::TaskSpec;
 use crate::domain::schema::ResultSchema;
 use crate::domain::text::shorten;
 use crate::store::StoreError;
@@ -39,7 +39,7 @@ pub type Pairing = (String, Option<String>);
 
 pub struct Plan {
     /// With its agent named, and any credential in it masked.
-    pub work: Work,
+    pub work: TaskSpec,
     pub agents: BTreeMap<String, AgentSpec>,
     pub max_parallel: usize,
     pub timeout: Duration,
@@ -54,7 +54,7 @@ pub struct Plan {
 impl Plan {
     /// The plan for launching these items of an earlier run.
     pub fn new(
-        work: Work,
+        work: TaskSpec,
         columns: &[String],
         items: impl Iterator<Item = Result<impl Borrow<Item>, StoreError>>,
         settings: &Settings,
@@ -71,7 +71,7 @@ impl Plan {
     /// The plan for a new run. Items are stored, so a credential in one is masked, for the
     /// subagent too.
     pub fn for_table(
-        work: Work,
+        work: TaskSpec,
         table: &mut items::Table,
         settings: &Settings,
         catalog: &Catalog,
@@ -97,7 +97,7 @@ impl Plan {
     }
 
     fn resolve(
-        mut work: Work,
+        mut work: TaskSpec,
         columns: &[String],
         items: impl Iterator<Item = Result<impl Borrow<Item>, StoreError>>,
         settings: &Settings,
@@ -218,7 +218,8 @@ impl Plan {
         }
         // It need not name any column, since its subagent knows the item.
         let task = Some(format!("{{{{{}}}}}{message}", placeholders::WHOLE_ITEM));
-        Placeholders::new(columns).check(&Work { task, ..Work::default() }, &mut self.warnings)
+        Placeholders::new(columns)
+            .check(&TaskSpec { task, ..TaskSpec::default() }, &mut self.warnings)
     }
 
     /// Takes in the agents of a plan for other items of the same pass.
@@ -313,7 +314,7 @@ pub fn not_allowed(field: &'static str, needed: Access) -> PlanError {
     PlanError::NotAllowed { field, needed }
 }
 
-fn access_for(work: &Work, settings: &Settings) -> Result<Access, PlanError> {
+fn access_for(work: &TaskSpec, settings: &Settings) -> Result<Access, PlanError> {
     let allowed = settings.limits.allow;
     if work.edit && allowed < Access::Edit {
         return Err(not_allowed("edit", Access::Edit));
@@ -340,7 +341,7 @@ fn access_for(work: &Work, settings: &Settings) -> Result<Access, PlanError> {
 fn check_restriction(
     name: &str,
     agent: &AgentSpec,
-    work: &Work,
+    work: &TaskSpec,
     settings: &Settings,
     warnings: &mut Vec<String>,
 ) -> Result<(), PlanError> {

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::PlanError;
 use crate::domain::item::Item;
-use crate::domain::request::Work;
+use crate::domain::request::TaskSpec;
 use crate::domain::template;
 use crate::domain::text::list;
 
@@ -30,7 +30,7 @@ fn key_chars(name: &str) -> impl Iterator<Item = char> {
 }
 
 /// The keys of all that a call's placeholders name.
-pub fn keys_named_by(work: &Work) -> Vec<String> {
+pub fn keys_named_by(work: &TaskSpec) -> Vec<String> {
     let texts = [&work.task, &work.verify, &work.agent, &work.model].into_iter().flatten();
     let mut keys: Vec<_> = texts
         .chain(&work.protect)
@@ -97,7 +97,7 @@ impl<'a> Placeholders<'a> {
         template::names(text).any(|name| self.knows(name))
     }
 
-    pub fn agent_and_model(&self, work: &Work, item: &Item) -> (String, Option<String>) {
+    pub fn agent_and_model(&self, work: &TaskSpec, item: &Item) -> (String, Option<String>) {
         let filled =
             |text: &Option<String>| Some(self.fill(text.as_deref()?, item).trim().to_owned());
         (
@@ -125,7 +125,7 @@ impl<'a> Placeholders<'a> {
     }
 
     /// A mistyped column would send every subagent a question with a hole in it, at full price.
-    pub fn check(&self, work: &Work, warnings: &mut Vec<String>) -> Result<(), PlanError> {
+    pub fn check(&self, work: &TaskSpec, warnings: &mut Vec<String>) -> Result<(), PlanError> {
         let typed = |names: &[&str]| {
             list(&names.iter().map(|name| format!("{{{{{name}}}}}")).collect::<Vec<_>>(), 200)
         };

@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 use super::{Pairing, Plan, PlanError, Roles};
 use crate::agent::route::Route;
 use crate::agent::spec::{AgentSpec, masker_for};
-use crate::domain::request::Work;
+use crate::domain::request::TaskSpec;
 
 #[derive(Serialize, Deserialize)]
 pub struct PortablePlan {
-    work: Work,
+    work: TaskSpec,
     /// An agent alone is sent without its routes, which a node must not get.
     agents: Vec<(String, Vec<Route>, AgentSpec)>,
     max_parallel: usize,

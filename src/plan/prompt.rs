@@ -5,7 +5,7 @@ use serde_json::Map;
 use super::placeholders::Placeholders;
 use crate::domain::item::Item;
 use crate::domain::outcome::{Failure, Reason};
-use crate::domain::request::Work;
+use crate::domain::request::TaskSpec;
 use crate::domain::text::cut_middle;
 use crate::domain::{template, wire_name};
 use crate::store::turns::Exchange;
@@ -24,7 +24,7 @@ const NOT_KEPT: &str = include_str!("../../prompts/not-kept.md");
 const DISCARDED: &str = include_str!("../../prompts/discarded.md");
 
 /// With the item's values in place.
-pub fn for_item(work: &Work, placeholders: &Placeholders, item: &Item) -> String {
+pub fn for_item(work: &TaskSpec, placeholders: &Placeholders, item: &Item) -> String {
     let prompt = match &work.task {
         Some(task) if placeholders.are_used_by(task) => {
             let element = placeholders.unnamed_element(task, item);
@@ -38,7 +38,7 @@ pub fn for_item(work: &Work, placeholders: &Placeholders, item: &Item) -> String
 }
 
 /// What a batch's prompt starts with, whichever items it holds.
-pub fn batch_opening(work: &Work) -> String {
+pub fn batch_opening(work: &TaskSpec) -> String {
     let form = work.result_schema.as_ref().map_or_else(
         || "a string.".to_owned(),
         |schema| format!("a JSON value that matches this JSON Schema:\n{schema}"),
@@ -48,7 +48,12 @@ pub fn batch_opening(work: &Work) -> String {
 }
 
 /// As JSON on one line, an item cannot pass for another.
-pub fn batch_line(work: &Work, placeholders: &Placeholders, index: usize, item: &Item) -> String {
+pub fn batch_line(
+    work: &TaskSpec,
+    placeholders: &Placeholders,
+    index: usize,
+    item: &Item,
+) -> String {
     let task = work.task.as_deref().unwrap_or_default();
     let named =
         template::names(task).filter_map(|name| Some((name, placeholders.value(name, item)?)));
@@ -73,7 +78,7 @@ pub fn escalation(answer: &str) -> String {
 /// The whole conversation as one prompt, for an agent that does not remember it.
 pub fn replay(
     opening: String,
-    work: &Work,
+    work: &TaskSpec,
     placeholders: &Placeholders,
     item: &Item,
     exchanges: &[Exchange],
@@ -91,7 +96,7 @@ pub fn replay(
 }
 
 pub fn follow_up(
-    work: &Work,
+    work: &TaskSpec,
     placeholders: &Placeholders,
     item: &Item,
     exchange: &Exchange,
@@ -112,7 +117,7 @@ pub fn retry(failure: &Failure) -> String {
     })
 }
 
-pub(super) fn schema_note(work: &Work) -> String {
+pub(super) fn schema_note(work: &TaskSpec) -> String {
     let note = |schema: &serde_json::Value| {
         template::fill(RESULT_SCHEMA, |_| Some(schema.to_string().into()))
     };

@@ -9,7 +9,7 @@ use super::{Pairing, PlanError};
 use crate::agent::catalog::Catalog;
 use crate::config::{AgentConfig, Settings, escalation};
 use crate::domain::digest;
-use crate::domain::request::Work;
+use crate::domain::request::TaskSpec;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Roles {
@@ -24,7 +24,7 @@ impl Roles {
     /// Adds what they take to the items' own `pairings`.
     pub(super) fn fill(
         pairings: &mut BTreeSet<Pairing>,
-        work: &Work,
+        work: &TaskSpec,
         placeholders: &Placeholders,
         settings: &Settings,
         catalog: &Catalog,

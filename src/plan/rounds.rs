@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::domain::changes::Edits;
 use crate::domain::counts::{Counts, Status};
-use crate::domain::request::Work;
+use crate::domain::request::TaskSpec;
 use crate::domain::text::{head, one_line, tail};
 use crate::domain::{patch, template, wire_name};
 use crate::store::StoreError;
@@ -69,7 +69,7 @@ fn new_tag() -> String {
     format!("data-{}", &uuid::Uuid::new_v4().simple().to_string()[..TAG_DIGITS])
 }
 
-fn frame(work: &Work, counts: Counts, stage: &str, tag: &str) -> String {
+fn frame(work: &TaskSpec, counts: Counts, stage: &str, tag: &str) -> String {
     let Counts { completed, failed, cancelled, pending, .. } = counts;
     let counts = format!("{completed} completed, {failed} failed, {} not run", cancelled + pending);
     let task =
@@ -86,12 +86,12 @@ fn frame(work: &Work, counts: Counts, stage: &str, tag: &str) -> String {
     })
 }
 
-fn frame_bytes(work: &Work, counts: Counts) -> usize {
+fn frame_bytes(work: &TaskSpec, counts: Counts) -> usize {
     frame(work, counts, SOME, &new_tag()).len() + ALL.len().saturating_sub(SOME.len())
 }
 
 /// The lowest `combine_bytes` that this work can be combined with.
-pub fn least_limit(work: &Work) -> usize {
+pub fn least_limit(work: &TaskSpec) -> usize {
     frame_bytes(work, Counts::default()) + LEAST_ROOM
 }
 

@@ -101,11 +101,11 @@ fn fill_from(
     is_filtered: bool,
     limit: usize,
 ) -> Result<(), Refusal> {
-    let (mut candidates, mut least_bytes, glimpses) = (Vec::new(), 0, journal.glimpses());
+    let (mut candidates, mut least_bytes, live_attempts) = (Vec::new(), 0, journal.live_attempts());
     // One more than can fit, so that the next page's start is known.
     for index in indexes {
         let is_full = least_bytes > MAX_REPLY_BYTES;
-        let item = with_diff(journal.live_result(index, &glimpses)?);
+        let item = with_diff(journal.live_result(index, &live_attempts)?);
         reply.likeness.extend(likeness(&item).map(|digest| (index, digest)));
         least_bytes += LEAST_ITEM_BYTES
             + item.answer.len().min(SHORTEST_ANSWER) * usize::from(item.result.is_none());

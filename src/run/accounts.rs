@@ -6,7 +6,7 @@ use super::RunError;
 use super::admission::Pass;
 use crate::agent::account::Payer;
 use crate::domain::counts::StopReason;
-use crate::domain::request::Work;
+use crate::domain::request::TaskSpec;
 use crate::plan::Plan;
 use crate::plan::placeholders::Placeholders;
 use crate::store::StoreError;
@@ -38,7 +38,11 @@ pub fn choose_leaders(Pass { journal, plan, agenda, .. }: &mut Pass) -> Result<(
 
 /// A terminal lacks what a host gives its server, so the same agent's name may mean another
 /// account or model there. Naming the agent accepts it as it is here.
-pub fn check_unchanged(ledger: &Ledger, plan: &Plan, corrections: &Work) -> Result<(), RunError> {
+pub fn check_unchanged(
+    ledger: &Ledger,
+    plan: &Plan,
+    corrections: &TaskSpec,
+) -> Result<(), RunError> {
     if corrections.agent.is_some() {
         return Ok(());
     }

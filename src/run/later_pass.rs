@@ -10,7 +10,7 @@ use crate::agent::spec::AgentSpec;
 use crate::config::{Confine, Settings};
 use crate::domain::Access;
 use crate::domain::outcome::Reason;
-use crate::domain::request::Work;
+use crate::domain::request::TaskSpec;
 use crate::plan::Plan;
 use crate::plan::placeholders::Placeholders;
 use crate::store::StoreError;
@@ -18,11 +18,11 @@ use crate::store::journal::Journal;
 use crate::store::ledger::Ledger;
 
 /// The items of a pass by their work. The first group has the run's own, and may be empty.
-pub struct Groups(Vec<(Work, Vec<usize>)>);
+pub struct Groups(Vec<(TaskSpec, Vec<usize>)>);
 
 impl Groups {
-    pub fn of(journal: &Journal, agenda: &Agenda, corrections: &Work) -> Self {
-        let corrected = |work: &Work| work.clone().corrected_by(corrections.clone());
+    pub fn of(journal: &Journal, agenda: &Agenda, corrections: &TaskSpec) -> Self {
+        let corrected = |work: &TaskSpec| work.clone().overridden_by(corrections.clone());
         let (ledger, shared) = (&journal.ledger, &journal.ledger.pass.work);
         let mut groups = vec![(corrected(shared), Vec::new())];
         for index in agenda.items() {
@@ -52,7 +52,7 @@ impl Groups {
         settings: &Settings,
         catalog: &Catalog,
     ) -> Result<Plan, RunError> {
-        let plan_for = |(work, indexes): &(Work, Vec<usize>)| {
+        let plan_for = |(work, indexes): &(TaskSpec, Vec<usize>)| {
             let items = indexes.iter().map(|index| journal.item(*index));
             Plan::new(work.clone(), &journal.ledger.header.columns, items, settings, catalog)
         };
@@ -64,7 +64,7 @@ impl Groups {
     }
 }
 
-pub fn gate_of(work: &Work, columns: &[String]) -> Gate {
+pub fn gate_of(work: &TaskSpec, columns: &[String]) -> Gate {
     match (&work.verify_all, &work.verify) {
         _ if !work.edit => Gate::None,
         (Some(_), _) => Gate::VerifyAll,
@@ -92,7 +92,7 @@ pub fn has_keys_for_merging(ledger: &Ledger, plan: &Plan) -> bool {
 }
 
 /// Whether the pass is to end with a summary.
-pub fn combines(ledger: &Ledger, corrections: &Work) -> bool {
+pub fn combines(ledger: &Ledger, corrections: &TaskSpec) -> bool {
     corrections.combine.is_some() || ledger.combining.is_due(ledger.pass.work.combine.as_ref())
 }
 
@@ -115,7 +115,7 @@ pub fn ensure_checking_agent(plan: &mut Plan, settings: &Settings, catalog: &Cat
 pub fn rechecks(
     journal: &Journal,
     launch: &[usize],
-    corrections: &Work,
+    corrections: &TaskSpec,
 ) -> Result<Vec<usize>, StoreError> {
     let mut due = Vec::new();
     for &index in launch {
@@ -128,9 +128,9 @@ pub fn rechecks(
             continue;
         }
         let before = journal.ledger.work_for(index);
-        let after = before.clone().into_owned().corrected_by(corrections.clone());
-        let asked = |work: &Work| {
-            let Work { task, agent, model, result_schema, protect, edit, .. } = work.clone();
+        let after = before.clone().into_owned().overridden_by(corrections.clone());
+        let asked = |work: &TaskSpec| {
+            let TaskSpec { task, agent, model, result_schema, protect, edit, .. } = work.clone();
             (task, agent, model, result_schema, protect, edit)
         };
         let Some(last) = journal.last_attempt(index)?.filter(|_| asked(&before) == asked(&after))

@@ -16,7 +16,7 @@ use crate::workspace::snapshot::{Retired, Snapshot, remove_if_unused};
 use crate::workspace::{self, WorkspaceError};
 
 /// Edits that cannot have the project's lock in this time are held.
-const LOCK_PATIENCE: Duration = Duration::from_secs(60);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Merger {
     pub first_snapshot: String,
@@ -97,7 +97,7 @@ impl SharedSnapshot {
     pub fn land(&self, batch: &Batch, vetting: Vetting, checked_tree: &str) -> Landing {
         let write = || match vetting == Vetting::Checked && self.latest()?.tree != checked_tree {
             true => Ok(Landing { written: None, left_out: batch.all(&Merged::Deferred) }),
-            false => batch.write(LOCK_PATIENCE),
+            false => batch.write(LOCK_TIMEOUT),
         };
         write().unwrap_or_else(|error| {
             let may_split = vetting == Vetting::Unchecked && batch.candidates.len() > 1;

@@ -24,7 +24,7 @@ use crate::workspace::snapshot::Snapshot;
 pub const STARTER_COMMAND: &str = "__detach";
 pub const COMMAND: &str = "__owner";
 
-const READY_PATIENCE: Duration = Duration::from_secs(100);
+const READY_TIMEOUT: Duration = Duration::from_secs(100);
 
 #[derive(Serialize, Deserialize)]
 struct Needs {
@@ -57,7 +57,7 @@ impl Successor {
                 .stdout(Stdio::null())
                 .stderr(Stdio::null()),
         )?;
-        socket.set_read_timeout(Some(READY_PATIENCE))?;
+        socket.set_read_timeout(Some(READY_TIMEOUT))?;
         send(&socket, &Needs { snapshot: needs_snapshot })?;
         receive::<Result<(), String>>(&socket)?.map_err(io::Error::other)?;
         Ok(Self(socket))

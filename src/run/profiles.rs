@@ -82,7 +82,7 @@ fn interrupted_rung(ledger: &Ledger, index: usize) -> Option<usize> {
         Phase::Unfinished(_) | Phase::Cancelled | Phase::Failed(Reason::Quota | Reason::Auth)
     );
     let terms = ledger.terms_of(index).filter(|_| was_cut_short)?;
-    (terms.work.essence() == ledger.work_for(index).essence()).then_some(entry.rung.into())
+    (terms.work.cache_key() == ledger.work_for(index).cache_key()).then_some(entry.rung.into())
 }
 
 /// What jobs like this pass's have cost in earlier ones.

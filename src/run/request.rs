@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::domain::refusal::Refusal;
-use crate::domain::request::{Action, EarlierRun, NewRun, Request, Source, Work};
+use crate::domain::request::{Action, EarlierRun, NewRun, Request, Source, TaskSpec};
 
 #[derive(Debug, thiserror::Error)]
 pub enum RequestError {
@@ -48,7 +48,7 @@ pub struct Draft {
     pub force: bool,
     /// As it was typed. It goes into `work`.
     pub result_schema: Option<String>,
-    pub work: Work,
+    pub work: TaskSpec,
 }
 
 impl Draft {

@@ -18,11 +18,11 @@ use crate::domain::outcome::{Failure, Outcome, Reason, Usage};
 use crate::store::jsonl;
 use crate::sys::{process, tree};
 use crate::worker;
-use crate::worker::protocol::{Finished, FromWorker, Job, Sighting, ToWorker};
+use crate::worker::protocol::{ActivityReport, Finished, FromWorker, Job, ToWorker};
 
 /// How long a worker has to exit once its input is closed. It sweeps at once, but may then
 /// have a large workspace to save and remove.
-const EXIT_PATIENCE: Duration = Duration::from_secs(60);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Tells this process's workers from the orphans that it adopts when one dies.
 static WORKERS: Mutex<BTreeSet<u32>> = Mutex::new(BTreeSet::new());
@@ -40,7 +40,7 @@ pub enum Role {
 /// What the owner of a running job wants of it.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Order {
-    Work,
+    Continue,
     StopSpending,
     /// Stop listening, and leave the worker to its job.
     HandOver,
@@ -51,7 +51,7 @@ pub enum Order {
 pub enum JobEvent {
     Launched,
     Spent(Usage),
-    Sighting(Sighting),
+    ActivityReport(ActivityReport),
 }
 
 /// Where a remote slot's worker runs.
@@ -190,7 +190,7 @@ impl Slot {
         let is_killed = finished.is_none();
         if is_killed {
             self.input = None;
-            finished = tokio::time::timeout(EXIT_PATIENCE, self.receive(&tell)).await.ok();
+            finished = tokio::time::timeout(EXIT_TIMEOUT, self.receive(&tell)).await.ok();
         }
         if let Some(Ok(mut finished)) = finished {
             // A worker that reports its own loss is on its way out.
@@ -221,7 +221,7 @@ impl Slot {
         if let Some(job) = job {
             self.send(&ToWorker::Job(Box::new(job))).await?;
         }
-        let mut obeyed = Order::Work;
+        let mut obeyed = Order::Continue;
         while obeyed != Order::HandOver {
             let order =
                 async { orders.wait_for(|order| *order > obeyed).await.map(|order| *order) };
@@ -259,7 +259,7 @@ impl Slot {
                     self.spent = so_far;
                     tell(JobEvent::Spent(so_far));
                 }
-                FromWorker::Sighting(sighting) => tell(JobEvent::Sighting(sighting)),
+                FromWorker::ActivityReport(report) => tell(JobEvent::ActivityReport(report)),
                 FromWorker::Finished(finished) => return Ok(*finished),
                 _ => return Err(io::ErrorKind::InvalidData.into()),
             }
@@ -282,14 +282,12 @@ impl Slot {
         self.input = None;
         let Some((pid, child)) = &mut self.child else {
             let mut nowhere = tokio::io::sink();
-            let _ = tokio::time::timeout(
-                EXIT_PATIENCE,
-                tokio::io::copy(&mut self.output, &mut nowhere),
-            )
-            .await;
+            let _ =
+                tokio::time::timeout(EXIT_TIMEOUT, tokio::io::copy(&mut self.output, &mut nowhere))
+                    .await;
             return "ended".into();
         };
-        if tokio::time::timeout(EXIT_PATIENCE, child.wait()).await.is_err() {
+        if tokio::time::timeout(EXIT_TIMEOUT, child.wait()).await.is_err() {
             tree::kill_tree(*pid);
         }
         reap(*pid, child).await

@@ -15,9 +15,9 @@ use crate::store::mailbox::{self, Control, Steer, Steering};
 use crate::store::{StoreError, journal};
 
 /// An owner reads its mailbox five times a second, unless it is stuck or winding down.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 /// A new owner has a snapshot to take.
-const DETACH_PATIENCE: Duration = Duration::from_secs(120);
+const DETACH_TIMEOUT: Duration = Duration::from_secs(120);
 const POLL: Duration = Duration::from_millis(20);
 
 /// The items that a follow-up goes to. It would land undone edits again, so such an item has to be named.
@@ -71,7 +71,7 @@ pub fn can_requeue(ledger: &Ledger, only: &[usize]) -> bool {
 }
 
 pub fn request(steer: Steer) -> Steering {
-    let patience = if steer == Steer::Detach { DETACH_PATIENCE } else { PATIENCE };
+    let patience = if steer == Steer::Detach { DETACH_TIMEOUT } else { TIMEOUT };
     Steering { id: uuid::Uuid::new_v4().to_string(), expires: Timestamp::now() + patience, steer }
 }
 

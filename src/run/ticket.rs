@@ -15,7 +15,7 @@ use crate::store::StoreError;
 use crate::store::follower::Follower;
 use crate::store::journal;
 use crate::store::ledger::{Ledger, Standing};
-use crate::store::live::Glimpses;
+use crate::store::live::LiveAttempts;
 use crate::store::mailbox::{self, Control, Waiter};
 
 /// A run that another process owns can only be polled.
@@ -40,13 +40,14 @@ impl Progress {
         Self { counts: ledger.counts(), placement: ledger.placement(), ..Self::default() }
     }
 
-    pub(super) fn show(&mut self, glimpses: &Glimpses) {
-        let active = glimpses.iter().filter(|(_, glimpse)| !glimpse.activity.is_empty());
+    pub(super) fn show(&mut self, live_attempts: &LiveAttempts) {
+        let active =
+            live_attempts.iter().filter(|(_, live_attempt)| !live_attempt.activity.is_empty());
         let name =
             |index| if index < self.counts.total { format!("{index}") } else { "combine".into() };
         let lines = active
             .take(SHOWN_ACTIVITIES)
-            .map(|(index, glimpse)| format!("; [{}] {}", name(*index), glimpse.activity));
+            .map(|(index, live_attempt)| format!("; [{}] {}", name(*index), live_attempt.activity));
         self.activity = lines.collect();
     }
 }
@@ -179,7 +180,7 @@ impl Ticket {
                 let has_ended =
                     matches!(&until, Until::Stopped(items) if !items.iter().any(is_under_way));
                 let mut progress = Progress { has_ended, ..Progress::of(&journal.ledger) };
-                progress.show(&journal.glimpses());
+                progress.show(&journal.live_attempts());
                 progress
             };
             Ok::<_, StoreError>(follower.as_ref().map(progress))

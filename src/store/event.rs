@@ -14,7 +14,7 @@ use crate::domain::item::{FileStamp, Item};
 use crate::domain::layout::Layout;
 use crate::domain::outcome::{Outcome, Output};
 use crate::domain::position::Position;
-use crate::domain::request::{Source, Work};
+use crate::domain::request::{Source, TaskSpec};
 use crate::domain::{Access, is_default};
 
 pub const FORMAT: u32 = 1;
@@ -186,7 +186,7 @@ pub struct Inheritance {
     pub answerer: Process,
     /// What retries had sent for it alone.
     #[serde(skip_serializing_if = "is_default")]
-    pub corrections: Work,
+    pub corrections: TaskSpec,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub written: Vec<WrittenFile>,
 }
@@ -224,10 +224,10 @@ pub struct Portion {
 #[serde(default)]
 pub struct Pass {
     /// For every item that no retry has corrected on its own.
-    pub work: Work,
+    pub work: TaskSpec,
     /// What a retry sent, which holds for the items of `only`, or else for all.
     #[serde(skip_serializing_if = "is_default")]
-    pub corrections: Work,
+    pub corrections: TaskSpec,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub only: Vec<usize>,
     /// Items that passed in an earlier pass, and whose edits are to land in this one.

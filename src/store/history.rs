@@ -15,7 +15,7 @@ use crate::domain::attempt::AttemptId;
 use crate::domain::counts::Status;
 use crate::domain::layout::Layout;
 use crate::domain::outcome::{Outcome, Output, Reason, Usage, Verdict};
-use crate::domain::request::Work;
+use crate::domain::request::TaskSpec;
 
 pub struct History {
     pub journal: Journal,
@@ -31,7 +31,7 @@ pub struct History {
 type Batches = HashMap<u64, Vec<AttemptId>>;
 
 pub struct PassSpan {
-    pub work: Work,
+    pub work: TaskSpec,
     pub layouts: BTreeMap<String, Layout>,
     pub started: Timestamp,
     /// The time of its last record, or the present while it runs.

@@ -22,7 +22,7 @@ use crate::sys::files;
 pub const JOURNAL: &str = "journal.jsonl";
 pub const OUTPUT: &str = "output.jsonl";
 /// A reader holds the lock for an instant, to see whether there is an owner.
-const LOCK_PATIENCE: Duration = Duration::from_millis(250);
+const LOCK_TIMEOUT: Duration = Duration::from_millis(250);
 
 pub struct Journal {
     pub id: String,
@@ -176,7 +176,7 @@ impl OwnedJournal {
         while let Err(error) = file.try_lock() {
             match error {
                 TryLockError::Error(error) => return Err(StoreError::Io(dir.to_owned(), error)),
-                _ if started.elapsed() > LOCK_PATIENCE => {
+                _ if started.elapsed() > LOCK_TIMEOUT => {
                     return Err(StoreError::Owned(id_of(dir)));
                 }
                 TryLockError::WouldBlock => std::thread::sleep(Duration::from_millis(2)),

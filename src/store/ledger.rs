@@ -17,7 +17,7 @@ use crate::domain::counts::{Counts, RunState, Status, StopReason};
 use crate::domain::is_default;
 use crate::domain::outcome::{Answerer, Reason, Usage, Verdict};
 use crate::domain::position::Position;
-use crate::domain::request::Work;
+use crate::domain::request::TaskSpec;
 use crate::domain::text::{list, shorten};
 
 const MAX_WARNINGS: usize = 20;
@@ -68,7 +68,7 @@ pub struct Ledger {
     /// Why edits that were to land were last held.
     pub hold_cause: Option<String>,
     /// What retries have sent for single items.
-    pub(super) corrections: HashMap<usize, Work>,
+    pub(super) corrections: HashMap<usize, TaskSpec>,
     pub(super) inherited_at: HashMap<usize, u64>,
     pub(super) restamped_at: HashMap<usize, u64>,
     positions: Vec<Position>,
@@ -154,7 +154,7 @@ impl Ledger {
             let is_meant =
                 |index: &usize| pass.only.is_empty() || pass.only.binary_search(index).is_ok();
             for (_, own) in self.corrections.iter_mut().filter(|(index, _)| is_meant(index)) {
-                *own = std::mem::take(own).corrected_by(pass.corrections.clone());
+                *own = std::mem::take(own).overridden_by(pass.corrections.clone());
             }
         }
         if self.positions.last() != Some(&pass.position) {
@@ -289,14 +289,14 @@ impl Ledger {
     }
 
     /// What is to be done with one item.
-    pub fn work_for(&self, index: usize) -> Cow<'_, Work> {
+    pub fn work_for(&self, index: usize) -> Cow<'_, TaskSpec> {
         match self.corrections.get(&index) {
-            Some(own) => Cow::Owned(self.pass.work.clone().corrected_by(own.clone())),
+            Some(own) => Cow::Owned(self.pass.work.clone().overridden_by(own.clone())),
             None => Cow::Borrowed(&self.pass.work),
         }
     }
 
-    pub fn corrections_of(&self, index: usize) -> Option<&Work> {
+    pub fn corrections_of(&self, index: usize) -> Option<&TaskSpec> {
         self.corrections.get(&index)
     }
 

@@ -14,7 +14,7 @@ const LIVE: &str = "live.json";
 
 /// One attempt so far. Its texts are masked.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Glimpse {
+pub struct LiveAttempt {
     pub attempt: u32,
     pub activity: String,
     /// The last few lines.
@@ -22,31 +22,31 @@ pub struct Glimpse {
     pub usage: Usage,
 }
 
-pub type Glimpses = BTreeMap<usize, Glimpse>;
+pub type LiveAttempts = BTreeMap<usize, LiveAttempt>;
 
 /// Best effort. With no glimpse, there is no file.
-pub fn write(run_dir: &Path, glimpses: &Glimpses) {
+pub fn write(run_dir: &Path, live_attempts: &LiveAttempts) {
     let path = run_dir.join(LIVE);
-    let _ = match glimpses.is_empty() {
+    let _ = match live_attempts.is_empty() {
         true => std::fs::remove_file(path),
         false => files::write_atomically(&path, files::PRIVATE, Durability::Rebuildable, |file| {
-            Ok(serde_json::to_writer(file, glimpses)?)
+            Ok(serde_json::to_writer(file, live_attempts)?)
         }),
     };
 }
 
 impl Journal {
     /// Only those of attempts that the journal has as running.
-    pub fn glimpses(&self) -> Glimpses {
+    pub fn live_attempts(&self) -> LiveAttempts {
         let read = || serde_json::from_slice(&std::fs::read(self.dir.join(LIVE)).ok()?).ok();
-        let mut glimpses: Glimpses =
+        let mut live_attempts: LiveAttempts =
             self.ledger.is_running.then(read).flatten().unwrap_or_default();
-        glimpses.retain(|index, glimpse| {
+        live_attempts.retain(|index, live_attempt| {
             let entry = self.ledger.entries.get(*index);
             entry.is_some_and(|entry| {
-                entry.phase == Phase::Running && entry.attempts == glimpse.attempt
+                entry.phase == Phase::Running && entry.attempts == live_attempt.attempt
             })
         });
-        glimpses
+        live_attempts
     }
 }

@@ -6,7 +6,7 @@ use super::event::Process;
 use super::ledger::Ledger;
 use crate::domain::counts::Status;
 use crate::domain::outcome::Usage;
-use crate::domain::request::Work;
+use crate::domain::request::TaskSpec;
 
 /// What one agent, with one model, has done in a run.
 #[derive(Debug, Default)]
@@ -21,7 +21,7 @@ pub struct Tally {
 /// What an item was asked under.
 #[derive(Debug)]
 pub struct Terms {
-    pub work: Work,
+    pub work: TaskSpec,
     pub setups: BTreeMap<String, String>,
 }
 
@@ -108,7 +108,7 @@ impl Ledger {
     }
 
     /// What the run has shown of the cost of work with this agent, model and batch size.
-    pub fn samples(&self, work: &Work) -> Vec<Sample> {
+    pub fn samples(&self, work: &TaskSpec) -> Vec<Sample> {
         let is_alike = |Terms { work: own, .. }: &Terms| {
             (&own.agent, &own.model, own.items_per_subagent())
                 == (&work.agent, &work.model, work.items_per_subagent())

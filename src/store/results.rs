@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::journal::Journal;
-use super::live::Glimpses;
+use super::live::LiveAttempts;
 use super::{StoreError, jsonl};
 use crate::domain::changes::{Changes, Edits};
 use crate::domain::counts::Status;
@@ -132,11 +132,15 @@ impl Journal {
     }
 
     /// With what it is doing, if it runs.
-    pub fn live_result(&self, index: usize, glimpses: &Glimpses) -> Result<ItemResult, StoreError> {
+    pub fn live_result(
+        &self,
+        index: usize,
+        live_attempts: &LiveAttempts,
+    ) -> Result<ItemResult, StoreError> {
         let mut result = self.result(index)?;
-        if let Some(glimpse) = glimpses.get(&index) {
-            result.activity = Some(glimpse.activity.clone()).filter(|line| !line.is_empty());
-            result.usage.add(glimpse.usage);
+        if let Some(live_attempt) = live_attempts.get(&index) {
+            result.activity = Some(live_attempt.activity.clone()).filter(|line| !line.is_empty());
+            result.usage.add(live_attempt.usage);
         }
         Ok(result)
     }

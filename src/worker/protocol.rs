@@ -14,7 +14,7 @@ use crate::agent::route::Route;
 use crate::agent::spec::AgentSpec;
 use crate::domain::attempt::AttemptId;
 use crate::domain::changes::FileChange;
-use crate::domain::outcome::{Allowance, Outcome, Output, Usage};
+use crate::domain::outcome::{Budget, Outcome, Output, Usage};
 use crate::store::jsonl;
 use crate::workspace::snapshot::Source;
 
@@ -147,7 +147,7 @@ pub struct Job {
     #[serde(default)]
     pub needs_earlier_work: bool,
     /// What is left of the run's budget.
-    pub allowance: Allowance,
+    pub allowance: Budget,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -156,7 +156,7 @@ pub enum FromWorker {
     Launched,
     /// What the job has cost so far, by the relay's count.
     Spent(Usage),
-    Sighting(Sighting),
+    ActivityReport(ActivityReport),
     /// The job is over and its process tree is gone.
     Finished(Box<Finished>),
     /// A bridge's answer to its set-up is one of these two.
@@ -171,7 +171,7 @@ pub enum FromWorker {
 
 /// What a running agent has printed lately, masked.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Sighting {
+pub struct ActivityReport {
     /// One short line.
     pub activity: String,
     pub output: String,

@@ -13,7 +13,7 @@ use crate::run::slot::{Order, Role, Slot};
 use crate::worker::protocol::{Job, Setup};
 
 const CHECK: &str = "launcher";
-const QUEUE_PATIENCE: Duration = Duration::from_secs(30);
+const QUEUE_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) fn check(name: &str, agent: &AgentSpec) -> Vec<Finding> {
     let program = if agent.is_builtin() { "sh" } else { &agent.program };
@@ -48,19 +48,19 @@ async fn try_route(name: String, route: Route, probe: AgentSpec) -> std::io::Res
         route: Some(route),
         agents,
         project: "/".into(),
-        timeout: QUEUE_PATIENCE,
+        timeout: QUEUE_TIMEOUT,
         ..Setup::default()
     };
     let mut slot = Slot::start(setup.encode()?, Role::Subagent)?;
-    let finding = match tokio::time::timeout(QUEUE_PATIENCE, slot.ready()).await {
+    let finding = match tokio::time::timeout(QUEUE_TIMEOUT, slot.ready()).await {
         Err(_) => Finding::warn(
             CHECK,
-            format!("{subject}, had no worker after {QUEUE_PATIENCE:?}"),
+            format!("{subject}, had no worker after {QUEUE_TIMEOUT:?}"),
             "If the cluster is busy, items wait in its queue.",
         ),
         Ok(Err(refusal)) => failed(format!("{subject}: {refusal}")),
         Ok(Ok(node)) => {
-            let orders = watch::Sender::new(Order::Work);
+            let orders = watch::Sender::new(Order::Continue);
             let outcome = slot.run(Job::default(), orders.subscribe(), drop).await.outcome;
             match (outcome.verdict, outcome.answer.trim_end_matches(['.', '\n'])) {
                 (Verdict::Failed(failure), _) => failed(format!("{subject}: {}", failure.detail)),

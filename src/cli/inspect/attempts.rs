@@ -12,7 +12,7 @@ use crate::domain::counts::Status;
 use crate::domain::is_default;
 use crate::domain::outcome::{Exchange, Failure, Output, Reason, Usage};
 use crate::domain::refusal::Refusal;
-use crate::domain::request::Work;
+use crate::domain::request::TaskSpec;
 use crate::plan::placeholders::Placeholders;
 use crate::plan::{layout, prompt};
 use crate::store::StoreError;
@@ -136,7 +136,7 @@ fn views(history: &History, index: usize) -> Result<Vec<AttemptView>, StoreError
 }
 
 fn batch_prompt(
-    work: &Work,
+    work: &TaskSpec,
     placeholders: &Placeholders,
     members: &[AttemptId],
     journal: &Journal,

@@ -23,7 +23,7 @@ use super::{PlanError, paths};
 use crate::config::{MAX_ITEMS_CEILING, Settings};
 use crate::domain::item::{Item, MAX_ITEM_BYTES};
 use crate::domain::mask::Masker;
-use crate::domain::request::{Source, Work};
+use crate::domain::request::{Source, TaskSpec};
 use crate::domain::schema::{MAX_DEPTH, depth};
 use crate::domain::text::one_line;
 use crate::store::export::{self, ExportFormat};
@@ -78,7 +78,7 @@ pub fn names_last_run(typed: &str) -> bool {
 
 pub fn load(
     source: Source,
-    work: &Work,
+    work: &TaskSpec,
     only: &[usize],
     settings: &Settings,
 ) -> Result<Table, PlanError> {
@@ -94,7 +94,7 @@ pub fn load(
 pub fn reload(
     earlier: &Journal,
     source: Source,
-    work: &Work,
+    work: &TaskSpec,
     settings: &Settings,
 ) -> Result<Table, PlanError> {
     let mut table = Table { refreshes: Some(earlier.dir.clone()), ..Table::default() };
@@ -114,7 +114,12 @@ pub fn reload(
 }
 
 impl Table {
-    fn read(&mut self, source: Source, work: &Work, settings: &Settings) -> Result<(), PlanError> {
+    fn read(
+        &mut self,
+        source: Source,
+        work: &TaskSpec,
+        settings: &Settings,
+    ) -> Result<(), PlanError> {
         let (field, wanted) = (source.field(), placeholders::keys_named_by(work));
         match source {
             Source::Inline(values) => match self.launch_limit.filter(|limit| values.len() > *limit)

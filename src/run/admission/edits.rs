@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Admission, Admitted, Pass};
 use crate::domain::Access;
-use crate::domain::request::Work;
+use crate::domain::request::TaskSpec;
 use crate::domain::text::counted;
 use crate::plan;
 use crate::run::later_pass::{self, Groups};
@@ -54,7 +54,7 @@ impl Admission<'_> {
             journal.append(Event::FollowUpsDropped { indexes })?;
         }
         let agenda = Agenda { merge, is_review: true, ..Agenda::default() };
-        let groups = Groups::of(&journal, &agenda, &Work::default());
+        let groups = Groups::of(&journal, &agenda, &TaskSpec::default());
         let (gate, ignores_moves) =
             (groups.gate(&journal.ledger.header.columns), force || !only.is_empty());
         if force || gate == Gate::None || agenda.merge.is_empty() {
@@ -63,7 +63,7 @@ impl Admission<'_> {
         }
         // Where the agent's key is at hand, it is masked in the check's output. Elsewhere that is withheld.
         let mut plan = groups.plan(&journal, self.settings, &self.catalog).or_else(|_| {
-            Groups::of(&journal, &Agenda::default(), &Work::default()).plan(
+            Groups::of(&journal, &Agenda::default(), &TaskSpec::default()).plan(
                 &journal,
                 self.settings,
                 &self.catalog,

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::starting::{COLLECTED, JOINED, is_recent};
 use super::{Admission, Admitted};
 use crate::domain::changes::Edits;
-use crate::domain::request::Work;
+use crate::domain::request::TaskSpec;
 use crate::domain::text::{list, ranges};
 use crate::domain::{digest, is_default};
 use crate::run::later_pass::Groups;
@@ -20,7 +20,7 @@ impl Admission<'_> {
     pub fn follow_up(
         &self,
         dir: PathBuf,
-        sent: Work,
+        sent: TaskSpec,
         only: &[usize],
     ) -> Result<Admitted, RunError> {
         let call = serde_json::to_vec(&("continue", journal::id_of(&dir), &sent, only));
@@ -57,7 +57,7 @@ impl Admission<'_> {
     fn send_follow_up(
         &self,
         dir: &Path,
-        mut corrections: Work,
+        mut corrections: TaskSpec,
         only: &[usize],
     ) -> Result<(Admitted, Vec<usize>), RunError> {
         let message = corrections.task.take().ok_or(RunError::NoFollowUp)?;

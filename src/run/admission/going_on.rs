@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Admission, Admitted, Pass};
 use crate::domain::is_default;
-use crate::domain::request::Work;
+use crate::domain::request::TaskSpec;
 use crate::plan;
 use crate::run::later_pass::{self, Groups};
 use crate::run::scheduler::Gate;
@@ -19,7 +19,7 @@ impl Admission<'_> {
     pub fn detach(
         &self,
         dir: PathBuf,
-        corrections: Work,
+        corrections: TaskSpec,
         only: Vec<usize>,
     ) -> Result<Admitted, RunError> {
         if self.live(&dir)?.is_some() && is_default(&corrections) {
@@ -43,7 +43,7 @@ impl Admission<'_> {
     pub fn retry(
         &self,
         dir: &Path,
-        corrections: Work,
+        corrections: TaskSpec,
         only: Vec<usize>,
     ) -> Result<Admitted, RunError> {
         let is_plain =
@@ -67,7 +67,7 @@ impl Admission<'_> {
     }
 
     /// Summarises stored results. The agent and model that are sent are for the summary alone.
-    pub fn combine(&self, dir: PathBuf, sent: Work) -> Result<Admitted, RunError> {
+    pub fn combine(&self, dir: PathBuf, sent: TaskSpec) -> Result<Admitted, RunError> {
         let is_answered = |run: &Journal| {
             let ledger = &run.ledger;
             let is_coming = ledger.is_running && ledger.pass.combines;
@@ -82,7 +82,8 @@ impl Admission<'_> {
             return Ok(Admitted::Existing(dir, None));
         }
         let mut journal = self.own(&dir)?;
-        let sent = Work { task: None, edit: false, verify_all: None, output_file: None, ..sent };
+        let sent =
+            TaskSpec { task: None, edit: false, verify_all: None, output_file: None, ..sent };
         let agenda = Agenda::default();
         let mut plan =
             Groups::of(&journal, &agenda, &sent).plan(&journal, self.settings, &self.catalog)?;
@@ -92,7 +93,7 @@ impl Admission<'_> {
         }
         let (own, snapshot) = self.open_pass(&plan, Vec::new())?;
         let mut record = journal.ledger.pass.carried_on();
-        record.work = record.work.corrected_by(sent.run_wide());
+        record.work = record.work.overridden_by(sent.run_wide());
         let mut new = own.agents;
         new.retain(|agent| !record.agents.iter().any(|it| it.is_same(agent)));
         record.agents.extend(new);

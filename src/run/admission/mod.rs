@@ -17,7 +17,7 @@ use super::{RunError, accounts};
 use crate::agent::catalog::Catalog;
 use crate::config::Settings;
 use crate::domain::counts::Status;
-use crate::domain::request::Work;
+use crate::domain::request::TaskSpec;
 use crate::domain::text::list;
 use crate::plan::items::stamps::Stamper;
 use crate::plan::{self, Plan};
@@ -101,7 +101,7 @@ impl Admission<'_> {
     fn next_pass(
         &self,
         mut journal: OwnedJournal,
-        corrections: Work,
+        corrections: TaskSpec,
         only: Vec<usize>,
         mut agenda: Agenda,
         follow_up: Option<String>,
@@ -128,7 +128,7 @@ impl Admission<'_> {
             later_pass::ensure_checking_agent(&mut plan, self.settings, &self.catalog);
         }
         if !record.only.is_empty() {
-            record.work = ledger.pass.work.clone().corrected_by(corrections.run_wide());
+            record.work = ledger.pass.work.clone().overridden_by(corrections.run_wide());
         }
         record.combines = later_pass::combines(ledger, &corrections);
         (record.corrections, record.merging) = (corrections, agenda.merge.clone());

@@ -6,7 +6,7 @@ use super::reuse::Reuse;
 use super::starting::JOINED;
 use super::{Admission, Admitted};
 use crate::domain::digest;
-use crate::domain::request::{Source, Work};
+use crate::domain::request::{Source, TaskSpec};
 use crate::plan::{self, Plan, items};
 use crate::run::{RunError, accounts};
 use crate::store::event::Header;
@@ -17,7 +17,7 @@ impl Admission<'_> {
     pub fn refresh(
         &self,
         dir: &Path,
-        corrections: Work,
+        corrections: TaskSpec,
         only: Vec<usize>,
     ) -> Result<Admitted, RunError> {
         let earlier = Journal::read(dir)?;
@@ -25,7 +25,7 @@ impl Admission<'_> {
         if header.project != self.settings.project {
             return Err(RunError::OtherProject(header.project.clone()));
         }
-        let work = ledger.pass.work.clone().corrected_by(corrections.clone());
+        let work = ledger.pass.work.clone().overridden_by(corrections.clone());
         match (ledger.is_running, &header.refreshes) {
             // Sent again, `last` is the run that the first call started.
             (true, Some(_)) if work == ledger.pass.work => {

@@ -9,7 +9,7 @@ use crate::domain::changes::Edits;
 use crate::domain::counts::Status;
 use crate::domain::item::Item;
 use crate::domain::outcome::Outcome;
-use crate::domain::request::{Source, Work};
+use crate::domain::request::{Source, TaskSpec};
 use crate::domain::{digest, is_default};
 use crate::plan::Plan;
 use crate::plan::items::Table;
@@ -21,12 +21,12 @@ use crate::store::ledger::Entry;
 
 pub struct Reuse<'a> {
     earlier: &'a Journal,
-    corrections: &'a Work,
+    corrections: &'a TaskSpec,
     written: HashMap<usize, Vec<WrittenFile>>,
 }
 
 impl<'a> Reuse<'a> {
-    pub fn of(earlier: &'a Journal, corrections: &'a Work) -> Result<Self, StoreError> {
+    pub fn of(earlier: &'a Journal, corrections: &'a TaskSpec) -> Result<Self, StoreError> {
         Ok(Self { earlier, corrections, written: earlier.written_files()? })
     }
 
@@ -76,12 +76,12 @@ impl<'a> Reuse<'a> {
             && matches!(entry.edits(), None | Some(Edits::Applied | Edits::Unchanged));
         let Some(terms) = ledger.terms_of(index).filter(|_| is_done) else { return Ok(None) };
         let item = self.earlier.item(index)?;
-        let work = ledger.work_for(index).into_owned().corrected_by(self.corrections.clone());
+        let work = ledger.work_for(index).into_owned().overridden_by(self.corrections.clone());
         let (own, _) = Placeholders::new(&ledger.header.columns).agent_and_model(&work, &item);
         let is_unchanged = |agent: &str| {
             plan.roles.setups.get(agent).is_none_or(|now| terms.setups.get(agent) == Some(now))
         };
-        let is_alike = terms.work.essence() == work.essence()
+        let is_alike = terms.work.cache_key() == work.cache_key()
             && is_unchanged(&own)
             && ledger.agent_of(index).is_none_or(is_unchanged);
         Ok(is_alike.then_some(item))
@@ -98,7 +98,7 @@ impl<'a> Reuse<'a> {
                 .filter(|_| ledger.pass.agents.len() > 1)
                 .unwrap_or_default(),
             corrections: corrections
-                .map(|own| own.corrected_by(self.corrections.clone()))
+                .map(|own| own.overridden_by(self.corrections.clone()))
                 .unwrap_or_default(),
             written: self.written.get(&old).cloned().unwrap_or_default(),
         };

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use super::{Admission, Admitted, Pass};
 use crate::domain::counts::Status;
 use crate::domain::digest;
-use crate::domain::request::{NewRun, Source, Work};
+use crate::domain::request::{NewRun, Source, TaskSpec};
 use crate::domain::text::list;
 use crate::plan::items::{self, Table};
 use crate::plan::{self, Plan};
@@ -147,7 +147,7 @@ impl Admission<'_> {
         };
         let only = only.unwrap_or_else(|| journal.ledger.pass.only.clone());
         let agenda = Agenda::resume(&journal.ledger, &only);
-        let pass = self.next_pass(journal, Work::default(), only, agenda, None)?;
+        let pass = self.next_pass(journal, TaskSpec::default(), only, agenda, None)?;
         Ok(Admitted::Pass(Box::new(pass), Some(RESUMED.into())))
     }
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use crate::domain::request::{Action, Work};
+use crate::domain::request::{Action, TaskSpec};
 use crate::domain::{is_default, wire_name};
 use crate::run::RunError;
 use crate::store::journal::Journal;
@@ -13,13 +13,13 @@ const FOR_A_SUMMARY: [&str; 6] =
     ["combine", "agent", "model", "max_parallel", "timeout_seconds", "max_cost_usd"];
 
 /// A warning that names them. Models repeat a run's own arguments, which asks for nothing new.
-pub fn warning(dir: &Path, action: Action, sent: &Work) -> Result<Option<String>, RunError> {
-    let sent = Work { output_file: None, ..sent.clone() };
+pub fn warning(dir: &Path, action: Action, sent: &TaskSpec) -> Result<Option<String>, RunError> {
+    let sent = TaskSpec { output_file: None, ..sent.clone() };
     if action.launches() || is_default(&sent) {
         return Ok(None);
     }
     let combines = action == Action::Wait && sent.combine.is_some();
-    let json = |work: &Work| serde_json::to_value(work).map_err(RunError::internal);
+    let json = |work: &TaskSpec| serde_json::to_value(work).map_err(RunError::internal);
     let (sent, stored) = (json(&sent)?, json(&Journal::read(dir)?.ledger.pass.work)?);
     let is_unused = |(name, value): &(&String, &Value)| {
         stored[*name] != **value && !(combines && FOR_A_SUMMARY.contains(&name.as_str()))

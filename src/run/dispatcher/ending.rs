@@ -13,7 +13,7 @@ impl Dispatcher {
     pub(super) async fn finish(mut self) {
         self.departure = None;
         self.close_workers().await;
-        live::write(&self.recorder.journal().dir, &self.live.glimpses);
+        live::write(&self.recorder.journal().dir, &self.live.live_attempts);
         if let Some(merger) = self.merger.take() {
             let warnings = blocking(move || merger.finish()).await.unwrap_or_else(|error| {
                 vec![format!("Outside writes could not be looked for: {error}.")]

@@ -16,7 +16,7 @@ use crate::run::ticket::Progress;
 use crate::store::StoreError;
 use crate::store::event::Round;
 use crate::store::mailbox::Control;
-use crate::worker::protocol::{Finished, Sighting};
+use crate::worker::protocol::{ActivityReport, Finished};
 
 pub enum Event {
     Timer,
@@ -25,7 +25,7 @@ pub enum Event {
     Turn(OwnedSemaphorePermit),
     /// A report from a job that is under way.
     Job(scheduler::Event),
-    Sighting(AttemptId, Sighting),
+    ActivityReport(AttemptId, ActivityReport),
     LiveViewWritten,
     Successor(std::io::Result<Successor>),
     JobEnded(Box<JobEnd>),

@@ -21,7 +21,7 @@ use crate::run::ticket::Handle;
 use crate::run::{RunError, blocking};
 use crate::store::event::{Event as Record, Process};
 use crate::store::journal::OwnedJournal;
-use crate::store::live::Glimpses;
+use crate::store::live::LiveAttempts;
 use crate::store::mailbox::{Control, Mailbox, Steering};
 use crate::workspace::snapshot::{Retired, Snapshot};
 
@@ -54,7 +54,7 @@ pub struct Handover {
     ignores_moves: bool,
     owes_step: bool,
     jobs: Vec<(Job, BusySlot)>,
-    glimpses: Glimpses,
+    live_attempts: LiveAttempts,
     merger: Option<(Memory, PathBuf)>,
     mailbox: Mailbox,
     controls: Vec<Control>,
@@ -139,7 +139,7 @@ impl Dispatcher {
             ignores_moves: self.ignores_moves,
             owes_step,
             jobs: busy,
-            glimpses: self.live.glimpses,
+            live_attempts: self.live.live_attempts,
             merger,
             mailbox: self.mailbox,
             controls: controls
@@ -189,7 +189,8 @@ pub fn adopt(
     let (mut dispatcher, handle) =
         Dispatcher::new(journal, plan, handover.scheduler, snapshot, shared)?;
     dispatcher.started = Instant::now().checked_sub(handover.elapsed).unwrap_or_else(Instant::now);
-    (dispatcher.mailbox, dispatcher.live) = (handover.mailbox, LiveView::of(handover.glimpses));
+    (dispatcher.mailbox, dispatcher.live) =
+        (handover.mailbox, LiveView::of(handover.live_attempts));
     dispatcher.ignores_moves = handover.ignores_moves;
     for (job, busy) in handover.jobs {
         let slot = Slot::adopt(busy, next_file()?, next_file()?).map_err(RunError::internal)?;

@@ -191,9 +191,9 @@ impl Dispatcher {
                 }
                 self.decide(event)
             }
-            Event::Sighting(id, sighting) => {
-                let glimpse = self.live.update(id);
-                (glimpse.activity, glimpse.output) = (sighting.activity, sighting.output);
+            Event::ActivityReport(id, report) => {
+                let live_attempt = self.live.update(id);
+                (live_attempt.activity, live_attempt.output) = (report.activity, report.output);
             }
             Event::LiveViewWritten => self.live.is_being_written = false,
             Event::Successor(started) => self.on_successor(started),

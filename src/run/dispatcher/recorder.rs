@@ -8,7 +8,7 @@ use crate::run::RunError;
 use crate::run::ticket::Progress;
 use crate::store::StoreError;
 use crate::store::journal::{Journal, OwnedJournal};
-use crate::store::live::Glimpses;
+use crate::store::live::LiveAttempts;
 
 pub struct Recorder {
     journal: OwnedJournal,
@@ -55,8 +55,8 @@ impl Recorder {
         Ok(())
     }
 
-    pub fn show(&mut self, glimpses: &Glimpses) {
-        self.progress.send_modify(|progress| progress.show(glimpses));
+    pub fn show(&mut self, live_attempts: &LiveAttempts) {
+        self.progress.send_modify(|progress| progress.show(live_attempts));
     }
 
     pub fn note_trouble(&mut self, error: RunError) {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::Shared;
 use super::workers::Workers;
-use crate::domain::outcome::Allowance;
+use crate::domain::outcome::Budget;
 use crate::plan::Plan;
 use crate::run::RunError;
 use crate::run::admission::Pass;
@@ -20,7 +20,7 @@ pub(super) fn policy(Pass { plan, gate, .. }: &Pass, shared: &Shared) -> Policy 
         max_parallel: plan.max_parallel,
         attempts: limits.attempts.get(),
         rate_limit_retries: limits.rate_limit_retries,
-        budget: Allowance { tokens: limits.max_tokens, cost_usd: plan.max_cost_usd },
+        budget: Budget { tokens: limits.max_tokens, cost_usd: plan.max_cost_usd },
         cancel_grace: limits.cancel_grace,
         gate: *gate,
     }

@@ -6,30 +6,30 @@ use super::{Dispatcher, Event};
 use crate::domain::attempt::AttemptId;
 use crate::run::{later_pass, profiles, scheduler, steering};
 use crate::store::event::Event as Record;
-use crate::store::live::{self, Glimpse, Glimpses};
+use crate::store::live::{self, LiveAttempt, LiveAttempts};
 use crate::store::mailbox::{self, Control, Steer, Steering};
 
 #[derive(Default)]
 pub struct LiveView {
-    pub glimpses: Glimpses,
+    pub live_attempts: LiveAttempts,
     has_changed: bool,
     pub is_being_written: bool,
 }
 
 impl LiveView {
-    pub fn of(glimpses: Glimpses) -> Self {
-        Self { glimpses, ..Self::default() }
+    pub fn of(live_attempts: LiveAttempts) -> Self {
+        Self { live_attempts, ..Self::default() }
     }
 
-    pub fn update(&mut self, id: AttemptId) -> &mut Glimpse {
+    pub fn update(&mut self, id: AttemptId) -> &mut LiveAttempt {
         self.has_changed = true;
-        let glimpse = self.glimpses.entry(id.index).or_default();
-        glimpse.attempt = id.number;
-        glimpse
+        let live_attempt = self.live_attempts.entry(id.index).or_default();
+        live_attempt.attempt = id.number;
+        live_attempt
     }
 
     pub fn remove(&mut self, index: usize) {
-        self.has_changed |= self.glimpses.remove(&index).is_some();
+        self.has_changed |= self.live_attempts.remove(&index).is_some();
     }
 }
 
@@ -128,10 +128,11 @@ impl Dispatcher {
     pub(super) fn publish_live_view(&mut self) {
         if self.live.has_changed && !self.live.is_being_written {
             (self.live.has_changed, self.live.is_being_written) = (false, true);
-            self.recorder.show(&self.live.glimpses);
-            let (dir, glimpses) = (self.recorder.journal().dir.clone(), self.live.glimpses.clone());
+            self.recorder.show(&self.live.live_attempts);
+            let (dir, live_attempts) =
+                (self.recorder.journal().dir.clone(), self.live.live_attempts.clone());
             self.events.spawn_blocking(move || {
-                live::write(&dir, &glimpses);
+                live::write(&dir, &live_attempts);
                 Event::LiveViewWritten
             });
         }

@@ -125,7 +125,7 @@ impl Workers {
     }
 
     fn orders_for(&mut self, key: JobKey) -> watch::Receiver<Order> {
-        let (order, orders) = watch::channel(Order::Work);
+        let (order, orders) = watch::channel(Order::Continue);
         self.running.insert(key, order);
         orders
     }
@@ -169,7 +169,7 @@ async fn relay_reports(
                 Event::Job(scheduler::Event::Launched { id, process: process.clone() })
             }
             JobEvent::Spent(so_far) => Event::Job(scheduler::Event::Spent { id, so_far }),
-            JobEvent::Sighting(sighting) => Event::Sighting(id, sighting),
+            JobEvent::ActivityReport(report) => Event::ActivityReport(id, report),
         });
     };
     slot.attend(job, orders, tell).await

@@ -13,7 +13,7 @@ const SMALLEST_WAVE: usize = 3;
 const COMPARED_BYTES: usize = 48;
 
 #[derive(Serialize, Deserialize)]
-pub struct FirstWave {
+pub struct CircuitBreaker {
     size: usize,
     signature: Option<(Reason, String)>,
     failed: HashSet<usize>,
@@ -30,7 +30,7 @@ enum Verify {
     Runs,
 }
 
-impl FirstWave {
+impl CircuitBreaker {
     pub fn new(max_parallel: usize, verify_has_passed: bool) -> Self {
         Self {
             size: max_parallel.max(SMALLEST_WAVE),

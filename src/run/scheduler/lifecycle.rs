@@ -174,7 +174,7 @@ impl Lifecycle {
             let is_free = is_first_conflict && !is_stuck && policy.attempts > 1;
             self.attempts_used += u32::from(!is_free);
             self.runs_alone |= self.state == State::Merging;
-            (failure.reason.is_tried_again() && self.attempts_used < policy.attempts)
+            (failure.reason.is_retryable() && self.attempts_used < policy.attempts)
                 .then_some(Line::Retry(self.attempts_used))
                 .or_else(|| self.escalate(failure.reason, policy))
         };
@@ -184,7 +184,7 @@ impl Lifecycle {
     /// One more attempt, where a stronger agent could help.
     fn escalate(&mut self, reason: Reason, policy: &Policy) -> Option<Line> {
         let may_help =
-            reason == Reason::Timeout || (reason.is_tried_again() && reason != Reason::Conflict);
+            reason == Reason::Timeout || (reason.is_retryable() && reason != Reason::Conflict);
         (may_help && self.profile.rung < self.profile.top_rung).then(|| {
             (self.profile.rung, self.profile.batch_size) = (self.profile.rung + 1, 1);
             self.attempts_used = policy.attempts;

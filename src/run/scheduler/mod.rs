@@ -31,7 +31,7 @@ use serde::{Deserialize, Serialize};
 
 use self::agenda::Agenda;
 use self::combining::Stage;
-use self::first_wave::FirstWave;
+use self::first_wave::CircuitBreaker;
 use self::head_start::HeadStart;
 pub use self::lifecycle::Profile;
 use self::lifecycle::{Input, Lifecycle, Line, State};
@@ -44,7 +44,7 @@ use self::spending::Spending;
 use self::throttle::Throttle;
 use crate::domain::attempt::AttemptId;
 use crate::domain::counts::StopReason;
-use crate::domain::outcome::{Allowance, Usage};
+use crate::domain::outcome::{Budget, Usage};
 use crate::store::event::{Event as Record, Launch, Process};
 use crate::store::ledger::Ledger;
 
@@ -56,7 +56,7 @@ pub struct Policy {
     pub max_parallel: usize,
     pub attempts: u32,
     pub rate_limit_retries: u32,
-    pub budget: Allowance,
+    pub budget: Budget,
     /// How long an abandoned run waits for a caller to come back.
     pub cancel_grace: Duration,
     pub gate: Gate,
@@ -81,7 +81,7 @@ pub struct Scheduler {
     jobs: HashMap<usize, Job>,
     merges: MergeQueue,
     throttle: Throttle,
-    first_wave: FirstWave,
+    first_wave: CircuitBreaker,
     head_start: HeadStart,
     spending: Spending,
     /// The run's items. Past them in `items` come the parts of its summaries.
@@ -117,7 +117,7 @@ impl Scheduler {
             jobs: HashMap::new(),
             merges: MergeQueue::new(policy.gate, holds_edits),
             throttle: Throttle::new(policy.max_parallel),
-            first_wave: FirstWave::new(policy.max_parallel, ledger.verify_has_passed),
+            first_wave: CircuitBreaker::new(policy.max_parallel, ledger.verify_has_passed),
             head_start: HeadStart::new(&agenda.leaders, agenda.leads_for_cache),
             spending: Spending::new(policy.budget, ledger.usage),
             total: ledger.entries.len(),

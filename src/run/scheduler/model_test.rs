@@ -8,7 +8,7 @@ use crate::domain::changes::{Changes, Edits};
 use crate::domain::counts::Status;
 use crate::domain::item::Item;
 use crate::domain::outcome::{Failure, Outcome, Reason, Verdict};
-use crate::domain::request::Work;
+use crate::domain::request::TaskSpec;
 use crate::store::event::{self, AttemptEnd, Header, Pass};
 use crate::store::ledger::Phase;
 
@@ -74,7 +74,7 @@ impl World {
     fn start_pass(&mut self, mut agenda: Agenda, seed: u64) {
         let fresh = agenda.launch.iter().filter(|index| !agenda.recheck.contains(index));
         agenda.profiles = fresh.map(|index| (*index, self.profile)).collect();
-        let work = Work { edit: true, hold: self.holds_edits, ..Work::default() };
+        let work = TaskSpec { edit: true, hold: self.holds_edits, ..TaskSpec::default() };
         let pass = Pass { work, merging: agenda.merge.clone(), ..Pass::default() };
         self.record(Record::PassStarted(Box::new(pass)));
         self.scheduler = Scheduler::new(self.policy, &self.ledger, agenda, seed);
@@ -328,10 +328,7 @@ fn counts_add_up_and_no_completed_item_runs_twice_in_ten_thousand_orders() {
             max_parallel: dice.usize(1..5),
             attempts: dice.u32(1..4),
             gate: dice.choice([Gate::None, Gate::Verify, Gate::VerifyAll]).unwrap(),
-            budget: Allowance {
-                tokens: (dice.u8(..6) == 0).then(|| dice.u64(..150)),
-                cost_usd: None,
-            },
+            budget: Budget { tokens: (dice.u8(..6) == 0).then(|| dice.u64(..150)), cost_usd: None },
             ..POLICY
         };
         let run = move || {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::domain::outcome::{Allowance, Usage};
+use crate::domain::outcome::{Budget, Usage};
 
 /// A running job is reckoned at this many times the mean, so that a dear wave stays within the limit.
 const MARGIN: f64 = 1.25;
@@ -50,7 +50,7 @@ impl Costs {
 
 #[derive(Serialize, Deserialize)]
 pub struct Spending {
-    limit: Allowance,
+    limit: Budget,
     /// By attempts that have ended.
     pub spent: Usage,
     /// In tokens, and in dollars.
@@ -62,7 +62,7 @@ fn measures(usage: Usage) -> [f64; 2] {
 }
 
 impl Spending {
-    pub fn new(limit: Allowance, spent: Usage) -> Self {
+    pub fn new(limit: Budget, spent: Usage) -> Self {
         Self { limit, spent, seen: Vec::new() }
     }
 
@@ -77,7 +77,7 @@ impl Spending {
         }
     }
 
-    pub fn left(&self) -> Allowance {
+    pub fn left(&self) -> Budget {
         self.limit.less(self.spent)
     }
 

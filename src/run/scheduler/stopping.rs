@@ -4,12 +4,12 @@ use super::combining::Stage;
 use super::lifecycle::Lifecycle;
 use super::{Decision, Scheduler};
 use crate::domain::counts::{Status, StopReason};
-use crate::domain::outcome::Allowance;
+use crate::domain::outcome::Budget;
 use crate::store::ledger::{Entry, Ledger};
 
 impl Scheduler {
     /// What a new job may spend at most. What others have under way is left to `check_budget`.
-    pub fn allowance(&self) -> Allowance {
+    pub fn allowance(&self) -> Budget {
         self.spending.left()
     }
 

@@ -9,7 +9,7 @@ pub const POLICY: Policy = Policy {
     max_parallel: 4,
     attempts: 2,
     rate_limit_retries: 6,
-    budget: Allowance { tokens: None, cost_usd: None },
+    budget: Budget { tokens: None, cost_usd: None },
     cancel_grace: Duration::from_secs(5),
     gate: Gate::None,
 };
@@ -156,7 +156,7 @@ proptest! {
 
     #[test]
     fn a_budget_stops_launches(seed: u64) {
-        let run = simulate(Policy { budget: Allowance { tokens: Some(100), cost_usd: None }, ..POLICY }, 200, seed, |_, _, _| Verdict::Completed);
+        let run = simulate(Policy { budget: Budget { tokens: Some(100), cost_usd: None }, ..POLICY }, 200, seed, |_, _, _| Verdict::Completed);
         prop_assert_eq!((run.launched(), run.stop_reason), (10, Some(StopReason::Budget)));
     }
 

@@ -22,7 +22,7 @@ use crate::domain::outcome::{Exchange, Reason, Verdict};
 use crate::domain::secret::Secret;
 use crate::domain::text::shorten;
 
-pub const CLIENT_PATIENCE: Duration = Duration::from_secs(60);
+pub const CLIENT_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_ERROR_BYTES: usize = 1 << 20;
 const KEY_HEADERS: [&str; 4] = ["authorization", "x-api-key", "x-goog-api-key", "api-key"];
 
@@ -61,7 +61,7 @@ impl Forwarder {
         };
         // Closing with a request still unread would reset the connection, answer and all.
         let discard = async { while let Some(Ok(_)) = body.frame().await {} };
-        let _ = timeout(CLIENT_PATIENCE, discard).await;
+        let _ = timeout(CLIENT_TIMEOUT, discard).await;
         self.refuse(&error)
     }
 
@@ -188,7 +188,7 @@ fn forwarded(headers: &HeaderMap) -> impl Iterator<Item = (&HeaderName, &HeaderV
 }
 
 async fn read_whole(body: &mut Incoming) -> Result<Bytes, RelayError> {
-    match timeout(CLIENT_PATIENCE, Limited::new(body, MAX_REQUEST_BYTES).collect()).await {
+    match timeout(CLIENT_TIMEOUT, Limited::new(body, MAX_REQUEST_BYTES).collect()).await {
         Ok(Ok(whole)) => Ok(whole.to_bytes()),
         Ok(Err(error)) if error.is::<LengthLimitError>() => Err(RelayError::RequestTooLarge),
         _ => Err(RelayError::IncompleteRequest),

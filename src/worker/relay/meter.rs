@@ -8,18 +8,18 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use crate::agent::pricing::Pricing;
 use crate::agent::provider::last_words::LastWords;
 use crate::agent::provider::tokens::Tokens;
-use crate::domain::outcome::{Allowance, Exchange, Usage, Verdict};
+use crate::domain::outcome::{Budget, Exchange, Usage, Verdict};
 use crate::worker::protocol::{FromWorker, report};
 
 #[derive(Clone)]
-pub struct Budget {
+pub struct BudgetTracker {
     /// What the run had left when the attempt began.
-    pub allowance: Allowance,
+    pub allowance: Budget,
     /// The server says so when the run's items have used it up between them.
     pub is_spent: Arc<AtomicBool>,
 }
 
-impl Budget {
+impl BudgetTracker {
     pub fn is_used_up_by(&self, spent: Usage) -> bool {
         self.is_spent.load(Ordering::Relaxed) || self.allowance.is_used_up_by(spent)
     }
@@ -43,7 +43,7 @@ impl Reading {
 }
 
 pub struct Meter {
-    budget: Budget,
+    budget: BudgetTracker,
     pricing: Pricing,
     bell: PipeWriter,
     /// `None` once the attempt is over, so that a late response cannot count for the next.
@@ -51,7 +51,7 @@ pub struct Meter {
 }
 
 impl Meter {
-    pub(super) fn new(budget: Budget, pricing: Pricing, bell: PipeWriter) -> Self {
+    pub(super) fn new(budget: BudgetTracker, pricing: Pricing, bell: PipeWriter) -> Self {
         Self { budget, pricing, bell, reading: Mutex::new(Some(Reading::default())) }
     }
 

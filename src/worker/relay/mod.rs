@@ -13,7 +13,7 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::sync::Arc;
 
 use self::forward::Forwarder;
-pub use self::meter::{Budget, Meter, Reading};
+pub use self::meter::{BudgetTracker, Meter, Reading};
 use self::server::Server;
 use self::upstream::Upstream;
 use crate::agent::environment::Environment;
@@ -38,7 +38,7 @@ impl Relay {
         upstream: &str,
         env: &Environment,
         masker: Arc<Masker>,
-        budget: Budget,
+        budget: BudgetTracker,
         pricing: Pricing,
     ) -> io::Result<Self> {
         let missing = || io::Error::other("the relay has no upstream");

@@ -12,7 +12,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::oneshot;
 
-use super::forward::{CLIENT_PATIENCE, Forwarder};
+use super::forward::{CLIENT_TIMEOUT, Forwarder};
 
 /// Accepting fails again at once for as long as file descriptors are short.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
@@ -63,7 +63,7 @@ async fn serve(client: TcpStream, forwarder: Arc<Forwarder>) {
     // A broken connection is the CLI's to report or to try again.
     let _ = http1::Builder::new()
         .timer(TokioTimer::new())
-        .header_read_timeout(CLIENT_PATIENCE)
+        .header_read_timeout(CLIENT_TIMEOUT)
         .keep_alive(false)
         // A request is paid for even if its client leaves, so the response is still awaited.
         .half_close(true)

@@ -20,9 +20,9 @@ use crate::workspace::transfer::NAMED_FILES;
 use crate::workspace::{self, WorkspaceError, blobs};
 
 /// For the far end to sweep, hand in its work and clean up, once the server has gone.
-const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(5);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
 /// For a launcher that has closed its output to exit and say why.
-const EXIT_PATIENCE: Duration = Duration::from_secs(2);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 
 enum Event {
     /// `None` when the server has gone.
@@ -106,7 +106,7 @@ impl Bridge {
                 Ok(Event::Server(None)) if self.node.is_some() => {
                     self.link.hang_up();
                     (self.is_dismissed, self.deadline) =
-                        (true, Some(Instant::now() + SHUTDOWN_PATIENCE));
+                        (true, Some(Instant::now() + SHUTDOWN_TIMEOUT));
                     Ok(())
                 }
                 Ok(Event::Server(None)) => return Ending::Dismissed,
@@ -211,7 +211,7 @@ impl Bridge {
             {
                 return receiver.take(chunk);
             }
-            (FromWorker::Launched | FromWorker::Spent(_) | FromWorker::Sighting(_), _)
+            (FromWorker::Launched | FromWorker::Spent(_) | FromWorker::ActivityReport(_), _)
                 if self.has_job => {}
             (FromWorker::Finished(finished), _)
                 if self.has_job && stays_in_project(&finished.outcome) =>
@@ -227,8 +227,7 @@ impl Bridge {
 
     /// A launcher's exit code says nothing: `srun` may exit 0 when its node dies.
     fn end(self, ending: Ending, masker: &Masker) -> io::Result<()> {
-        let patience =
-            if matches!(ending, Ending::Closed) { EXIT_PATIENCE } else { Duration::ZERO };
+        let patience = if matches!(ending, Ending::Closed) { EXIT_TIMEOUT } else { Duration::ZERO };
         let (how, said) = self.link.close(patience);
         let cause = match ending {
             _ if self.is_dismissed => return Ok(()),

@@ -22,7 +22,7 @@ const MAX_STDERR_BYTES: usize = 2000;
 /// Far above the longest message, which is a result.
 const MAX_LINE_BYTES: u64 = 64 << 20;
 /// For the launcher to give its allocation back. A killed one would leave it to time out.
-const RELEASE_PATIENCE: Duration = Duration::from_secs(3);
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub enum Outgoing {
     Text(String),
@@ -107,7 +107,7 @@ impl Link {
         self.hang_up();
         let status = self.launcher.wait(patience).or_else(|| {
             self.launcher.terminate_root();
-            self.launcher.wait(RELEASE_PATIENCE)
+            self.launcher.wait(RELEASE_TIMEOUT)
         });
         self.launcher.sweep();
         let mut kept = self.stderr.at_end(Duration::from_secs(1));

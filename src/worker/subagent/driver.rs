@@ -13,7 +13,7 @@ use crate::domain::outcome::Usage;
 use crate::domain::text::one_line;
 use crate::worker::capture::Capture;
 use crate::worker::protocol::{FromWorker, report};
-use crate::worker::relay::{Budget, Relay};
+use crate::worker::relay::{BudgetTracker, Relay};
 use crate::worker::supervisor::{Input, Sink};
 
 pub struct Driver<'a> {
@@ -22,7 +22,7 @@ pub struct Driver<'a> {
     /// Until it is sent.
     prompt: Option<&'a str>,
     is_final: bool,
-    budget: Budget,
+    budget: BudgetTracker,
     is_over_budget: bool,
     spent: Usage,
     pub parser: Parser,
@@ -44,7 +44,7 @@ impl<'a> Driver<'a> {
         masker: &'a Masker,
         prompt: &'a str,
         relay: Option<Relay>,
-        budget: Budget,
+        budget: BudgetTracker,
     ) -> Self {
         Self {
             agent,
@@ -106,8 +106,8 @@ impl Sink for Driver<'_> {
     /// The streams have a window each, or one could split a key in the other.
     fn tick(&mut self) -> Option<Instant> {
         for window in [&mut self.log, &mut self.window] {
-            if let Some(sighting) = window.take_if_due() {
-                let _ = report(&FromWorker::Sighting(sighting));
+            if let Some(activity) = window.take_if_due() {
+                let _ = report(&FromWorker::ActivityReport(activity));
             }
         }
         self.log.due.into_iter().chain(self.window.due).min()

@@ -16,7 +16,7 @@ pub use self::resuming::Memory;
 use super::judge::{Evidence, judge};
 use super::mcp::{Keeper, Surroundings};
 use super::protocol::{Finished, FromWorker, report};
-use super::relay::{Budget, Reading, Relay};
+use super::relay::{BudgetTracker, Reading, Relay};
 use super::supervisor::{Running, Sink, Supervisor};
 use crate::agent::environment;
 use crate::agent::launch::{Invocation, Launch};
@@ -25,7 +25,7 @@ use crate::agent::pricing::Pricing;
 use crate::agent::provider::last_words;
 use crate::agent::spec::AgentSpec;
 use crate::domain::mask::Masker;
-use crate::domain::outcome::{Allowance, Failure, Outcome, Output, Reason, Usage, Verdict};
+use crate::domain::outcome::{Budget, Failure, Outcome, Output, Reason, Usage, Verdict};
 use crate::domain::text::cut_middle;
 use crate::sys::files;
 
@@ -38,7 +38,7 @@ pub struct Subagent<'a> {
     pub invocation: Invocation<'a>,
     pub masker: &'a Arc<Masker>,
     pub timeout: Duration,
-    pub allowance: Allowance,
+    pub allowance: Budget,
     pub memory: Option<&'a Memory<'a>>,
 }
 
@@ -51,8 +51,10 @@ impl Subagent<'_> {
         supervisor: &mut Supervisor,
     ) -> io::Result<Launched> {
         let Self { agent, invocation, masker, timeout, allowance, .. } = self;
-        let budget =
-            Budget { allowance: *allowance, is_spent: supervisor.lifeline.budget_is_spent.clone() };
+        let budget = BudgetTracker {
+            allowance: *allowance,
+            is_spent: supervisor.lifeline.budget_is_spent.clone(),
+        };
         let pricing = agent.pricing(invocation.model);
         let open_relay = |upstream: &String| {
             Relay::open(

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use crate::domain::mask::Masker;
 use crate::domain::text::{one_line, printable, tail};
-use crate::worker::protocol::Sighting;
+use crate::worker::protocol::ActivityReport;
 
 const SHOWN_BYTES: usize = 4000;
 const ACTIVITY_BYTES: usize = 120;
@@ -35,12 +35,12 @@ impl<'a> Window<'a> {
         self.due.get_or_insert_with(|| Instant::now() + INTERVAL);
     }
 
-    pub fn take_if_due(&mut self) -> Option<Sighting> {
+    pub fn take_if_due(&mut self) -> Option<ActivityReport> {
         self.due.take_if(|due| *due <= Instant::now())?;
         let masked = self.masker.mask_excerpt(&self.bytes, self.is_cut);
         let text = String::from_utf8_lossy(&masked).replace("\r\n", "\n").replace('\r', "\n");
         let last = text.lines().rfind(|line| !line.trim().is_empty())?;
         let output = printable(tail(&text, SHOWN_BYTES));
-        Some(Sighting { activity: one_line(last, ACTIVITY_BYTES), output })
+        Some(ActivityReport { activity: one_line(last, ACTIVITY_BYTES), output })
     }
 }

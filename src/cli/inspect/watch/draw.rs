@@ -178,9 +178,9 @@ fn list(app: &mut App, run: &mut Watched, width: usize) -> Result<Vec<Line<'stat
         let time = run.seconds_of(index).map(short_time).unwrap_or_default();
         let tokens = usage.tokens().map(short_count).unwrap_or_default();
         let said = match (run.glimpse_of(index), entry.phase) {
-            (Some(glimpse), _) => {
+            (Some(live_attempt), _) => {
                 let batch = run.leader_of(index).map(|leader| format!("with {leader}: "));
-                batch.unwrap_or_default() + &glimpse.activity
+                batch.unwrap_or_default() + &live_attempt.activity
             }
             (_, Phase::Waiting(reason)) => format!("to run again after {}", wire_name(reason)),
             (_, Phase::Failed(reason) | Phase::Unfinished(reason)) => {

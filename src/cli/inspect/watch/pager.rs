@@ -85,7 +85,7 @@ impl Pager {
     pub fn refresh(&mut self, run: &Watched) {
         let source = Some(match self.subject.item() {
             Some(index) => {
-                let live = run.glimpse_of(index).map(|glimpse| &glimpse.output);
+                let live = run.glimpse_of(index).map(|live_attempt| &live_attempt.output);
                 format!("{:?}{live:?}", run.ledger().entries[index])
             }
             None => run.version.to_string(),

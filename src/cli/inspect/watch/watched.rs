@@ -15,7 +15,7 @@ use crate::store::event::{Event, Launch, Record};
 use crate::store::follower::Follower;
 use crate::store::journal::Journal;
 use crate::store::ledger::Ledger;
-use crate::store::live::{Glimpse, Glimpses};
+use crate::store::live::{LiveAttempt, LiveAttempts};
 
 pub const POLL: Duration = Duration::from_millis(200);
 const ROW_BYTES: usize = 400;
@@ -24,7 +24,7 @@ pub struct Watched {
     follower: Follower,
     clock: Clock,
     batches: Batches,
-    glimpses: Glimpses,
+    live_attempts: LiveAttempts,
     pub summary: Option<Summary>,
     /// Of the items that were on the screen. An answer may be a megabyte, so it is read once.
     texts: HashMap<usize, Texts>,
@@ -46,8 +46,17 @@ impl Watched {
             clock.note(record);
             batches.note(&record.event);
         })?;
-        let (glimpses, summary) = (follower.journal.glimpses(), follower.journal.combined()?);
-        Ok(Self { follower, clock, batches, glimpses, summary, texts: HashMap::new(), version: 0 })
+        let (live_attempts, summary) =
+            (follower.journal.live_attempts(), follower.journal.combined()?);
+        Ok(Self {
+            follower,
+            clock,
+            batches,
+            live_attempts,
+            summary,
+            texts: HashMap::new(),
+            version: 0,
+        })
     }
 
     pub fn journal(&self) -> &Journal {
@@ -75,7 +84,7 @@ impl Watched {
             self.texts.clear();
             self.summary = self.journal().combined()?;
         }
-        self.glimpses = self.journal().glimpses();
+        self.live_attempts = self.journal().live_attempts();
         Ok(())
     }
 
@@ -99,18 +108,22 @@ impl Watched {
     }
 
     /// What its subagent is doing.
-    pub fn glimpse_of(&self, index: usize) -> Option<&Glimpse> {
-        self.glimpses.get(&self.leader_of(index).unwrap_or(index))
+    pub fn glimpse_of(&self, index: usize) -> Option<&LiveAttempt> {
+        self.live_attempts.get(&self.leader_of(index).unwrap_or(index))
     }
 
     /// With that of an attempt under way. Until a batch ends, all of its usage is its first item's.
     pub fn usage_of(&self, index: usize) -> Usage {
-        let so_far = self.glimpses.get(&index).map(|glimpse| glimpse.usage);
+        let so_far = self.live_attempts.get(&index).map(|live_attempt| live_attempt.usage);
         so_far.into_iter().chain([self.ledger().entries[index].usage]).sum()
     }
 
     pub fn usage(&self) -> Usage {
-        self.glimpses.values().map(|glimpse| glimpse.usage).chain([self.ledger().usage]).sum()
+        self.live_attempts
+            .values()
+            .map(|live_attempt| live_attempt.usage)
+            .chain([self.ledger().usage])
+            .sum()
     }
 
     /// Over all of its attempts.
