@@ -25,7 +25,7 @@ use crate::mcp::stand_in::INBOX;
 use crate::run::slot::{Order, Role, Slot};
 use crate::store::call_log;
 use crate::sys::files;
-use crate::worker::protocol::{Finished, Job, Setup};
+use crate::worker::protocol::{Finished, Job, JobKind, Prompt, Setup};
 
 const CHECK_LIMIT: Duration = Duration::from_secs(300);
 
@@ -74,7 +74,9 @@ impl Experiment {
         let mut host = subject.spec.clone();
         host.env.extend(stage.host_variables());
         host.writable.push(stage.path(""));
-        let job = Job { model: host.model.clone(), prompt: task.prompt.clone(), ..Job::default() };
+        let prompt =
+            Prompt { model: host.model.clone(), text: task.prompt.clone(), shared_bytes: 0 };
+        let job = Job { kind: JobKind::Standalone(prompt), ..Job::default() };
         let started = Instant::now();
         let finished =
             supervised(host, job, &stage.project(), plan.time_limit, stop.clone()).await?;

@@ -19,7 +19,7 @@ pub const CHECKS: &[Check] = &[
         run: message,
         samples: &[
             r#"{"Setup":{"run_id":"r","project":"p","agents":{},"timeout":{"secs":1,"nanos":5},"schema":{"type":"object"}}}"#,
-            r#"{"Job":{"index":0,"attempt":1,"agent":"a","prompt":"p\né","verify":{"text":"t","values":[["a","b"]]},"snapshot":"","earlier_work":[{"path":"a","new":{"blob":"b","mode":420}}],"allowance":{"cost_usd":0.1}}}"#,
+            r#"{"Job":{"id":{"index":0,"attempt":1},"agent":"a","snapshot":"","allowance":{"cost_usd":0.1},"kind":{"Check":{"name":"Verify","script":{"text":"t","values":[["a","b"]],"programs":[]},"stdin":"","task":"p\né","edits":[{"path":"a","new":{"blob":"b","mode":420}}]}}}}"#,
             r#"{"Finished":{"outcome":{"verdict":{"failed":{"reason":"auth","detail":"d"}},"result":[1.5],"usage":{"input_tokens":1}},"output":{"stdout":"o","relayed":[{"status":200}]}}}"#,
             r#"{"FileChunk":{"name":"a/./b","mode":420,"data":"YQ==","is_last":true}}"#,
             r#"{"Ready":{"node":"n1"}}"#,

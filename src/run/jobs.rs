@@ -14,7 +14,9 @@ use crate::plan::{Plan, layout, prompt, rounds, verify};
 use crate::store::StoreError;
 use crate::store::journal::Journal;
 use crate::store::ledger::Phase;
-use crate::worker::protocol::{CheckOnly, Job, Member, Resumption};
+use crate::worker::protocol::{
+    BatchJob, CheckJob, CheckName, ItemJob, Job, JobKind, Member, Prompt, Resumption,
+};
 
 /// What the scheduler has chosen, as a job.
 pub fn of(
@@ -26,41 +28,55 @@ pub fn of(
     let job = match start {
         Start { id, .. } if journal.ledger.part(id.index).is_some() => part(*id, plan, journal)?,
         Start { with, .. } if with.is_empty() => attempt(start, plan, journal)?,
-        Start { with, .. } => batch(attempt(start, plan, journal)?, with, journal)?,
+        Start { .. } => batch(start, plan, journal)?,
     };
-    let model = job.model.or_else(|| plan.agents.get(&job.agent)?.model.clone());
-    Ok(Job { model, snapshot: snapshot.to_owned(), ..job })
+    Ok(Job { snapshot: snapshot.to_owned(), ..job })
 }
 
 /// One subagent's share of `combine`.
 fn part(id: AttemptId, plan: &Plan, journal: &Journal) -> Result<Job, StoreError> {
     let (agent, model) = plan.roles.combiner.clone().unwrap_or_default();
-    let prompt = rounds::prompt(journal, id.index)?;
-    Ok(Job {
-        id,
-        agent,
-        model,
-        prompt,
-        combines: true,
-        timeout: Some(plan.timeout),
-        ..Job::default()
-    })
+    let model = model.or_else(|| default_model(plan, &agent));
+    let prompt = Prompt { model, text: rounds::prompt(journal, id.index)?, shared_bytes: 0 };
+    let kind = JobKind::Summary(prompt);
+    Ok(Job { id, agent, timeout: Some(plan.timeout), kind, ..Job::default() })
 }
 
-/// Widens the job of a batch's first item.
-fn batch(first: Job, with: &[AttemptId], journal: &Journal) -> Result<Job, StoreError> {
-    let work = journal.ledger.work_for(first.id.index);
+/// Several items for one subagent, with the settings of the first.
+fn batch(start: &Start, plan: &Plan, journal: &Journal) -> Result<Job, StoreError> {
+    let work = journal.ledger.work_for(start.id.index);
     let placeholders = Placeholders::new(&journal.ledger.header.columns);
-    let (mut prompt, mut members) = (prompt::batch_opening(&work), Vec::new());
-    let shared_bytes = prompt.len();
-    for &id in [&first.id].into_iter().chain(with) {
+    let chosen = placeholders.agent_and_model(&work, &journal.item(start.id.index)?);
+    let (agent, model) = escalate(chosen, start.rung, plan);
+    let (mut text, mut members) = (prompt::batch_opening(&work), Vec::new());
+    let shared_bytes = text.len();
+    for &id in [&start.id].into_iter().chain(&start.with) {
         let item = journal.item(id.index)?;
-        prompt += &prompt::batch_line(&work, &placeholders, id.index, &item);
+        text += &prompt::batch_line(&work, &placeholders, id.index, &item);
         let verify =
             work.verify.as_ref().map(|command| verify::script(command, &placeholders, &item));
         members.push(Member { id, verify });
     }
-    Ok(Job { prompt, shared_bytes, members, resumption: None, ..first })
+    let prompt = Prompt { model, text, shared_bytes };
+    let kind = JobKind::Batch(BatchJob { prompt, schema: work.result_schema.clone(), members });
+    let timeout = work.timeout_seconds.map(Duration::from_secs);
+    Ok(Job { id: start.id, agent, timeout, kind, ..Job::default() })
+}
+
+/// The agent and model that run an item after it has been escalated `rung` times.
+fn escalate(
+    (agent, model): (String, Option<String>),
+    rung: usize,
+    plan: &Plan,
+) -> (String, Option<String>) {
+    let stronger = rung.checked_sub(1).and_then(|at| plan.roles.ladder(&agent).get(at));
+    let (agent, model) = stronger.map_or((agent.clone(), model), |name| (name.clone(), None));
+    let model = model.or_else(|| default_model(plan, &agent));
+    (agent, model)
+}
+
+fn default_model(plan: &Plan, agent: &str) -> Option<String> {
+    plan.agents.get(agent)?.model.clone()
 }
 
 /// A subagent's attempt, or the check of its stored result.
@@ -72,9 +88,7 @@ fn attempt(
     let (item, ledger) = (journal.item(id.index)?, &journal.ledger);
     let work = ledger.work_for(id.index);
     let placeholders = Placeholders::new(&ledger.header.columns);
-    let (agent, model) = placeholders.agent_and_model(&work, &item);
-    let stronger = rung.checked_sub(1).and_then(|at| plan.roles.ladder(&agent).get(at));
-    let (agent, model) = stronger.map_or((agent.clone(), model), |name| (name.clone(), None));
+    let (agent, model) = escalate(placeholders.agent_and_model(&work, &item), *rung, plan);
     let is_handed_over = ledger.agent_of(id.index).is_some_and(|last| last != agent);
     let mut exchanges = journal.exchanges(id.index)?;
     let entry = &ledger.entries[id.index];
@@ -85,8 +99,7 @@ fn attempt(
     let latest = builds_on_last.then(|| journal.latest_changes(id.index)).transpose()?;
     // Whatever passes next replaces the held edits, so it has to have them in it.
     let held = journal.held_changes(id.index)?.filter(|_| !is_recheck);
-    let needs_earlier_work =
-        *is_recheck || held.is_some() || (earlier.is_none() && !exchanges.is_empty());
+    let needs_earlier_edits = held.is_some() || (earlier.is_none() && !exchanges.is_empty());
     if let Some(last) = exchanges.last_mut() {
         last.were_edits_discarded |= starts_afresh && held.is_none() && !entry.has_landed();
     }
@@ -118,26 +131,32 @@ fn attempt(
             Some(globset::escape(&placeholders.value(name, &item)?).into())
         })
     };
-    Ok(Job {
-        id: *id,
-        model,
-        agent,
-        shared_bytes: if ledger.entries.len() > 1 { opening.shared_bytes } else { 0 },
-        prompt,
-        resumption: resumption.map(|(conversation, message)| Resumption { conversation, message }),
-        schema: work.result_schema.clone(),
-        timeout: work.timeout_seconds.map(Duration::from_secs),
-        verify: work.verify.as_ref().map(|command| verify::script(command, &placeholders, &item)),
-        check_only: is_recheck.then(|| CheckOnly {
-            name: "verify".into(),
-            input: last.unwrap_or_default().checked_text(),
-        }),
-        protect: work.protect.iter().map(protected).collect(),
-        earlier_ignored: changes.iter().flat_map(|it| it.ignored.clone()).collect(),
-        earlier_work: changes.unwrap_or_default().files,
-        needs_earlier_work,
-        ..Job::default()
-    })
+    let verify = work.verify.as_ref().map(|command| verify::script(command, &placeholders, &item));
+    let changes = changes.unwrap_or_default();
+    let kind = if *is_recheck {
+        JobKind::Check(CheckJob {
+            name: CheckName::Verify,
+            script: verify,
+            stdin: last.unwrap_or_default().checked_text(),
+            task: prompt,
+            edits: changes.files,
+        })
+    } else {
+        let shared_bytes = if ledger.entries.len() > 1 { opening.shared_bytes } else { 0 };
+        JobKind::Item(ItemJob {
+            prompt: Prompt { model, text: prompt, shared_bytes },
+            resumption: resumption
+                .map(|(conversation, message)| Resumption { conversation, message }),
+            schema: work.result_schema.clone(),
+            verify,
+            protect: work.protect.iter().map(protected).collect(),
+            earlier_edits: changes.files,
+            earlier_ignored: changes.ignored,
+            needs_earlier_edits,
+        })
+    };
+    let timeout = work.timeout_seconds.map(Duration::from_secs);
+    Ok(Job { id: *id, agent, timeout, kind, ..Job::default() })
 }
 
 /// False if a file that both changed was not stored the second time, as one with a credential is not.
@@ -167,23 +186,22 @@ pub fn check(
     let placeholders = Placeholders::new(&ledger.header.columns);
     let own = Some(placeholders.agent_and_model(&work, &item).0);
     let agent = own.filter(|name| plan.agents.contains_key(name));
-    let (name, command, input) = match &work.verify_all {
-        Some(command) => ("verify_all", Some(command), String::new()),
-        None => ("verify", work.verify.as_ref(), last_outcome(journal, index)?.checked_text()),
+    let (name, command, stdin) = match &work.verify_all {
+        Some(command) => (CheckName::VerifyAll, Some(command), String::new()),
+        None => {
+            (CheckName::Verify, work.verify.as_ref(), last_outcome(journal, index)?.checked_text())
+        }
     };
     let mut script = command.map(|command| verify::script(command, &placeholders, &item));
     // With edits in place, a missing program may be their doing.
     script.iter_mut().filter(|_| last.is_some()).for_each(|script| script.programs.clear());
+    let task = prompt::for_item(&work, &placeholders, &item);
     Ok(Job {
         id: AttemptId { index, number: ledger.entries[index].attempts },
         agent: agent.or_else(|| plan.agents.keys().next().cloned()).unwrap_or_default(),
-        prompt: prompt::for_item(&work, &placeholders, &item),
         timeout: plan.work.timeout_seconds.map(Duration::from_secs),
-        verify: script,
-        check_only: Some(CheckOnly { name: name.into(), input }),
         snapshot: trial.base.commit,
-        earlier_work: trial.steps,
-        needs_earlier_work: true,
+        kind: JobKind::Check(CheckJob { name, script, stdin, task, edits: trial.steps }),
         ..Job::default()
     })
 }

@@ -1,5 +1,6 @@
 //! Whether an agent's run counts as an answer.
 
+use std::fmt::Display;
 use std::time::Duration;
 
 use super::supervisor::Ending;
@@ -80,7 +81,7 @@ pub fn judge(evidence: Evidence) -> Outcome {
 }
 
 /// The verdict on a process that was not left to finish.
-pub fn unfinished(ending: Ending, who: &str, timeout: Duration) -> Option<Verdict> {
+pub fn unfinished(ending: Ending, who: impl Display, timeout: Duration) -> Option<Verdict> {
     let failed = |reason, detail: String| Some(Verdict::Failed(Failure::new(reason, detail)));
     match ending {
         Ending::Exited(_) | Ending::Lingered => None,

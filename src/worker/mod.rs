@@ -4,30 +4,29 @@
 //! holds the only writing end, so however the server ends, the worker sees end of input,
 //! sweeps its process tree and exits. It runs no async runtime, to stay small.
 
-mod attempt;
+mod answer;
 mod batch;
 mod capture;
 mod confinement;
-mod editing;
 pub mod file_chunk;
-mod harvest;
 mod judge;
 mod lifeline;
 pub mod mcp;
 pub mod protocol;
 pub mod relay;
 mod remote;
+mod runner;
+mod shell;
 mod subagent;
 mod supervisor;
-mod verify;
+mod workspace;
 
 use std::io;
 
-use self::attempt::Attempts;
 use self::protocol::{FromWorker, ToWorker, report};
 use self::remote::node::{self, NodeStore};
+use self::runner::JobRunner;
 use self::supervisor::Supervisor;
-use crate::domain::outcome::Outcome;
 use crate::sys::{process, table};
 
 /// The first argument of a worker process.
@@ -58,17 +57,15 @@ pub fn serve() -> io::Result<()> {
     supervisor.lifeline.lease = setup.lease;
     // Declared first, so that it is removed after the workspace in it.
     let mut store = setup.lease.map(|lease| NodeStore::open(&mut setup, lease)).transpose()?;
-    let mut attempts = Attempts::new(setup)?;
+    let mut runner = JobRunner::new(setup)?;
     loop {
         match (supervisor.receive()?, &mut store) {
             (Some(ToWorker::FileChunk(chunk)), Some(store)) => store.take(&chunk)?,
             (Some(ToWorker::Job(mut job)), store) => {
                 let finished = match store.as_mut().map_or(Ok(()), |store| store.prepare(&mut job))
                 {
-                    Ok(()) => attempts.run(&job, &mut supervisor),
-                    Err(error) => {
-                        Outcome { verdict: editing::unprepared(error), ..Outcome::default() }.into()
-                    }
+                    Ok(()) => runner.run(&job, &mut supervisor),
+                    Err(error) => workspace::cannot_prepare(error).into(),
                 };
                 store.as_ref().map_or(Ok(()), |store| store.hand_in(&finished.outcome))?;
                 report(&FromWorker::Finished(Box::new(finished)))?;

@@ -14,7 +14,7 @@ use crate::agent::route::Route;
 use crate::agent::spec::AgentSpec;
 use crate::domain::attempt::AttemptId;
 use crate::domain::changes::FileChange;
-use crate::domain::outcome::{Budget, Outcome, Output, Usage};
+use crate::domain::outcome::{Budget, Outcome, Output, Usage, Verdict};
 use crate::store::jsonl;
 use crate::workspace::snapshot::Source;
 
@@ -73,36 +73,95 @@ pub struct WorkspaceSetup {
 pub struct Script {
     pub text: String,
     pub values: Vec<(String, String)>,
-    /// Those that it is certain to need.
-    #[serde(default)]
+    /// The programs that the script is certain to need.
     pub programs: Vec<String>,
 }
 
-impl Script {
-    /// The same, with each of its texts changed.
-    pub fn map(&self, change: impl Fn(&str) -> String) -> Self {
-        Self {
-            text: change(&self.text),
-            values: self.values.iter().map(|(name, value)| (name.clone(), change(value))).collect(),
-            programs: self.programs.iter().map(|program| change(program)).collect(),
+/// One piece of work for a worker. The default is a standalone job with an empty prompt.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Job {
+    pub id: AttemptId,
+    /// A key of `Setup::agents`. A check runs with this agent's variables and confinement.
+    pub agent: String,
+    pub timeout: Option<Duration>,
+    /// The commit that the workspace starts from.
+    pub snapshot: String,
+    /// What is left of the run's budget.
+    pub allowance: Budget,
+    pub kind: JobKind,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum JobKind {
+    /// A subagent works on one item.
+    Item(ItemJob),
+    /// One subagent answers for several items of a read-only run.
+    Batch(BatchJob),
+    /// A subagent writes one part of `combine`. It is read-only in any run.
+    Summary(Prompt),
+    /// A command checks stored edits or a stored answer, and no subagent runs.
+    Check(CheckJob),
+    /// A program runs that belongs to no run, such as an experiment's host.
+    Standalone(Prompt),
+}
+
+impl Default for JobKind {
+    fn default() -> Self {
+        Self::Standalone(Prompt::default())
+    }
+}
+
+impl Job {
+    pub fn model(&self) -> Option<&str> {
+        match &self.kind {
+            JobKind::Item(ItemJob { prompt, .. })
+            | JobKind::Batch(BatchJob { prompt, .. })
+            | JobKind::Summary(prompt)
+            | JobKind::Standalone(prompt) => prompt.model.as_deref(),
+            JobKind::Check(_) => None,
         }
     }
 }
 
-/// Makes a job run its `verify` on `earlier_work`, and no subagent.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct CheckOnly {
-    /// What the command is called in a failure.
-    pub name: String,
-    pub input: String,
+/// What an agent is asked, and the model that is to answer.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Prompt {
+    pub model: Option<String>,
+    pub text: String,
+    /// The length of the prefix of `text` that the run's other prompts have too.
+    pub shared_bytes: usize,
 }
 
-/// In place of the job's `prompt`, for an agent that can take a conversation up again.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ItemJob {
+    pub prompt: Prompt,
+    pub resumption: Option<Resumption>,
+    pub schema: Option<Value>,
+    pub verify: Option<Script>,
+    /// The `protect` patterns, with the item's values filled in.
+    pub protect: Vec<String>,
+    /// What the last attempt changed, to be built on.
+    pub earlier_edits: Vec<FileChange>,
+    /// The copies, in the run's folder, of the ignored files that the last attempt wrote.
+    pub earlier_ignored: Vec<String>,
+    /// If `earlier_edits` no longer fit, the job fails and does not start afresh.
+    pub needs_earlier_edits: bool,
+}
+
+/// Takes the place of the prompt, for an agent that can resume a conversation.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Resumption {
-    /// Its file in the run's folder.
+    /// The conversation's file in the run's folder.
     pub conversation: String,
     pub message: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct BatchJob {
+    pub prompt: Prompt,
+    /// The schema of each member's answer.
+    pub schema: Option<Value>,
+    pub members: Vec<Member>,
 }
 
 /// One item of a batch.
@@ -112,42 +171,22 @@ pub struct Member {
     pub verify: Option<Script>,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Job {
-    #[serde(flatten)]
-    pub id: AttemptId,
-    pub agent: String,
-    pub model: Option<String>,
-    pub prompt: String,
-    pub resumption: Option<Resumption>,
-    /// How much of the prompt's start the run's other items have too.
-    #[serde(default)]
-    pub shared_bytes: usize,
-    pub schema: Option<Value>,
-    pub timeout: Option<Duration>,
-    pub verify: Option<Script>,
-    pub check_only: Option<CheckOnly>,
-    /// For a batch, all of its items. `schema` is then that of each one's answer.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub members: Vec<Member>,
-    /// It is a part of `combine`, and so is read-only in any run.
-    #[serde(default)]
-    pub combines: bool,
-    /// With the item's values filled in.
-    #[serde(default)]
-    pub protect: Vec<String>,
-    /// The commit that the workspace starts from.
-    pub snapshot: String,
-    /// What the last attempt changed, to be built on.
-    pub earlier_work: Vec<FileChange>,
-    /// The copies, in the run's folder, of the ignored files that it wrote.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub earlier_ignored: Vec<String>,
-    /// The job means nothing without `earlier_work`, so it fails if that no longer fits.
-    #[serde(default)]
-    pub needs_earlier_work: bool,
-    /// What is left of the run's budget.
-    pub allowance: Budget,
+#[derive(Debug, Serialize, Deserialize)]
+pub struct CheckJob {
+    pub name: CheckName,
+    /// Without a script, the job only finds out whether `edits` still fit.
+    pub script: Option<Script>,
+    pub stdin: String,
+    /// The item's prompt. A program that it names may be missing until a subagent has made it.
+    pub task: String,
+    pub edits: Vec<FileChange>,
+}
+
+/// The argument that a check's command comes from.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum CheckName {
+    Verify,
+    VerifyAll,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -184,6 +223,12 @@ pub struct Finished {
     /// For a batch whose answer could be taken apart.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub each: Vec<(AttemptId, Finished)>,
+}
+
+impl From<Verdict> for Finished {
+    fn from(verdict: Verdict) -> Self {
+        Outcome { verdict, ..Outcome::default() }.into()
+    }
 }
 
 impl From<Outcome> for Finished {

@@ -82,8 +82,8 @@ impl Workers {
         permit: Option<OwnedSemaphorePermit>,
         events: &mut Events,
     ) {
-        let process =
-            Process { node: None, agent: Some(job.agent.clone()), model: job.model.clone() };
+        let model = job.model().map(str::to_owned);
+        let process = Process { node: None, agent: Some(job.agent.clone()), model };
         let (ticket, sender) = (handover::Job { key, id: job.id, process }, events.sender.clone());
         let orders = self.orders_for(key);
         events.spawn(async move {

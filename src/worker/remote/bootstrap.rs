@@ -12,7 +12,7 @@ const GREETING: &str = "parallel-subagents: worker ";
 pub const BINARY_REQUEST: &str = "parallel-subagents: send the worker";
 
 /// Raise the number with any change to the messages.
-pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/protocol-2");
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/protocol-3");
 
 pub fn script(route: &Route) -> io::Result<String> {
     let binary = process::own_executable()?.metadata()?;

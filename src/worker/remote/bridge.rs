@@ -14,7 +14,7 @@ use crate::domain::outcome::{Failure, Outcome, Reason};
 use crate::domain::text::one_line;
 use crate::sys::files::{self, Durability};
 use crate::worker::file_chunk::Receiver;
-use crate::worker::protocol::{FromWorker, Job, Setup, ToWorker, WorkspaceSetup, report};
+use crate::worker::protocol::{FromWorker, Job, JobKind, Setup, ToWorker, WorkspaceSetup, report};
 use crate::worker::supervisor::Supervisor;
 use crate::workspace::transfer::NAMED_FILES;
 use crate::workspace::{self, WorkspaceError, blobs};
@@ -187,8 +187,16 @@ impl Bridge {
             }
         };
         job.snapshot = tree;
-        let ignored = job.earlier_ignored.iter().map(Into::into);
-        for name in blobs::names(&job.earlier_work).into_iter().chain(ignored) {
+        let mut names = Vec::new();
+        match &job.kind {
+            JobKind::Item(item) => {
+                names.extend(blobs::names(&item.earlier_edits));
+                names.extend(item.earlier_ignored.iter().map(Into::into));
+            }
+            JobKind::Check(check) => names.extend(blobs::names(&check.edits)),
+            JobKind::Batch(_) | JobKind::Summary(_) | JobKind::Standalone(_) => {}
+        }
+        for name in names {
             if run_dir.join(&name).exists() {
                 send(run_dir.join(&name), Path::new(RUN_DIR).join(name));
             }

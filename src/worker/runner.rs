@@ -1,0 +1,346 @@
+//! Runs each kind of job, from a clean workspace to a masked and checked outcome.
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Instant;
+
+use serde_json::Value;
+
+use super::answer::{check_result, mask_outcome};
+use super::batch;
+use super::confinement::Confinement;
+use super::protocol::{
+    BatchJob, CheckJob, CheckName, Finished, ItemJob, Job, JobKind, Prompt, Resumption, Script,
+    Setup,
+};
+use super::shell::{ScriptKind, Shell};
+use super::subagent::{Memory, Subagent};
+use super::supervisor::Supervisor;
+use super::workspace::{PathMap, Workspace};
+use crate::agent::environment::{self, Environment};
+use crate::agent::launch::Invocation;
+use crate::agent::spec::{AgentSpec, masker_for};
+use crate::domain::Access;
+use crate::domain::mask::Masker;
+use crate::domain::outcome::{Failure, Reason, Verdict};
+use crate::domain::schema::{ResultSchema, SchemaError};
+use crate::domain::text::head;
+
+const ITEM_INDEX: &str = "PARALLEL_ITEM_INDEX";
+const ITEM_INDEXES: &str = "PARALLEL_ITEM_INDEXES";
+const ATTEMPT: &str = "PARALLEL_ATTEMPT";
+
+/// What a worker keeps from one job to the next.
+pub struct JobRunner {
+    setup: Setup,
+    masker: Arc<Masker>,
+    /// The last job's schema, as sent and as compiled.
+    schema: Option<(Value, ResultSchema)>,
+    base_env: Environment,
+    workspace: Option<Workspace>,
+}
+
+/// One job in its prepared workspace. An `Err` is the verdict on a job that launched no agent.
+struct Execution<'a> {
+    job: &'a Job,
+    setup: &'a Setup,
+    agent: &'a AgentSpec,
+    masker: &'a Arc<Masker>,
+    schema: Option<&'a ResultSchema>,
+    workspace: Option<&'a mut Workspace>,
+    paths: PathMap,
+    shell: Shell<'a>,
+    confinement: Option<&'a Confinement>,
+    supervisor: &'a mut Supervisor,
+}
+
+impl JobRunner {
+    pub fn new(setup: Setup) -> io::Result<Self> {
+        let masker = masker_for(&setup.agents).map_err(io::Error::other)?.into();
+        Ok(Self { setup, masker, schema: None, base_env: environment::base(), workspace: None })
+    }
+
+    pub fn run(&mut self, job: &Job, supervisor: &mut Supervisor) -> Finished {
+        let mut finished = self.try_run(job, supervisor).unwrap_or_else(Finished::from);
+        mask_outcome(&mut finished.outcome, &self.masker);
+        finished
+    }
+
+    fn try_run(&mut self, job: &Job, supervisor: &mut Supervisor) -> Result<Finished, Verdict> {
+        self.compile_schema(job).map_err(|cause| cannot_start(job, cause))?;
+        let Some(mut agent) = self.setup.agents.get(&job.agent) else {
+            return Err(cannot_start(job, "it is not set up"));
+        };
+        let read_only;
+        if let JobKind::Summary(_) = job.kind {
+            read_only = AgentSpec { access: Access::Read, ..agent.clone() };
+            agent = &read_only;
+        }
+        let mut cwd = self.setup.project.clone();
+        if let Some(setup) = &self.setup.workspace {
+            let workspace = Workspace::prepare(self.workspace.take(), setup, &job.snapshot)?;
+            cwd = self.workspace.insert(workspace).checkout.project();
+        }
+        let mut shell = Shell {
+            cwd: &cwd,
+            env: self.environment(agent, job, &cwd),
+            masker: &self.masker,
+            timeout: job.timeout.unwrap_or(self.setup.timeout).min(self.setup.timeout),
+            writable: None,
+        };
+        let mut writable_tree = None;
+        if let Some(workspace) = &mut self.workspace {
+            workspace.run_setup_once(&job.snapshot, &shell, supervisor)?;
+            if agent.access > Access::Read || agent.is_unrestricted() {
+                writable_tree = Some(workspace.checkout.tree.as_path());
+            }
+        }
+        let confinement =
+            Confinement::begin(agent, &self.setup.project, writable_tree, &mut shell.env)
+                .map_err(|cause| cannot_start(job, cause))?;
+        shell.writable = confinement.as_ref().and_then(Confinement::for_shell);
+
+        let mut execution = Execution {
+            job,
+            setup: &self.setup,
+            agent,
+            masker: &self.masker,
+            schema: self.schema.as_ref().map(|(_, compiled)| compiled),
+            paths: self.workspace.as_ref().map(Workspace::path_map).unwrap_or_default(),
+            workspace: self.workspace.as_mut(),
+            shell,
+            confinement: confinement.as_ref(),
+            supervisor,
+        };
+        match &job.kind {
+            JobKind::Item(item) => execution.run_item(item),
+            JobKind::Batch(batch) => execution.run_batch(batch),
+            JobKind::Check(check) => execution.run_check(check),
+            JobKind::Summary(prompt) | JobKind::Standalone(prompt) => execution.ask(prompt),
+        }
+    }
+
+    fn compile_schema(&mut self, job: &Job) -> Result<(), SchemaError> {
+        let wanted = match &job.kind {
+            JobKind::Item(item) => item.schema.as_ref(),
+            JobKind::Batch(batch) => batch.schema.as_ref(),
+            JobKind::Summary(_) | JobKind::Check(_) | JobKind::Standalone(_) => None,
+        };
+        if self.schema.as_ref().map(|(sent, _)| sent) != wanted {
+            self.schema = match wanted {
+                Some(sent) => Some((sent.clone(), ResultSchema::new(sent)?)),
+                None => None,
+            };
+        }
+        Ok(())
+    }
+
+    /// Leaves out the credentials and the preset's own variables, which only the agent gets.
+    fn environment(&self, agent: &AgentSpec, job: &Job, cwd: &Path) -> Environment {
+        let mut env = self.base_env.clone();
+        env.extend(agent.env.iter().map(|(name, value)| (name.clone(), value.into())));
+        env.insert("PWD".into(), cwd.into());
+        if let Some(run_id) = &self.setup.run_id {
+            let (name, value) = match &job.kind {
+                JobKind::Summary(_) => ("PARALLEL_STAGE", "combine".to_owned()),
+                JobKind::Batch(BatchJob { members, .. }) => {
+                    let indexes = members.iter().map(|member| member.id.index.to_string());
+                    (ITEM_INDEXES, indexes.collect::<Vec<_>>().join(","))
+                }
+                JobKind::Item(_) | JobKind::Check(_) | JobKind::Standalone(_) => {
+                    (ITEM_INDEX, job.id.index.to_string())
+                }
+            };
+            env.insert(name.into(), value.into());
+            env.insert("PARALLEL_RUN_ID".into(), run_id.into());
+            env.insert(ATTEMPT.into(), job.id.number.to_string().into());
+        }
+        if let Some(workspace) = &self.workspace {
+            env.extend(workspace.checkout.variables(&env));
+        }
+        env
+    }
+}
+
+impl<'a> Execution<'a> {
+    fn run_item(&mut self, item: &ItemJob) -> Result<Finished, Verdict> {
+        let has_earlier_edits = match &mut self.workspace {
+            Some(workspace) => workspace.restore_earlier_attempt(item)?,
+            None => true,
+        };
+        let verify = self.preflight(ScriptKind::Verify, &item.verify, &item.prompt.text)?;
+        let mut memory = self.memory();
+        // Without its earlier edits, a resumed subagent would remember files that are gone.
+        if has_earlier_edits && let (Some(memory), Some(it)) = (&mut memory, &item.resumption) {
+            memory.resumption = Some(Resumption {
+                conversation: it.conversation.clone(),
+                message: self.paths.to_workspace(&it.message),
+            });
+        }
+        if let Some(workspace) = &mut self.workspace {
+            workspace.expect_edits();
+        }
+        let launched_at = Instant::now();
+        let mut finished = self.run_agent(&item.prompt, item.schema.as_ref(), memory.as_ref())?;
+        let Finished { outcome, output, .. } = &mut finished;
+        let workspace_answer = std::mem::take(&mut outcome.answer);
+        outcome.answer = self.paths.to_project(&workspace_answer);
+        if let Some(workspace) = &mut self.workspace {
+            workspace.capture_edits(self.job.id, item, self.masker, outcome);
+        }
+        check_result(outcome, self.schema, self.masker);
+
+        if let Some(script) = verify
+            && outcome.verdict == Verdict::Completed
+        {
+            let stdin = match &outcome.result {
+                Some(result) => self.paths.to_workspace(&result.to_string()),
+                None => workspace_answer,
+            };
+            self.shell.timeout = self.shell.timeout.saturating_sub(launched_at.elapsed());
+            (outcome.verdict, output.verify) =
+                self.shell.run(ScriptKind::Verify, &script, &stdin, self.supervisor);
+            if let Some(workspace) = &mut self.workspace {
+                workspace.warn_of_rewrites(ScriptKind::Verify, outcome);
+            }
+        }
+        if outcome.changes.is_some() {
+            self.paths.failure_to_project(&mut outcome.verdict);
+        }
+        Ok(finished)
+    }
+
+    fn run_batch(&mut self, job: &BatchJob) -> Result<Finished, Verdict> {
+        if let Some(first) = job.members.first() {
+            self.preflight(ScriptKind::Verify, &first.verify, &job.prompt.text)?;
+        }
+        let mut whole = self.ask(&job.prompt)?;
+        let indexes: Vec<_> = job.members.iter().map(|member| member.id.index).collect();
+        let outcomes = batch::split(&mut whole.outcome, &indexes, self.schema, self.masker);
+        self.shell.env.remove(ITEM_INDEXES);
+        let mut is_cancelled = false;
+        for (member, outcome) in job.members.iter().zip(outcomes) {
+            let mut own = Finished::from(outcome);
+            match (&member.verify, &own.outcome.verdict) {
+                (Some(_), Verdict::Completed) if is_cancelled => {
+                    own.outcome.verdict = Verdict::Cancelled;
+                }
+                (Some(script), Verdict::Completed) => {
+                    self.shell.env.insert(ITEM_INDEX.into(), member.id.index.to_string().into());
+                    self.shell.env.insert(ATTEMPT.into(), member.id.number.to_string().into());
+                    let script = self.paths.script_to_workspace(script);
+                    let stdin = self.paths.to_workspace(&own.outcome.checked_text());
+                    (own.outcome.verdict, own.output.verify) =
+                        self.shell.run(ScriptKind::Verify, &script, &stdin, self.supervisor);
+                    is_cancelled = own.outcome.verdict == Verdict::Cancelled;
+                }
+                _ => {}
+            }
+            mask_outcome(&mut own.outcome, self.masker);
+            whole.each.push((member.id, own));
+        }
+        Ok(whole)
+    }
+
+    fn run_check(&mut self, check: &CheckJob) -> Result<Finished, Verdict> {
+        let kind = match check.name {
+            CheckName::Verify => ScriptKind::Verify,
+            CheckName::VerifyAll => ScriptKind::VerifyAll,
+        };
+        if let Some(workspace) = &mut self.workspace {
+            workspace.apply_for_check(&check.edits)?;
+        }
+        let mut finished = Finished::from(Verdict::Completed);
+        let Finished { outcome, output, .. } = &mut finished;
+        if let Some(script) = self.preflight(kind, &check.script, &check.task)? {
+            let stdin = self.paths.to_workspace(&check.stdin);
+            (outcome.verdict, output.verify) =
+                self.shell.run(kind, &script, &stdin, self.supervisor);
+        }
+        self.paths.failure_to_project(&mut outcome.verdict);
+        if let Some(workspace) = &mut self.workspace {
+            workspace.warn_of_rewrites(kind, outcome);
+        }
+        Ok(finished)
+    }
+
+    /// Runs the agent for its answer alone: no edits are captured and no conversation is kept.
+    fn ask(&mut self, prompt: &Prompt) -> Result<Finished, Verdict> {
+        let mut finished = self.run_agent(prompt, None, None)?;
+        finished.outcome.answer = self.paths.to_project(&finished.outcome.answer);
+        Ok(finished)
+    }
+
+    /// Returns the script with its paths pointed into the workspace, unless it cannot run.
+    fn preflight(
+        &mut self,
+        kind: ScriptKind,
+        script: &Option<Script>,
+        task: &str,
+    ) -> Result<Option<Script>, Verdict> {
+        let Some(script) = script else { return Ok(None) };
+        let script = self.paths.script_to_workspace(script);
+        self.shell.preflight(kind, &script, task, self.supervisor).map_err(Verdict::Failed)?;
+        Ok(Some(script))
+    }
+
+    fn memory(&self) -> Option<Memory<'a>> {
+        let tree = match &self.workspace {
+            Some(workspace) => &workspace.checkout.tree,
+            None => self.shell.cwd,
+        };
+        Some(Memory {
+            run_dir: self.setup.run_dir.as_deref()?,
+            id: self.job.id,
+            agent: &self.job.agent,
+            tree: tree.to_owned(),
+            resumption: None,
+        })
+    }
+
+    fn run_agent(
+        &mut self,
+        prompt: &Prompt,
+        schema: Option<&Value>,
+        memory: Option<&Memory>,
+    ) -> Result<Finished, Verdict> {
+        let Self { job, agent, masker, .. } = *self;
+        let text = self.paths.to_workspace(&prompt.text);
+        let shared = self.paths.to_workspace(head(&prompt.text, prompt.shared_bytes));
+        let invocation = Invocation {
+            prompt: &text,
+            shared: if text.starts_with(&shared) { &shared } else { "" },
+            model: prompt.model.as_deref(),
+            schema,
+            cwd: self.shell.cwd,
+            env: &self.shell.env,
+            writable: self.confinement.map(|confinement| &confinement.writable[..]),
+            servers_may_write: self.shell.writable,
+            is_recorded: memory.is_some(),
+            earlier: None,
+        };
+        let timeout = self.shell.timeout;
+        let subagent =
+            Subagent { agent, invocation, masker, timeout, allowance: job.allowance, memory };
+        let mut finished =
+            subagent.run(self.supervisor).map_err(|cause| cannot_start(job, cause))?;
+        if let Some(answerer) = &mut finished.outcome.answered_by {
+            answerer.agent = job.agent.clone();
+            answerer.asked_for = prompt.model.clone();
+        }
+        // The server cannot tell whether another machine's kernel confines the agent.
+        if self.setup.lease.is_some()
+            && let Ok(Some(warning)) = agent.check_confinement(&job.agent)
+        {
+            finished.outcome.warnings.push(warning);
+        }
+        mask_outcome(&mut finished.outcome, masker);
+        Ok(finished)
+    }
+}
+
+fn cannot_start(job: &Job, cause: impl std::fmt::Display) -> Verdict {
+    let detail = format!("cannot start agent {}: {cause}", job.agent);
+    Verdict::Failed(Failure::new(Reason::SpawnError, detail))
+}

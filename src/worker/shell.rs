@@ -1,0 +1,167 @@
+//! Running the user's shell commands: the checks and a workspace's `setup`. They get no credentials.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+use std::{fmt, fs, io};
+
+use tempfile::TempDir;
+
+use super::capture::Capture;
+use super::judge::{unfinished, with_tail};
+use super::protocol::Script;
+use super::supervisor::{Ending, Running, Sink, Supervisor};
+use crate::agent::environment::Environment;
+use crate::domain::mask::Masker;
+use crate::domain::outcome::{Cause, Failure, Reason, Verdict};
+use crate::sys::files;
+use crate::sys::process::describe_exit;
+
+const MAX_OUTPUT_BYTES: usize = 64 << 10;
+/// Half of what Linux allows for one argument or variable.
+const MAX_PASSED_BYTES: usize = 64 << 10;
+/// What a shell exits with when it cannot run, or cannot find, the command.
+const NOT_RUNNABLE: [i32; 2] = [126, 127];
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum ScriptKind {
+    Setup,
+    Verify,
+    VerifyAll,
+}
+
+impl fmt::Display for ScriptKind {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Setup => "[workspace] setup",
+            Self::Verify => "verify",
+            Self::VerifyAll => "verify_all",
+        })
+    }
+}
+
+pub struct Shell<'a> {
+    pub cwd: &'a Path,
+    pub env: Environment,
+    pub masker: &'a Masker,
+    pub timeout: Duration,
+    /// Absent if the shell is not confined.
+    pub writable: Option<&'a [PathBuf]>,
+}
+
+/// Both streams as one, in the order that they came.
+impl Sink for Capture<'_> {
+    fn stdout(&mut self, bytes: &[u8]) {
+        self.push(bytes);
+    }
+
+    fn stderr(&mut self, bytes: &[u8]) {
+        self.push(bytes);
+    }
+}
+
+impl Shell<'_> {
+    /// Returns the verdict, and what the script printed.
+    pub fn run(
+        &self,
+        kind: ScriptKind,
+        script: &Script,
+        stdin: &str,
+        supervisor: &mut Supervisor,
+    ) -> (Verdict, String) {
+        let mut capture = Capture::new(self.masker, MAX_OUTPUT_BYTES);
+        let ending = self.command(script).and_then(|(mut command, _files)| {
+            let running = Running::spawn(&mut command, self.writable)?;
+            supervisor.supervise(running, stdin.as_bytes(), self.timeout, &mut capture)
+        });
+        let output = capture.finish().text;
+        let mut verdict = match ending {
+            Err(error) => {
+                let detail = format!("cannot run {kind}: {error}");
+                Verdict::Failed(Failure::new(Reason::SpawnError, detail))
+            }
+            Ok(Ending::Exited(status)) if !status.success() => {
+                let detail = with_tail(&format!("{kind} {}", describe_exit(status)), &output);
+                // A script with an item's values in it may well run for the next item.
+                let halts_run = script.values.is_empty()
+                    && status.code().is_some_and(|code| NOT_RUNNABLE.contains(&code));
+                Verdict::Failed(Failure { halts_run, ..Failure::new(Reason::VerifyFailed, detail) })
+            }
+            Ok(ending) => unfinished(ending, kind, self.timeout).unwrap_or(Verdict::Completed),
+        };
+        if let Verdict::Failed(failure) = &mut verdict
+            && failure.reason == Reason::Timeout
+            && kind == ScriptKind::Verify
+        {
+            failure.cause = Some(Cause::CheckTimeout);
+        }
+        (verdict, output)
+    }
+
+    /// What is too long for an argument or the environment reaches the shell through files.
+    fn command(&self, script: &Script) -> io::Result<(Command, Option<TempDir>)> {
+        let mut command = Command::new("/bin/sh");
+        command.env_clear().envs(&self.env).current_dir(self.cwd).arg("-c");
+        let bytes: usize = script.values.iter().map(|(_, value)| value.len()).sum();
+        if bytes + script.text.len() <= MAX_PASSED_BYTES {
+            command.arg(format!("exec 2>&1; {}", script.text)).envs(script.values.iter().cloned());
+            return Ok((command, None));
+        }
+        let (dir, mut text) = (files::private_temp_dir("ps-verify-")?, String::from("exec 2>&1; "));
+        for (name, value) in &script.values {
+            // The full stop keeps the value's last line feeds.
+            fs::write(dir.path().join(name), format!("{value}."))?;
+            text += &format!(
+                r#"{name}=$(command -p cat "$PARALLEL_FILES/{name}"); {name}=${{{name}%.}}; "#
+            );
+        }
+        fs::write(dir.path().join("script"), text + &script.text)?;
+        command.arg(r#". "$PARALLEL_FILES/script""#).env("PARALLEL_FILES", dir.path());
+        Ok((command, Some(dir)))
+    }
+
+    /// Fails if the script cannot run, as far as that can be told without running it.
+    pub fn preflight(
+        &self,
+        kind: ScriptKind,
+        script: &Script,
+        task: &str,
+        supervisor: &mut Supervisor,
+    ) -> Result<(), Failure> {
+        if script.values.iter().any(|(_, value)| value.contains('\0')) {
+            let detail =
+                format!("{kind} cannot be given this item, since no shell variable can hold a NUL");
+            return Err(Failure::new(Reason::SpawnError, detail));
+        }
+        let path = self.env.get("PATH").cloned().unwrap_or_default();
+        let is_missing = |program: &&String| match program.rsplit_once('/') {
+            // A file that the task names may be the subagent's to make.
+            Some((_, file)) if task.contains(file) => false,
+            Some(_) => {
+                files::find_program(&self.cwd.join(program).to_string_lossy(), &path).is_none()
+            }
+            None if files::find_program(program, &path).is_some() => false,
+            // Only the shell knows its own words and built-in commands.
+            None => {
+                let text = r#"command -v -- "$PROGRAM""#.into();
+                let values = vec![("PROGRAM".to_owned(), program.to_string())];
+                let lookup = Script { text, values, programs: Vec::new() };
+                let (verdict, _) = self.run(kind, &lookup, "", supervisor);
+                matches!(verdict, Verdict::Failed(Failure { reason: Reason::VerifyFailed, .. }))
+            }
+        };
+        let Some(program) = script.programs.iter().find(is_missing) else { return Ok(()) };
+        let fix = if program.contains('/') {
+            "Correct its path or its mode. If a subagent is to make it, name it in the task.".into()
+        } else {
+            format!("Install it, or correct {kind}. PATH is {}", path.display())
+        };
+        let detail = format!(
+            "{kind} needs {program}, which is not a program here, so no subagent was launched\n{fix}"
+        );
+        // A `verify_all` that fails is a verdict on the project, and one that cannot start is not.
+        let reason =
+            if kind == ScriptKind::VerifyAll { Reason::SpawnError } else { Reason::VerifyFailed };
+        Err(Failure { halts_run: true, ..Failure::new(reason, detail) })
+    }
+}
