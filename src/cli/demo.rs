@@ -5,11 +5,11 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{CliError, Location, Success, say};
 use crate::agent::catalog::Catalog;
-use crate::builtin::mcp_session::{Session, text_of, tool_call};
+use crate::builtin::mcp_session::{McpError, Session, text_of, tool_call};
 use crate::config::DEFAULT_AGENT_VARIABLES;
 use crate::domain::TOOL;
 use crate::experiment::samples::MEMOS;
@@ -17,7 +17,7 @@ use crate::sys::files;
 
 pub const AGENT_COMMAND: &str = "__demo-agent";
 const TASK: &str = "Read the memo in this file and summarise it in one sentence: {{item}}";
-const CALL_LIMIT: Duration = Duration::from_secs(3600);
+const CALL_TIMEOUT: Duration = Duration::from_secs(3600);
 
 #[derive(clap::Args)]
 pub struct DemoArgs {
@@ -43,14 +43,7 @@ pub fn demo(args: &DemoArgs, location: &Location) -> Success {
         }
     }
     say(&format!("Calling {TOOL} over stdio with:\n{arguments}\n"))?;
-    let (text, reply) = loop {
-        let result = session.call_tool(tool_call(TOOL, &arguments), CALL_LIMIT)?;
-        let (text, reply) = (text_of(&result), result.structured_content.unwrap_or_default());
-        if reply["state"] != "running" {
-            break (text, reply);
-        }
-        arguments = json!({ "run_id": reply["run_id"] });
-    };
+    let (text, reply) = call_until_ended(&session, arguments, CALL_TIMEOUT)?;
     say(&text)?;
     if args.agent.is_none() {
         say(
@@ -59,6 +52,23 @@ pub fn demo(args: &DemoArgs, location: &Location) -> Success {
         say("To use a real agent, add --agent NAME.")?;
     }
     Ok(reply["completed"] == MEMOS.len())
+}
+
+/// Calls the tool and waits for its run to end. Returns the last reply as text and as JSON.
+pub fn call_until_ended(
+    session: &Session,
+    mut arguments: Value,
+    timeout: Duration,
+) -> Result<(String, Value), McpError> {
+    loop {
+        let result = session.call_tool(tool_call(TOOL, &arguments), timeout)?;
+        let text = text_of(&result);
+        let reply = result.structured_content.unwrap_or_default();
+        if reply["state"] != "running" {
+            return Ok((text, reply));
+        }
+        arguments = json!({ "run_id": reply["run_id"] });
+    }
 }
 
 fn server(args: &DemoArgs, location: &Location, project: &Path) -> Result<Command, CliError> {
@@ -75,10 +85,8 @@ fn server(args: &DemoArgs, location: &Location, project: &Path) -> Result<Comman
         return Ok(server);
     }
     let config = project.join("offline.toml");
-    std::fs::write(
-        &config,
-        format!("[agents.offline]\ncommand = {}\n", json!([own.to_string_lossy(), AGENT_COMMAND])),
-    )?;
+    let command = json!([own.to_string_lossy(), AGENT_COMMAND]);
+    std::fs::write(&config, format!("[agents.offline]\ncommand = {command}\n"))?;
     for variable in DEFAULT_AGENT_VARIABLES {
         server.env_remove(variable);
     }

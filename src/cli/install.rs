@@ -1,5 +1,6 @@
 //! `install` and `uninstall`.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::{CliError, Success, say};
@@ -9,18 +10,12 @@ use crate::config::credentials::CredentialSource;
 use crate::config::{Settings, VariableName};
 use crate::domain::refusal::Refusal;
 use crate::hosts::entry::Entry;
-use crate::hosts::install::{self, Extras, Fate, Target, Touched};
+use crate::hosts::install::{self, Extras, FileStatus, Target, Touched};
 use crate::hosts::registration::Registration;
 use crate::hosts::{self, Host, Scope};
 use crate::mcp::listing::Listing;
 
-const USUAL_TIMEOUT: Duration = Duration::from_secs(3600);
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum ScopeArg {
-    User,
-    Project,
-}
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3600);
 
 #[derive(clap::Args)]
 pub struct TargetArgs {
@@ -28,7 +23,7 @@ pub struct TargetArgs {
     host: String,
     /// Whose config to change
     #[arg(long, value_enum, default_value = "user")]
-    scope: ScopeArg,
+    scope: Scope,
 }
 
 #[derive(clap::Args)]
@@ -71,27 +66,18 @@ pub struct InstallArgs {
 }
 
 impl TargetArgs {
-    fn scope(&self) -> Scope {
-        match self.scope {
-            ScopeArg::User => Scope::User,
-            ScopeArg::Project => Scope::Project,
-        }
-    }
-
     fn resolve<'a>(&self, settings: &'a Settings) -> Result<Target<'a>, Refusal> {
-        Ok(Target {
-            host: known_host(&self.host)?,
-            scope: self.scope(),
-            project: &settings.project,
-        })
+        let host = known_host(&self.host)?;
+        Ok(Target { host, scope: self.scope, project: &settings.project })
     }
 }
 
 pub fn known_host(name: &str) -> Result<&'static Host, Refusal> {
     hosts::named(name).ok_or_else(|| {
+        let names: Vec<_> = hosts::HOSTS.iter().map(|host| host.name).collect();
         let fix = format!(
             "Use one of {}. For any other, `install {name} --print` shows an entry to paste.",
-            hosts::names().join(", ")
+            names.join(", ")
         );
         Refusal::new("host", format!("{name:?} is not a known host"), fix)
     })
@@ -101,18 +87,17 @@ pub fn install(args: &InstallArgs, settings: Settings) -> Success {
     let settings = with_flags(args, settings)?;
     let entry = entry(args, &settings)?;
     if args.print {
-        return say(&install::print(
-            hosts::named(&args.target.host).unwrap_or(&hosts::OTHER),
-            args.target.scope(),
-            &entry,
-        )?)
-        .map(|()| true);
+        let host = hosts::named(&args.target.host).unwrap_or(&hosts::OTHER);
+        say(&install::print(host, args.target.scope, &entry)?)?;
+        return Ok(true);
     }
     let target = args.target.resolve(&settings)?;
     let extras = Extras { rules: args.rules, skill: args.skill };
     report(target.install(&entry, extras)?)?;
     let host = target.host.name;
-    if let Some(how) = target.host.trust_by_hand().filter(|_| args.trust) {
+    if args.trust
+        && let Some(how) = target.host.trust_by_hand()
+    {
         say(&format!("Not trusted yet: {host} keeps its approvals itself. To give one, {how}."))?;
     } else if args.trust {
         let level = crate::domain::wire_name(settings.limits.allow);
@@ -123,12 +108,10 @@ pub fn install(args: &InstallArgs, settings: Settings) -> Success {
     }
     let (names, lost): (Vec<_>, Vec<_>) =
         entry.forwarded.iter().map(String::as_str).partition(|name| target.host.can_pass(name));
-    lost.iter().try_for_each(|name| say(&format!("Warning: {}.", target.host.way_around(name))))?;
+    lost.iter().try_for_each(|name| say(&format!("Warning: {}.", target.host.workaround(name))))?;
     if !names.is_empty() {
-        say(&format!(
-            "Export {} where you start {host}. Only the names were written.",
-            names.join(", ")
-        ))?;
+        let names = names.join(", ");
+        say(&format!("Export {names} where you start {host}. Only the names were written."))?;
     }
     target.notes(extras).iter().try_for_each(|note| say(note))?;
     say(&format!("Restart {host}, and check the set-up with: parallel-subagents doctor {host}"))
@@ -137,7 +120,7 @@ pub fn install(args: &InstallArgs, settings: Settings) -> Success {
 
 pub fn uninstall(args: &TargetArgs, settings: &Settings) -> Success {
     let mut touched = args.resolve(settings)?.uninstall()?;
-    touched.retain(|(_, fate)| *fate != Fate::Unchanged);
+    touched.retain(|(_, status)| *status != FileStatus::Unchanged);
     if touched.is_empty() {
         say("Nothing was installed at that scope.")?;
     }
@@ -145,18 +128,18 @@ pub fn uninstall(args: &TargetArgs, settings: &Settings) -> Success {
 }
 
 fn report(touched: Touched) -> Result<(), CliError> {
-    touched.iter().try_for_each(|(path, fate)| {
+    touched.iter().try_for_each(|(path, status)| {
         let path = path.display();
-        say(&match fate {
-            Fate::Updated => format!("Updated {path}"),
-            Fate::Unchanged => format!("Unchanged: {path}"),
-            Fate::Removed => format!("Removed {path}"),
-            Fate::Kept(why) => format!("Kept {path}: {why}"),
+        say(&match status {
+            FileStatus::Updated => format!("Updated {path}"),
+            FileStatus::Unchanged => format!("Unchanged: {path}"),
+            FileStatus::Removed => format!("Removed {path}"),
+            FileStatus::Kept(why) => format!("Kept {path}: {why}"),
         })
     })
 }
 
-/// The settings that the installed server will have. What it would refuse is refused now.
+/// The settings that the installed server will have. What that server would refuse is refused now.
 fn with_flags(args: &InstallArgs, mut settings: Settings) -> Result<Settings, CliError> {
     let name = |flag: &str, name: &String| {
         VariableName::try_from(name.clone())
@@ -169,14 +152,12 @@ fn with_flags(args: &InstallArgs, mut settings: Settings) -> Result<Settings, Cl
     extras.base_url = args.base_url.clone().or(extras.base_url.take());
     let url = extras.base_url.as_deref().and_then(|url| reqwest::Url::parse(url.trim()).ok());
     if url.is_some_and(|url| url.password().is_some()) {
-        let (cause, fix) =
-            ("it holds a password, which would be written out", "Give the key with --credential.");
-        return Err(Refusal::new("--base-url", cause, fix).into());
+        let cause = "it holds a password, which would be written out";
+        return Err(Refusal::new("--base-url", cause, "Give the key with --credential.").into());
     }
-    for credential in &args.credential {
-        extras
-            .credentials
-            .insert(name("--credential", credential)?, CredentialSource::Env(credential.clone()));
+    for variable in &args.credential {
+        let source = CredentialSource::Env(variable.clone());
+        extras.credentials.insert(name("--credential", variable)?, source);
     }
     for variable in &args.pass_env {
         extras.pass_env.push(name("--pass-env", variable)?);
@@ -195,58 +176,46 @@ fn entry(args: &InstallArgs, settings: &Settings) -> Result<Entry, CliError> {
     };
     let text = |path: &std::path::Path| path.to_string_lossy().into_owned();
     let is_set = |name: &str| std::env::var_os(name).is_some_and(|value| !value.is_empty());
-    let host = hosts::named(&args.target.host).filter(|_| !args.print);
-    let earlier = host.and_then(|host| Registration::find(host, &settings.project).ok()?);
-    let earlier = earlier.filter(|earlier| earlier.scope == args.target.scope());
-    let kept_config =
-        earlier.as_ref().and_then(Registration::config).filter(|_| !settings.names_config);
-    let timeout = args.timeout.map(Duration::from_secs).or_else(|| earlier?.own_timeout());
+    let earlier = match hosts::named(&args.target.host) {
+        Some(host) if !args.print => Registration::find(host, &settings.project).ok().flatten(),
+        _ => None,
+    };
+    let earlier = earlier.filter(|earlier| earlier.scope == args.target.scope);
+
     // Hosts strip variables, so whatever located this command's files is written out.
-    let env = [
-        (
-            "PARALLEL_CONFIG",
-            settings.config_path.as_deref().map(text).filter(|_| kept_config.is_none()),
-        ),
-        (
-            "PARALLEL_STATE_DIR",
-            (is_set("PARALLEL_STATE_DIR") || is_set("XDG_STATE_HOME"))
-                .then(|| text(&settings.state_dir)),
-        ),
-        (
-            "PARALLEL_AGENT",
-            settings
-                .default_agent
-                .clone()
-                .filter(|_| args.agent.is_some() || is_set("PARALLEL_AGENT")),
-        ),
-        ("PARALLEL_MODEL", extras.model.clone()),
-        ("PARALLEL_BASE_URL", extras.base_url.clone()),
-        ("PARALLEL_CREDENTIALS", joined(extras.credentials.keys().collect())),
-        ("PARALLEL_PASS_ENV", joined(extras.pass_env.iter().collect())),
-        ("PARALLEL_DESC_VARIANT", settings.variant.clone()),
-    ];
+    let mut env = BTreeMap::new();
+    let mut set = |name: &str, value: Option<String>| {
+        if let Some(value) = value.filter(|value| !value.is_empty()) {
+            env.insert(name.to_owned(), value);
+        }
+    };
+    let mut command_args = vec!["serve".to_owned()];
+    match earlier.as_ref().and_then(Registration::config) {
+        Some(path) if !settings.names_config => command_args.extend(["--config".into(), path]),
+        _ => set("PARALLEL_CONFIG", settings.config_path.as_deref().map(text)),
+    }
+    if is_set("PARALLEL_STATE_DIR") || is_set("XDG_STATE_HOME") {
+        set("PARALLEL_STATE_DIR", Some(text(&settings.state_dir)));
+    }
+    if args.agent.is_some() || is_set("PARALLEL_AGENT") {
+        set("PARALLEL_AGENT", settings.default_agent.clone());
+    }
+    set("PARALLEL_MODEL", extras.model.clone());
+    set("PARALLEL_BASE_URL", extras.base_url.clone());
+    set("PARALLEL_CREDENTIALS", joined(extras.credentials.keys().collect()));
+    set("PARALLEL_PASS_ENV", joined(extras.pass_env.iter().collect()));
+    set("PARALLEL_DESC_VARIANT", settings.variant.clone());
+
+    let agents = settings.agents.values().chain([extras]);
+    let timeout = args.timeout.map(Duration::from_secs).or_else(|| earlier?.own_timeout());
     Ok(Entry {
         program: text(&super::lasting_path::of_program(!args.print)?),
-        args: match kept_config {
-            Some(path) => vec!["serve".into(), "--config".into(), path],
-            None => vec!["serve".into()],
-        },
+        args: command_args,
         project: settings.names_project.then(|| text(&settings.project)),
-        env: env
-            .into_iter()
-            .filter_map(|(name, value)| {
-                Some((name.to_owned(), value.filter(|value| !value.is_empty())?))
-            })
-            .collect(),
-        forwarded: settings
-            .agents
-            .values()
-            .chain([extras])
-            .flat_map(|agent| agent.variables_read())
-            .cloned()
-            .collect(),
+        env,
+        forwarded: agents.flat_map(|agent| agent.variables_read()).cloned().collect(),
         expected: environment::for_reaching_accounts(),
-        timeout: timeout.unwrap_or(USUAL_TIMEOUT),
+        timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
         is_trusted: args.trust,
     })
 }

@@ -35,7 +35,7 @@ pub fn of_program(may_write: bool) -> Result<PathBuf, CliError> {
     Ok(copy)
 }
 
-/// By renaming, so that a server which runs from the old copy goes on.
+/// The copy is renamed into place, so that a server which runs from the old one goes on.
 fn replace(copy: &Path, own: &Path) -> io::Result<()> {
     files::create_private_dir(files::parent(copy))?;
     files::write_atomically(copy, 0o755, Durability::Synced, |file| {
@@ -57,7 +57,7 @@ fn is_in_cache(program: &Path) -> bool {
     })
 }
 
-/// An environment, or the unpacked wheel that one links to.
+/// Whether the folder is a Python environment, or the unpacked wheel that one links to.
 fn is_from_wheel(folder: &Path) -> bool {
     folder.join("pyvenv.cfg").exists() || folder.extension().is_some_and(|kind| kind == "data")
 }

@@ -22,7 +22,7 @@ pub enum Command {
     Schema,
 }
 
-/// Built whole before it is printed: the generators panic on a closed pipe.
+/// The text is built whole before it is printed, because the generators panic on a closed pipe.
 pub fn print(command: Command) -> Success {
     let mut text = Vec::new();
     match command {

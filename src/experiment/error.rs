@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use super::records::RecordsError;
 use crate::agent::AgentError;
 use crate::config::ConfigError;
-use crate::hosts::TrialPresetError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ExperimentError {
@@ -16,8 +15,8 @@ pub enum ExperimentError {
     Records(#[from] RecordsError),
     #[error("{}: {}. {}", .0.field(), .0, fix_in_plan(.0))]
     Agent(#[from] AgentError),
-    #[error(transparent)]
-    TrialPreset(#[from] TrialPresetError),
+    #[error("the bundled trial preset of {0} does not parse: {1}")]
+    TrialPreset(&'static str, toml::de::Error),
     #[error("launcher: a trial runs on this machine alone. Remove it from the plan.")]
     HasLauncher,
     #[error("hosts.{host}: it has no model. Set `model` in the plan.")]

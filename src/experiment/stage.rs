@@ -14,6 +14,7 @@ use super::trials::Trial;
 use crate::config::{self, Settings};
 use crate::hosts::SERVER;
 use crate::hosts::entry::Entry;
+use crate::hosts::install::set_up_home;
 use crate::mcp::listing::Listing;
 use crate::mcp::stand_in;
 use crate::sys::files;
@@ -91,9 +92,7 @@ impl Stage {
             };
             servers.push((SERVER.to_owned(), entry));
         }
-        subject
-            .host
-            .set_up_home(&stage.path("home"), &servers, trial.always_load)
+        set_up_home(subject.host, &stage.path("home"), &servers, trial.always_load)
             .map_err(io::Error::other)?;
         Ok(stage)
     }

@@ -39,7 +39,10 @@ impl Subject {
         let mut spec = AgentSpec::resolve_with(
             host.name,
             config.clone(),
-            Some(host.trial_preset()?),
+            Some(
+                host.trial_preset()
+                    .map_err(|error| ExperimentError::TrialPreset(host.name, error))?,
+            ),
             Access::Run,
             settings,
             &mut Vec::new(),

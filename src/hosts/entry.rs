@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Map, Value, json};
 
-use super::{Host, Keys, Reference, Trust, wait_within};
+use super::host::{EnvSyntax, Host, Keys, Trust, wait_within};
 use crate::config::{DEFAULT_AGENT_VARIABLES, PROGRAM};
 
 /// An entry, whatever the host.
@@ -13,62 +13,55 @@ use crate::config::{DEFAULT_AGENT_VARIABLES, PROGRAM};
 pub struct Entry {
     pub program: String,
     pub args: Vec<String>,
-    /// The one that the user named, for a host that has no notion of a project.
+    /// The project that the user named, for a host that has no notion of one.
     pub project: Option<String>,
-    /// Set to these values. Never a secret.
+    /// Variables with literal values, which are never secrets.
     pub env: BTreeMap<String, String>,
-    /// Taken by name from the host's own environment.
+    /// Variables that are taken by name from the host's own environment.
     pub forwarded: BTreeSet<String>,
-    /// Forwarded too, by a host that would strip them.
+    /// Variables that are forwarded only if the host would otherwise strip them.
     pub expected: BTreeSet<String>,
     pub timeout: Duration,
     pub is_trusted: bool,
 }
 
 impl Host {
-    /// The time limit that the host will apply to an entry that asks for `wanted`.
-    pub fn timeout_for(&self, wanted: Duration) -> Duration {
-        wanted.min(self.timeout_key.map_or(self.default_timeout, |_| self.longest_timeout))
-    }
-
-    pub fn render(&self, entry: &Entry) -> Map<String, Value> {
+    pub(super) fn render(&self, entry: &Entry) -> Map<String, Value> {
         let mut keys = Map::new();
         if self.command_is_array {
-            keys.insert(
-                "command".into(),
-                std::iter::once(&entry.program).chain(&entry.args).cloned().collect(),
-            );
+            let words = std::iter::once(&entry.program).chain(&entry.args);
+            keys.insert("command".into(), words.cloned().collect());
         } else {
-            keys.extend([
-                ("command".into(), json!(entry.program)),
-                ("args".into(), json!(entry.args)),
-            ]);
+            keys.insert("command".into(), json!(entry.program));
+            keys.insert("args".into(), json!(entry.args));
         }
-        let timeout = self.timeout_for(entry.timeout);
+        let cap = self.timeout_key.map_or(self.default_timeout, |_| self.longest_timeout);
+        let timeout = entry.timeout.min(cap);
         let mut env = entry.env.clone();
         env.entry("PARALLEL_WAIT".into())
             .or_insert_with(|| wait_within(timeout).as_secs().max(1).to_string());
-        if self.reference == Reference::DollarOrBare {
+        if self.env_syntax == EnvSyntax::DollarOrBare {
             // A list of one name would arrive as that variable's value.
             for list in ["PARALLEL_CREDENTIALS", "PARALLEL_PASS_ENV"] {
                 env.entry(list.into()).and_modify(|names| names.push(','));
             }
         }
-        match self.reference {
-            Reference::NameList(key) if !entry.forwarded.is_empty() => {
-                drop(keys.insert(key.into(), json!(entry.forwarded)))
+        match self.env_syntax {
+            EnvSyntax::NameList(key) if !entry.forwarded.is_empty() => {
+                keys.insert(key.into(), json!(entry.forwarded));
             }
-            Reference::NameList(_) | Reference::Impossible => {}
+            EnvSyntax::NameList(_) | EnvSyntax::Impossible => {}
             _ => env
                 .extend(entry.forwarded.iter().map(|name| (name.clone(), self.reference_to(name)))),
         }
         keys.insert(self.env_key.into(), json!(env));
-        keys.extend(
-            self.timeout_key
-                .map(|(key, per_second)| (key.into(), json!(timeout.as_secs() * per_second))),
-        );
+        if let Some((key, per_second)) = self.timeout_key {
+            keys.insert(key.into(), json!(timeout.as_secs() * per_second));
+        }
         keys.extend(values(self.fixed).chain(values(self.always_load)));
-        if let (Trust::EntryKeys(trust), true) = (&self.trust, entry.is_trusted) {
+        if entry.is_trusted
+            && let Trust::EntryKeys(trust) = self.trust
+        {
             keys.extend(values(trust));
         }
         keys
@@ -89,9 +82,9 @@ impl Host {
     }
 
     pub(super) fn reference_to(&self, name: &str) -> String {
-        match self.reference {
-            Reference::Braces => format!("{{env:{name}}}"),
-            Reference::DollarEnv => format!("${{env:{name}}}"),
+        match self.env_syntax {
+            EnvSyntax::Braces => format!("{{env:{name}}}"),
+            EnvSyntax::DollarEnv => format!("${{env:{name}}}"),
             _ => format!("${{{name}}}"),
         }
     }
@@ -102,25 +95,15 @@ pub(super) fn values(keys: Keys) -> impl Iterator<Item = (String, Value)> {
         .map(|(key, value)| ((*key).to_owned(), serde_json::from_str(value).unwrap_or_default()))
 }
 
-/// Expands `${NAME}` and `${NAME:-default}`. A reference with no value stays as typed.
-pub(super) fn expand_dollars(text: &str, value_of: impl Fn(&str) -> Option<String>) -> String {
-    expand(text, "${", |inner| {
-        let (name, default) =
-            inner.split_once(":-").map_or((inner, None), |(name, default)| (name, Some(default)));
-        value_of(name).or(default.map(str::to_owned))
-    })
+/// The strings in a list, or the one string that stands for such a list.
+pub(super) fn strings(value: &Value) -> impl Iterator<Item = &str> {
+    let list = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+    list.iter().filter_map(Value::as_str)
 }
 
-pub(super) fn expand(
-    text: &str,
-    opening: &str,
-    value_of: impl Fn(&str) -> Option<String>,
-) -> String {
-    let expanded = |part: &str| {
-        let (before, inner) = part.strip_suffix('}')?.rsplit_once(opening)?;
-        Some(format!("{before}{}", value_of(inner)?))
-    };
-    text.split_inclusive('}')
-        .map(|part| expanded(part).unwrap_or_else(|| part.to_owned()))
-        .collect()
+/// The value that an entry's command line gives to the flag `name`.
+pub(super) fn flag_value(entry: &Value, name: &str) -> Option<String> {
+    let mut words = strings(&entry["command"]).chain(strings(&entry["args"]));
+    let flag = words.find_map(|word| word.strip_prefix(name))?;
+    flag.strip_prefix('=').or_else(|| words.next()).map(str::to_owned)
 }

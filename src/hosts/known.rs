@@ -1,17 +1,31 @@
-//! What each CLI does as a host, as observed at the version that .ci/install-agents pins.
+//! What each host does. The CLIs were observed at the versions that .ci/install-agents pins.
+//! The editors and desktop apps are as their makers describe them, and have not been run.
 
 use std::time::Duration;
 
-use super::{Host, Inherits, Places, ProjectArgument, Reference, Trust, editors};
+use super::host::{EnvSyntax, Host, Inherits, Keys, Paths, ProjectArgument, Trust};
+
+pub fn recognise(client_name: &str) -> Option<&'static Host> {
+    HOSTS.iter().find(|host| client_name.starts_with(host.client))
+}
+
+pub fn named(name: &str) -> Option<&'static Host> {
+    HOSTS.iter().find(|host| host.name == name)
+}
+
+/// The hosts that an experiment can run.
+pub fn measurable() -> impl Iterator<Item = &'static Host> {
+    HOSTS.iter().filter(|host| !host.trial.is_empty()).chain([&BUILTIN])
+}
 
 /// Any other host, in the shape that most take. 60 s is the TypeScript SDK's default.
 pub const OTHER: Host = Host {
     name: "other",
     client: "",
     default_timeout: Duration::from_secs(60),
-    config: Places { user: &[], project: &[] },
-    rules: Places { user: &[], project: &[] },
-    skills: Places { user: &[], project: &[] },
+    config: Paths { user: &[], project: &[] },
+    rules: Paths { user: &[], project: &[] },
+    skills: Paths { user: &[], project: &[] },
     servers_key: "mcpServers",
     env_key: "env",
     command_is_array: false,
@@ -20,13 +34,13 @@ pub const OTHER: Host = Host {
     fixed: &[],
     always_load: &[],
     trust: Trust::NeverAsks,
-    reference: Reference::Dollar,
+    env_syntax: EnvSyntax::Dollar,
     inherits: Inherits::AllBut(&[]),
-    project_argument: ProjectArgument::Needless,
+    project_argument: ProjectArgument::NotNeeded,
     project_note: None,
     trial: "",
     first_run: &[],
-    approvals: Places { user: &[], project: &[] },
+    approvals: Paths { user: &[], project: &[] },
 };
 
 /// A host in experiments alone. It waits for as long as a trial lasts.
@@ -36,33 +50,48 @@ pub const BUILTIN: Host = Host {
         include_str!("../agent/presets/builtin.toml"),
         include_str!("trial/builtin.toml")
     ),
-    config: Places { user: &["~/mcp.json"], project: &[] },
+    config: Paths { user: &["~/mcp.json"], project: &[] },
     timeout_key: Some(("timeout", 1)),
     ..OTHER
 };
 
 const MILLISECONDS: Option<(&str, u64)> = Some(("timeout", 1000));
 
+const STDIO: Keys = &[("type", r#""stdio""#)];
+/// What the MCP SDKs hand to a server by default.
+const SDK_DEFAULT: Inherits = Inherits::Only(&["HOME", "PATH", "USER", "LOGNAME", "SHELL", "TERM"]);
+
+/// A path under the given folder on macOS, and under the XDG config folder elsewhere.
+macro_rules! app_settings {
+    ($macos:literal, $path:literal) => {
+        if cfg!(target_os = "macos") {
+            concat!($macos, "/", $path)
+        } else {
+            concat!("${XDG_CONFIG_HOME:-~/.config}/", $path)
+        }
+    };
+}
+
 pub const HOSTS: &[Host] = &[
     Host {
         name: "claude",
         trial: include_str!("trial/claude.toml"),
         client: "claude-code",
-        // The longest call that was seen to pass. Its real limit is longer.
+        // The longest call that was seen to pass. The real limit is longer.
         default_timeout: Duration::from_secs(900),
-        config: Places { user: &["${CLAUDE_CONFIG_DIR:-~}/.claude.json"], project: &[".mcp.json"] },
+        config: Paths { user: &["${CLAUDE_CONFIG_DIR:-~}/.claude.json"], project: &[".mcp.json"] },
         // A new CLAUDE.md would hide an AGENTS.md.
-        rules: Places {
+        rules: Paths {
             user: &["${CLAUDE_CONFIG_DIR:-~/.claude}/CLAUDE.md"],
             project: &["CLAUDE.md", "AGENTS.md"],
         },
-        skills: Places {
+        skills: Paths {
             user: &["${CLAUDE_CONFIG_DIR:-~/.claude}/skills"],
             project: &[".claude/skills"],
         },
         timeout_key: MILLISECONDS,
         fixed: &[("type", r#""stdio""#), ("alwaysLoad", "true")],
-        trust: Trust::AllowList(Places {
+        trust: Trust::AllowList(Paths {
             user: &["${CLAUDE_CONFIG_DIR:-~/.claude}/settings.json"],
             project: &[".claude/settings.local.json"],
         }),
@@ -77,17 +106,17 @@ pub const HOSTS: &[Host] = &[
         trial: include_str!("trial/codex.toml"),
         client: "codex-mcp-client",
         default_timeout: Duration::from_secs(300),
-        config: Places {
+        config: Paths {
             user: &["${CODEX_HOME:-~/.codex}/config.toml"],
             project: &[".codex/config.toml"],
         },
-        rules: Places { user: &["${CODEX_HOME:-~/.codex}/AGENTS.md"], project: &["AGENTS.md"] },
-        skills: Places { user: &["~/.agents/skills"], project: &[".agents/skills"] },
+        rules: Paths { user: &["${CODEX_HOME:-~/.codex}/AGENTS.md"], project: &["AGENTS.md"] },
+        skills: Paths { user: &["~/.agents/skills"], project: &[".agents/skills"] },
         servers_key: "mcp_servers",
         timeout_key: Some(("tool_timeout_sec", 1)),
         always_load: &[("required", "true"), ("omit_tools_from", r#"["deferred", "code_mode"]"#)],
         trust: Trust::EntryKeys(&[("default_tools_approval_mode", r#""approve""#)]),
-        reference: Reference::NameList("env_vars"),
+        env_syntax: EnvSyntax::NameList("env_vars"),
         inherits: Inherits::Only(&["HOME", "PATH", "USER", "LOGNAME", "SHELL", "LANG", "TMPDIR"]),
         project_note: Some(
             "Codex reads a project's config only after you have trusted the project.",
@@ -100,21 +129,21 @@ pub const HOSTS: &[Host] = &[
         first_run: &[("security", r#"{"auth": {"selectedType": "gemini-api-key"}}"#)],
         client: "gemini-cli",
         default_timeout: Duration::from_secs(600),
-        config: Places {
+        config: Paths {
             user: &["${GEMINI_CLI_HOME:-~}/.gemini/settings.json"],
             project: &[".gemini/settings.json"],
         },
-        rules: Places {
+        rules: Paths {
             user: &["${GEMINI_CLI_HOME:-~}/.gemini/GEMINI.md"],
             project: &["GEMINI.md"],
         },
-        skills: Places {
+        skills: Paths {
             user: &["${GEMINI_CLI_HOME:-~}/.gemini/skills"],
             project: &[".gemini/skills"],
         },
         timeout_key: MILLISECONDS,
         trust: Trust::EntryKeys(&[("trust", "true")]),
-        reference: Reference::DollarOrEmpty,
+        env_syntax: EnvSyntax::DollarOrEmpty,
         inherits: Inherits::AllButNamesWith(&[
             "KEY",
             "TOKEN",
@@ -132,7 +161,7 @@ pub const HOSTS: &[Host] = &[
         name: "opencode",
         trial: include_str!("trial/opencode.toml"),
         client: "opencode",
-        config: Places {
+        config: Paths {
             user: &[
                 "${XDG_CONFIG_HOME:-~/.config}/opencode/opencode.json",
                 "${XDG_CONFIG_HOME:-~/.config}/opencode/opencode.jsonc",
@@ -140,11 +169,11 @@ pub const HOSTS: &[Host] = &[
             project: &["opencode.json", "opencode.jsonc"],
         },
         // A new AGENTS.md would hide a CLAUDE.md.
-        rules: Places {
+        rules: Paths {
             user: &["${XDG_CONFIG_HOME:-~/.config}/opencode/AGENTS.md"],
             project: &["AGENTS.md", "CLAUDE.md"],
         },
-        skills: Places {
+        skills: Paths {
             user: &["${XDG_CONFIG_HOME:-~/.config}/opencode/skills"],
             project: &[".opencode/skills"],
         },
@@ -153,23 +182,23 @@ pub const HOSTS: &[Host] = &[
         command_is_array: true,
         timeout_key: MILLISECONDS,
         fixed: &[("type", r#""local""#)],
-        reference: Reference::Braces,
+        env_syntax: EnvSyntax::Braces,
         ..OTHER
     },
     Host {
         name: "openhands",
         trial: include_str!("trial/openhands.toml"),
         client: "fastmcp",
-        // A constant in its SDK.
+        // This is a constant in the OpenHands SDK.
         default_timeout: Duration::from_secs(300),
-        config: Places {
+        config: Paths {
             user: &["${OPENHANDS_PERSISTENCE_DIR:-~/.openhands}/mcp.json"],
             project: &[],
         },
-        // It has no rule file of the user's.
-        rules: Places { user: &["AGENTS.md"], project: &[] },
-        skills: Places { user: &["~/.openhands/skills"], project: &[] },
-        inherits: Inherits::Only(&["HOME", "PATH", "USER", "LOGNAME", "SHELL", "TERM"]),
+        // OpenHands reads no rule file in the user's home.
+        rules: Paths { user: &["AGENTS.md"], project: &[] },
+        skills: Paths { user: &["~/.openhands/skills"], project: &[] },
+        inherits: SDK_DEFAULT,
         ..OTHER
     },
     Host {
@@ -177,12 +206,12 @@ pub const HOSTS: &[Host] = &[
         trial: include_str!("trial/qwen.toml"),
         client: "qwen-cli",
         default_timeout: Duration::from_secs(600),
-        config: Places {
+        config: Paths {
             user: &["${QWEN_HOME:-~/.qwen}/settings.json"],
             project: &[".qwen/settings.json"],
         },
-        rules: Places { user: &["${QWEN_HOME:-~/.qwen}/QWEN.md"], project: &["QWEN.md"] },
-        skills: Places { user: &["${QWEN_HOME:-~/.qwen}/skills"], project: &[".qwen/skills"] },
+        rules: Paths { user: &["${QWEN_HOME:-~/.qwen}/QWEN.md"], project: &["QWEN.md"] },
+        skills: Paths { user: &["${QWEN_HOME:-~/.qwen}/skills"], project: &[".qwen/skills"] },
         timeout_key: MILLISECONDS,
         always_load: &[("alwaysLoadTools", "true")],
         trust: Trust::EntryKeys(&[("trust", "true")]),
@@ -190,23 +219,23 @@ pub const HOSTS: &[Host] = &[
             "Qwen Code starts a project's server only once you approve it, and again after each \
              change to the entry. Run: qwen mcp approve parallel",
         ),
-        approvals: Places { user: &[], project: &["${QWEN_HOME:-~/.qwen}/mcpApprovals.json"] },
+        approvals: Paths { user: &[], project: &["${QWEN_HOME:-~/.qwen}/mcpApprovals.json"] },
         ..OTHER
     },
     Host {
         name: "copilot",
         client: "copilot-cli",
         default_timeout: Duration::from_secs(180),
-        // It reads only the first of a project's two files.
-        config: Places {
+        // Copilot reads only the first of a project's two files.
+        config: Paths {
             user: &["${COPILOT_HOME:-~/.copilot}/mcp-config.json"],
             project: &[".mcp.json", ".github/mcp.json"],
         },
-        rules: Places {
+        rules: Paths {
             user: &["${COPILOT_HOME:-~/.copilot}/copilot-instructions.md"],
             project: &["AGENTS.md"],
         },
-        skills: Places {
+        skills: Paths {
             user: &["${COPILOT_HOME:-~/.copilot}/skills"],
             project: &[".github/skills"],
         },
@@ -216,7 +245,7 @@ pub const HOSTS: &[Host] = &[
         trust: Trust::ByHand(
             "start it with --allow-tool=parallel, or approve the tool once in each folder",
         ),
-        reference: Reference::DollarOrBare,
+        env_syntax: EnvSyntax::DollarOrBare,
         inherits: Inherits::AllBut(&[
             "ANTHROPIC_API_KEY",
             "OPENAI_API_KEY",
@@ -229,8 +258,79 @@ pub const HOSTS: &[Host] = &[
         ),
         ..OTHER
     },
-    editors::CLAUDE_DESKTOP,
-    editors::CURSOR,
-    editors::VSCODE,
-    editors::ZED,
+    Host {
+        name: "claude-desktop",
+        client: "claude-ai",
+        config: Paths {
+            user: &[app_settings!(
+                "~/Library/Application Support",
+                "Claude/claude_desktop_config.json"
+            )],
+            project: &[],
+        },
+        trust: Trust::ByHand("choose \"Always allow\" when it first asks"),
+        env_syntax: EnvSyntax::Impossible,
+        inherits: SDK_DEFAULT,
+        project_argument: ProjectArgument::Needed,
+        ..OTHER
+    },
+    Host {
+        name: "cursor",
+        client: "cursor",
+        config: Paths { user: &["~/.cursor/mcp.json"], project: &[".cursor/mcp.json"] },
+        rules: Paths { user: &[], project: &["AGENTS.md"] },
+        skills: Paths { user: &["~/.cursor/skills"], project: &[".cursor/skills"] },
+        fixed: STDIO,
+        // An allow list in Cursor's permissions.json would override the one that the user has in the app.
+        trust: Trust::ByHand("add the tool to its MCP allowlist when it first asks"),
+        env_syntax: EnvSyntax::DollarEnv,
+        inherits: SDK_DEFAULT,
+        project_argument: ProjectArgument::Workspace,
+        ..OTHER
+    },
+    Host {
+        name: "vscode",
+        client: "Visual Studio Code",
+        config: Paths {
+            user: &[app_settings!("~/Library/Application Support", "Code/User/mcp.json")],
+            project: &[".vscode/mcp.json"],
+        },
+        rules: Paths { user: &[], project: &["AGENTS.md"] },
+        skills: Paths { user: &["~/.copilot/skills"], project: &[".github/skills"] },
+        servers_key: "servers",
+        fixed: STDIO,
+        trust: Trust::ByHand("choose \"Always Allow\" when it first asks"),
+        env_syntax: EnvSyntax::DollarEnv,
+        ..OTHER
+    },
+    Host {
+        name: "zed",
+        client: "Zed",
+        config: Paths {
+            user: &[app_settings!("~/.config", "zed/settings.json")],
+            project: &[".zed/settings.json"],
+        },
+        // Zed reads the first of these that exists, and no other.
+        rules: Paths {
+            user: &[app_settings!("~/.config", "zed/AGENTS.md")],
+            project: &[
+                ".rules",
+                ".cursorrules",
+                ".windsurfrules",
+                ".github/copilot-instructions.md",
+                "AGENT.md",
+                "AGENTS.md",
+                "CLAUDE.md",
+                "GEMINI.md",
+            ],
+        },
+        skills: Paths { user: &["~/.agents/skills"], project: &[".agents/skills"] },
+        servers_key: "context_servers",
+        timeout_key: Some(("timeout", 1)),
+        longest_timeout: Duration::from_secs(600),
+        trust: Trust::ByHand("allow the tool for good when it first asks"),
+        env_syntax: EnvSyntax::Impossible,
+        project_note: Some("Zed starts a project's server only after you have trusted the folder."),
+        ..OTHER
+    },
 ];

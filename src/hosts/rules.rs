@@ -1,6 +1,6 @@
 //! The provision in a host's rule file, between markers so that it can be replaced or removed.
 
-use super::document::Change;
+use super::document::Document;
 
 pub const PROVISION: &str = include_str!("../../prompts/rules.md");
 const START: &str = "<!-- parallel-subagents:start -->";
@@ -12,11 +12,11 @@ fn around_block(text: &str) -> Option<(&str, &str)> {
     Some((&text[..text[..end].rfind(START)?], &text[end + END.len()..]))
 }
 
-pub fn has_provision(file: &Change) -> bool {
+pub fn has_provision(file: &Document) -> bool {
     around_block(file.text()).is_some()
 }
 
-pub fn add(file: &mut Change) {
+pub fn add(file: &mut Document) {
     let block = format!("{START}\n{PROVISION}{END}");
     let text = match around_block(file.text()) {
         Some((before, after)) => format!("{before}{block}{after}"),
@@ -26,7 +26,7 @@ pub fn add(file: &mut Change) {
     file.set_text(&text);
 }
 
-pub fn remove(file: &mut Change) {
+pub fn remove(file: &mut Document) {
     let text = file.text().replace("\r\n", "\n");
     if let Some((before, after)) = around_block(&text) {
         let after = after.strip_prefix('\n').unwrap_or(after);

@@ -7,28 +7,28 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD_NO_PAD;
 use sha2::{Digest, Sha256};
 
-use super::document::Change;
+use super::document::Document;
 use crate::config::PROGRAM;
 
 const RECIPES: &str = include_str!("../../prompts/skill.md");
-const SEAL: &str = "<!-- Written by parallel-subagents install. Once edited, it is yours. ";
+const FOOTER: &str = "<!-- Written by parallel-subagents install. Once edited, it is yours. ";
 
 pub fn file_in(skills_folder: &Path) -> PathBuf {
     skills_folder.join(PROGRAM).join("SKILL.md")
 }
 
-fn sealed(body: &str) -> String {
-    format!("{body}{SEAL}{} -->\n", BASE64_STANDARD_NO_PAD.encode(&Sha256::digest(body)[..12]))
+fn with_checksum(body: &str) -> String {
+    format!("{body}{FOOTER}{} -->\n", BASE64_STANDARD_NO_PAD.encode(&Sha256::digest(body)[..12]))
 }
 
-/// Whichever release wrote it, and whatever line ends a checkout gave it.
-pub fn is_ours(file: &Change) -> bool {
+/// Whether `install` wrote the file, in any release and whatever line ends a checkout gave it.
+pub fn is_ours(file: &Document) -> bool {
     let text = file.text().replace("\r\n", "\n");
-    text.rsplit_once(SEAL).is_some_and(|(body, _)| sealed(body) == text)
+    text.rsplit_once(FOOTER).is_some_and(|(body, _)| with_checksum(body) == text)
 }
 
-pub fn write(file: &mut Change) {
-    file.set_text(&sealed(&format!("{RECIPES}\n")));
+pub fn write(file: &mut Document) {
+    file.set_text(&with_checksum(&format!("{RECIPES}\n")));
 }
 
 #[cfg(test)]
@@ -38,11 +38,11 @@ mod tests {
     #[test]
     fn a_skill_of_another_release_is_ours_until_it_is_edited() {
         let is_text_ours = |text: &str| {
-            let mut file = Change::blank("SKILL.md");
+            let mut file = Document::blank("SKILL.md");
             file.set_text(text);
             is_ours(&file)
         };
-        let older = sealed("Older recipes.\n");
+        let older = with_checksum("Older recipes.\n");
         assert!(is_text_ours(&older) && is_text_ours(&older.replace('\n', "\r\n")));
         for edited in [older.replace("Older", "My"), format!("{older}More.\n"), String::new()] {
             assert!(!is_text_ours(&edited), "{edited}");

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Finding;
+use super::findings::Findings;
+use super::launcher;
 use crate::agent::account::Payer;
 use crate::agent::catalog::Catalog;
 use crate::agent::spec::AgentSpec;
@@ -20,7 +21,7 @@ pub const COMMAND: &str = "__check-agents";
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Report {
-    pub findings: Vec<Finding>,
+    pub findings: Findings,
     /// For each finding on a variable that did not arrive, its position and the variable's name.
     pub lost_variables: Vec<(usize, String)>,
     pub wait: Option<Duration>,
@@ -41,89 +42,80 @@ pub(super) fn check(settings: &Settings, host: Option<&str>) -> Report {
         Report { wait: settings.wait, state_dir: settings.state_dir.clone(), ..Report::default() };
     let configs: Vec<_> = names.iter().map(|name| (name, catalog.config(name))).collect();
     for (name, config) in &configs {
-        config.iter().for_each(|config| check_credentials(name, config, settings, &mut report));
+        if let Ok(config) = config {
+            check_credentials(name, config, settings, &mut report);
+        }
     }
+    let findings = &mut report.findings;
     if names.is_empty() {
-        report.findings.push(refused(catalog.no_default()));
+        add_refusal(catalog.no_default(), findings);
     }
     for (name, config) in configs {
-        match config
-            .and_then(|config| AgentSpec::without_variables(name, &config, Access::Read, settings))
-        {
-            Ok(agent) if agent.is_remote() => {
-                report.findings.extend(super::launcher::check(name, &agent))
-            }
+        let build = |config| AgentSpec::without_variables(name, &config, Access::Read, settings);
+        match config.and_then(build) {
+            Ok(agent) if agent.is_remote() => launcher::check(name, &agent, findings),
             Ok(agent) => {
-                report.findings.push(check_program(name, &agent).unwrap_or_else(refused));
-                report.findings.extend(check_confinement(name, &agent));
+                check_program(name, &agent, findings);
+                check_confinement(name, &agent, findings);
             }
-            Err(error) => report.findings.push(refused(error)),
+            Err(error) => add_refusal(error, findings),
         }
     }
     report
 }
 
-fn refused(error: AgentError) -> Finding {
-    Finding::fail("agent", error.to_string(), error.fix())
+fn add_refusal(error: AgentError, findings: &mut Findings) {
+    findings.fail("agent", &error, error.fix());
 }
 
 fn check_credentials(agent: &str, config: &AgentConfig, settings: &Settings, report: &mut Report) {
+    let Report { findings, lost_variables, .. } = report;
     let mut warnings = Vec::new();
     let resolved = AgentSpec::resolve(agent, config.clone(), Access::Read, settings, &mut warnings);
-    let mut has_told = false;
+    let mut has_failed_source = false;
     let of_servers = config.mcp_servers.values().flat_map(|server| &server.credentials);
     for (name, source) in config.credentials.iter().chain(of_servers) {
-        let subject = format!("{} of agent {agent}, from {source}", name.0);
-        // A command that asks for a password is run once, if all is well.
-        let checked = match &resolved {
-            Ok(_) => Ok(()),
-            Err(_) => source.resolve(&name.0, &settings.config_dir).map(drop),
-        };
-        has_told |= checked.is_err();
-        let finding = match checked {
-            Ok(()) => Finding::ok("credential", format!("{subject}, reaches the server")),
-            Err(error) => {
-                if let CredentialSource::Env(variable) = source {
-                    report.lost_variables.push((report.findings.len(), variable.clone()));
-                }
-                Finding::fail(
-                    "credential",
-                    format!("{subject}: {error}"),
-                    "Set it, or correct its source in the config.",
-                )
+        let credential = format!("{} of agent {agent}, from {source}", name.0);
+        // A source may ask for a password, so it is read again only to find the one that failed.
+        if resolved.is_err()
+            && let Err(error) = source.resolve(&name.0, &settings.config_dir)
+        {
+            has_failed_source = true;
+            if let CredentialSource::Env(variable) = source {
+                lost_variables.push((findings.0.len(), variable.clone()));
             }
-        };
-        report.findings.push(finding);
+            let fix = "Set it, or correct its source in the config.";
+            findings.fail("credential", format!("{credential}: {error}"), fix);
+        } else {
+            findings.ok("credential", format!("{credential}, reaches the server"));
+        }
     }
     match resolved {
-        Ok(spec) => report.findings.extend(check_account(agent, config, &spec)),
-        // Those are told above, or with the agent's program.
-        Err(AgentError::Credential { .. }) if has_told => {}
+        Ok(spec) => check_account(agent, config, &spec, findings),
+        // These two kinds of error are reported above, or with the agent's program.
+        Err(AgentError::Credential { .. }) if has_failed_source => {}
         Err(_) if AgentSpec::without_variables(agent, config, Access::Read, settings).is_err() => {}
-        Err(error) => report.findings.push(Finding::fail(
-            "account",
-            format!("{}: {error}", error.field()),
-            error.fix(),
-        )),
+        Err(error) => findings.fail("account", format!("{}: {error}", error.field()), error.fix()),
     }
-    let fix = "Correct the agent's `credentials` or `pass_env`.";
-    report.findings.extend(warnings.iter().map(|warning| Finding::warn("account", warning, fix)));
+    for warning in warnings {
+        findings.warn("account", warning, "Correct the agent's `credentials` or `pass_env`.");
+    }
 }
 
-/// Says who pays, unless the findings on its credentials do.
-fn check_account(name: &str, config: &AgentConfig, agent: &AgentSpec) -> Option<Finding> {
+/// Says who pays, unless the findings on the agent's credentials do.
+fn check_account(name: &str, config: &AgentConfig, agent: &AgentSpec, findings: &mut Findings) {
     let model = agent.model.as_deref();
     let paid = format!("{name} is paid by {}", agent.paid_by(model));
-    Some(match (agent.payer(model), &agent.account.login_file) {
-        (Payer::Key, _) if !config.credentials.is_empty() => return None,
-        (Payer::Key, _) if !agent.credentials.is_empty() => Finding::ok("credential", paid),
+    match (agent.payer(model), &agent.account.login_file) {
+        (Payer::Key, _) if !config.credentials.is_empty() => {}
+        (Payer::Key, _) if !agent.credentials.is_empty() => findings.ok("credential", paid),
         (Payer::Key | Payer::Nobody, _) => {
-            Finding::ok("account", format!("{name} is given no real key, and no login"))
+            findings.ok("account", format!("{name} is given no real key, and no login"))
         }
         (Payer::Login, Some(file)) if !agent.is_remote() => {
-            Finding::ok("credential", format!("{paid}: {} is there", file.display()))
+            findings.ok("credential", format!("{paid}: {} is there", file.display()))
         }
-        (Payer::Login, _) => Finding::warn(
+        (Payer::Login, _) => findings.warn(
             "credential",
             format!(
                 "{paid}, and none was found; one in a keychain or on another machine cannot be seen"
@@ -131,61 +123,45 @@ fn check_account(name: &str, config: &AgentConfig, agent: &AgentSpec) -> Option<
             format!("{} --live tries it.", agent.auth_hint),
         ),
         (Payer::Cloud, _) => {
-            Finding::ok("account", format!("{paid}; only --live tries that login"))
+            findings.ok("account", format!("{paid}; only --live tries that login"))
         }
-    })
+    }
 }
 
-fn check_confinement(name: &str, agent: &AgentSpec) -> Option<Finding> {
+fn check_confinement(name: &str, agent: &AgentSpec, findings: &mut Findings) {
     const CHECK: &str = "confinement";
-    Some(match agent.check_confinement(name) {
-        Ok(None) if agent.confine == Confine::Off => return None,
-        Ok(None) if agent.has_own_sandbox() => {
-            Finding::ok(CHECK, format!("{name} writes within its own sandbox"))
+    let limit = if agent.has_own_sandbox() { "its own sandbox" } else { "Landlock's rules" };
+    match agent.check_confinement(name) {
+        Ok(None) if agent.confine == Confine::Off => {}
+        Ok(None) => findings.ok(CHECK, format!("{name} writes within {limit}")),
+        Ok(Some(warning)) => {
+            let fix = "Run the server in a container or virtual machine of its own.";
+            findings.warn(CHECK, warning, fix);
         }
-        Ok(None) => Finding::ok(CHECK, format!("{name} writes within Landlock's rules")),
-        Ok(Some(warning)) => Finding::warn(
-            CHECK,
-            warning,
-            "Run the server in a container or virtual machine of its own.",
-        ),
-        Err(error) => Finding::fail(CHECK, error.to_string(), error.fix()),
-    })
+        Err(error) => findings.fail(CHECK, &error, error.fix()),
+    }
 }
 
-fn check_program(name: &str, agent: &AgentSpec) -> Result<Finding, AgentError> {
-    let program = agent.locate()?;
-    let found = if agent.is_builtin() {
-        format!("{name} is built in")
-    } else {
-        format!("{name} is {}", program.display())
+fn check_program(name: &str, agent: &AgentSpec, findings: &mut Findings) {
+    let found = match agent.locate() {
+        Ok(_) if agent.is_builtin() => format!("{name} is built in"),
+        Ok(program) => format!("{name} is {}", program.display()),
+        Err(error) => return add_refusal(error, findings),
     };
-    let Some(preset) = &agent.preset else {
-        return Ok(Finding::ok("agent", found));
-    };
+    let Some(preset) = &agent.preset else { return findings.ok("agent", found) };
     if preset.needs_model && agent.model.is_none() {
-        return Ok(Finding::warn(
-            "agent",
-            format!("{found}, but it has no model, so each call must name one"),
-            "Set its `model`, or PARALLEL_MODEL.",
-        ));
+        let detail = format!("{found}, but it has no model, so each call must name one");
+        return findings.warn("agent", detail, "Set its `model`, or PARALLEL_MODEL.");
     }
-    if preset.tested_version.is_empty() {
-        return Ok(Finding::ok("agent", found));
+    let tested = &preset.tested_version;
+    if tested.is_empty() {
+        return findings.ok("agent", found);
     }
-    let version = agent.version();
-    let tested = preset.tested_version.as_str();
-    Ok(if version.as_deref() == Some(tested) {
-        Finding::ok("agent", format!("{found}, version {tested}, as tested"))
-    } else {
-        let detail = format!(
-            "{found}, version {}, but the tested version is {tested}",
-            version.as_deref().unwrap_or("unknown")
-        );
-        Finding::warn(
-            "agent",
-            detail,
-            format!("Try it with --live. If that fails, install version {tested}."),
-        )
-    })
+    let version = agent.version().unwrap_or_else(|| "unknown".into());
+    if version == *tested {
+        return findings.ok("agent", format!("{found}, version {tested}, as tested"));
+    }
+    let detail = format!("{found}, version {version}, but the tested version is {tested}");
+    let fix = format!("Try it with --live. If that fails, install version {tested}.");
+    findings.warn("agent", detail, fix);
 }

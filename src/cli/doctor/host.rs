@@ -1,234 +1,206 @@
 //! Following one call through one host's set-up.
 
-use std::io::{self, Read, Seek};
-use std::path::Path;
+use std::io::{self, Seek};
 use std::process::Command;
 use std::time::Duration;
 
 use serde_json::json;
 
 use super::agents::{self, Report};
-use super::{Finding, LABEL, history};
+use super::findings::{Finding, Findings};
+use super::history;
 use crate::agent::environment;
-use crate::builtin::mcp_session::{Session, text_of, tool_call};
+use crate::builtin::mcp_session::Session;
+use crate::cli::demo::call_until_ended;
 use crate::domain::TOOL;
 use crate::domain::text::one_line;
 use crate::hosts::registration::{Permission, Registration, Variables};
 use crate::hosts::{self, Scope};
 use crate::sys::capture;
 
-const CHECK_LIMIT: Duration = Duration::from_secs(300);
+const CHECK_TIMEOUT: Duration = Duration::from_secs(300);
 const LIVE_SECONDS: u64 = 180;
 
-struct Examination<'a> {
-    registration: &'a Registration,
-    project: &'a Path,
-    /// This shell's variables stand in for the host's.
-    own: Variables,
+struct HostCheck<'a> {
+    entry: &'a Registration,
+    /// This shell's variables, which are taken to be the host's too.
+    shell_env: Variables,
+    /// The variables that the host would give the server.
+    server_env: Variables,
     /// The command that repairs the entry.
     install: String,
-    findings: Vec<Finding>,
 }
 
-pub(super) fn check(registration: &Registration, project: &Path, live: bool) -> Vec<Finding> {
-    let scope = if registration.scope == Scope::Project { " --scope project" } else { "" };
-    let mut examination = Examination {
-        registration,
-        project,
-        own: std::env::vars_os()
-            .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
-            .collect(),
-        install: format!("parallel-subagents install {}{scope}", registration.host.name),
-        findings: Vec::new(),
-    };
-    if let Err(last) = examination.run(live) {
-        examination.findings.push(last);
-    }
-    examination.findings
+pub(super) fn check(entry: &Registration, live: bool, findings: &mut Findings) {
+    let scope = if entry.scope == Scope::Project { " --scope project" } else { "" };
+    let install = format!("parallel-subagents install {}{scope}", entry.host.name);
+    let shell_env = std::env::vars_os()
+        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+        .collect();
+    let server_env = entry.environment(&shell_env);
+    HostCheck { entry, shell_env, server_env, install }.run(live, findings);
 }
 
-impl Examination<'_> {
-    /// The error is a finding that makes the later checks pointless.
-    fn run(&mut self, live: bool) -> Result<(), Finding> {
-        let (host, path) = (self.registration.host, self.registration.path.display());
-        if self.registration.is_disabled() {
-            return Err(Finding::fail(
-                "registered",
-                format!("the entry in {path} is disabled"),
-                "Enable it there.",
-            ));
+impl HostCheck<'_> {
+    /// Stops at a failure that makes the later checks pointless.
+    fn run(&self, live: bool, findings: &mut Findings) {
+        let Self { entry, install, .. } = self;
+        let path = entry.path.display();
+        if entry.is_disabled() {
+            let detail = format!("the entry in {path} is disabled");
+            return findings.fail("registered", detail, "Enable it there.");
         }
-        self.findings.push(Finding::ok("registered", format!("in {path}")));
-        let session = self.start()?;
+        findings.ok("registered", format!("in {path}"));
+
+        let session = match self.start() {
+            Ok(session) => session,
+            Err(error) => {
+                return findings.fail("starts", error, format!("Correct that, or run: {install}"));
+            }
+        };
         let version = session.server_version().unwrap_or_else(|| "unknown".into());
-        self.findings.push(Finding::ok("starts", format!("version {version}")));
-        let tools = session.list_tools().unwrap_or_default();
-        if !tools.iter().any(|tool| tool.name == TOOL) {
-            return Err(Finding::fail(
+        findings.ok("starts", format!("version {version}"));
+
+        let reinstall = format!("Run: {install}");
+        if !session.list_tools().is_ok_and(|tools| tools.iter().any(|tool| tool.name == TOOL)) {
+            return findings.fail(
                 "listed",
                 format!("that program does not list {TOOL}"),
-                format!("Run: {}", self.install),
-            ));
+                reinstall,
+            );
         }
-        self.findings.push(Finding::ok("listed", TOOL));
-        self.findings.extend([self.deferred(), self.permitted()]);
-        self.findings.extend(self.projectless());
-        let mut report = self.ask_server_side()?;
-        self.findings.push(self.timeout(report.wait.unwrap_or(host.default_wait())));
-        for (position, variable) in &report.lost_variables {
-            report
-                .findings
-                .get_mut(*position)
-                .into_iter()
-                .for_each(|finding| self.explain_loss(finding, variable));
+        findings.ok("listed", TOOL);
+        self.check_deferral(findings);
+        self.check_permission(findings);
+        if entry.lacks_project() {
+            let detail = "the entry names no project, so a call that needs files may be refused";
+            findings.warn("project", detail, format!("{reinstall} --project DIR"));
         }
-        self.findings.extend(self.stripped());
-        self.findings.extend(report.findings);
-        self.findings.push(history::check(&report.state_dir, Some(host)));
-        self.findings.extend(live.then(|| one_real_item(&session)));
-        Ok(())
-    }
 
-    /// The entry's command, as the host would start it.
-    fn command(&self, keep: impl Fn(&String) -> bool) -> Command {
-        let words = self.registration.command();
-        let mut command = Command::new(words.first().map_or("", String::as_str));
-        command
-            .args(words.iter().skip(1).filter(|word| keep(word)))
-            .current_dir(self.project)
-            .env_clear();
-        command.envs(self.registration.environment(&self.own)).env("PARALLEL_LABEL", LABEL);
-        command
-    }
-
-    fn start(&self) -> Result<Session, Finding> {
-        let failed = |cause: String| {
-            Finding::fail("starts", cause, format!("Correct that, or run: {}", self.install))
+        let mut report = match self.ask_server() {
+            Ok(report) => report,
+            Err(error) => {
+                let detail = format!("the registered program could not check its agents: {error}");
+                return findings.fail("agent", detail, reinstall);
+            }
         };
-        let mut stderr = tempfile::tempfile().map_err(|error| failed(error.to_string()))?;
-        let mut command = self.command(|_| true);
-        command.stderr(stderr.try_clone().map_err(|error| failed(error.to_string()))?);
-        let program = command.get_program().to_owned();
-        Session::start(command, self.registration.host.client).map_err(|error| {
-            let mut said = String::new();
-            let _ = stderr.rewind().and_then(|()| stderr.read_to_string(&mut said));
-            failed(format!(
-                "{} does not start: {error}. {}",
-                program.display(),
-                one_line(&said, 600)
-            ))
+        self.check_timeout(report.wait.unwrap_or(entry.host.default_wait()), findings);
+        self.check_stripped_variables(findings);
+        for (position, variable) in &report.lost_variables {
+            if let Some(finding) = report.findings.0.get_mut(*position) {
+                self.explain_loss(finding, variable);
+            }
+        }
+        findings.0.extend(report.findings.0);
+        history::check(&report.state_dir, Some(entry.host), findings);
+        if live {
+            run_one_item(&session, findings);
+        }
+    }
+
+    /// The command of these words, as the host would start it.
+    fn command(&self, words: &[String]) -> Command {
+        let mut command = Command::new(words.first().map_or("", String::as_str));
+        command.args(words.iter().skip(1)).current_dir(&self.entry.project);
+        command.env_clear().envs(&self.server_env).env("PARALLEL_LABEL", history::LABEL);
+        command
+    }
+
+    fn start(&self) -> io::Result<Session> {
+        let mut stderr = tempfile::tempfile()?;
+        let mut command = self.command(&self.entry.command());
+        command.stderr(stderr.try_clone()?);
+        let program = command.get_program().display().to_string();
+        Session::start(command, self.entry.host.client).map_err(|error| {
+            let said = stderr.rewind().and_then(|()| io::read_to_string(stderr));
+            let said = one_line(&said.unwrap_or_default(), 600);
+            io::Error::other(format!("{program} does not start: {error}. {said}"))
         })
     }
 
-    fn deferred(&self) -> Finding {
-        match self.registration.missing_always_load().join(", ") {
-            missing if missing.is_empty() => {
-                Finding::ok("deferred", "no: the model sees the whole description")
-            }
-            missing => Finding::warn(
-                "deferred",
-                format!(
-                    "the tool is deferred, hidden behind a search, because the entry lacks {missing}"
-                ),
-                format!("Run: {}", self.install),
-            ),
-        }
+    fn ask_server(&self) -> io::Result<Report> {
+        let mut words = self.entry.command();
+        words.retain(|word| word != "serve");
+        let mut command = self.command(&words);
+        command.args([agents::COMMAND, self.entry.host.name]);
+        let (_, printed) = capture::output_within(&command, CHECK_TIMEOUT)?;
+        Ok(serde_json::from_slice(&printed)?)
     }
 
-    fn permitted(&self) -> Finding {
-        match self.registration.permission() {
-            Ok(Permission::Granted) => Finding::ok("permitted", "calls need no approval"),
-            Ok(Permission::Asked) => Finding::warn(
+    fn check_deferral(&self, findings: &mut Findings) {
+        let missing = self.entry.missing_always_load().join(", ");
+        if missing.is_empty() {
+            return findings.ok("deferred", "no: the model sees the whole description");
+        }
+        let detail = format!(
+            "the tool is deferred, hidden behind a search, because the entry lacks {missing}"
+        );
+        findings.warn("deferred", detail, format!("Run: {}", self.install));
+    }
+
+    fn check_permission(&self, findings: &mut Findings) {
+        match self.entry.permission() {
+            Ok(Permission::Granted) => findings.ok("permitted", "calls need no approval"),
+            Ok(Permission::Asked) => findings.warn(
                 "permitted",
                 "the tool is not permitted ahead of time: you are asked at each call, and a headless run is denied",
                 format!("To pre-approve it, run: {} --trust", self.install),
             ),
-            Ok(Permission::Unknown(how)) => Finding::warn(
+            Ok(Permission::Unknown(how)) => findings.warn(
                 "permitted",
                 "not known: the host keeps its approvals itself",
                 format!("If it asks at each call, {how}."),
             ),
-            Ok(Permission::Denied(setting)) => Finding::fail(
+            Ok(Permission::Denied(setting)) => findings.fail(
                 "permitted",
                 format!("the tool is not permitted, by {setting}"),
                 "Change that setting.",
             ),
-            Err(error) => Finding::fail("permitted", error, "Correct that file."),
+            Err(error) => findings.fail("permitted", error, "Correct that file."),
         }
     }
 
-    fn projectless(&self) -> Option<Finding> {
-        self.registration.lacks_project().then(|| {
-            Finding::warn(
-                "project",
-                "the entry names no project, so a call that needs files may be refused",
-                format!("Run: {} --project DIR", self.install),
-            )
-        })
-    }
-
-    fn stripped(&self) -> Option<Finding> {
-        let arrived = self.registration.environment(&self.own);
-        let mut lost = environment::for_reaching_accounts();
-        lost.retain(|name| !arrived.contains_key(name));
-        let host = self.registration.host;
-        let fix = match lost.iter().all(|name| host.can_pass(name)) {
-            true => format!("Run: {}", self.install),
-            false => format!("Set them under env in {}.", self.registration.path.display()),
+    fn check_stripped_variables(&self, findings: &mut Findings) {
+        let host = self.entry.host;
+        let mut lost = Vec::from_iter(environment::for_reaching_accounts());
+        lost.retain(|name| !self.server_env.contains_key(name));
+        if lost.is_empty() {
+            return;
+        }
+        let fix = if lost.iter().all(|name| host.can_pass(name)) {
+            format!("Run: {}", self.install)
+        } else {
+            format!("Set them under env in {}.", self.entry.path.display())
         };
-        let (lost, host) = (Vec::from_iter(lost).join(", "), host.name);
-        (!lost.is_empty()).then(|| {
-            Finding::warn(
-                "variables",
-                format!("{host} strips {lost}, so a subagent may use another route or account than this shell"),
-                fix,
-            )
-        })
+        let detail = format!(
+            "{} strips {}, so a subagent may use another route or account than this shell",
+            host.name,
+            lost.join(", ")
+        );
+        findings.warn("variables", detail, fix);
     }
 
-    fn timeout(&self, wait: Duration) -> Finding {
-        let timeout = self.registration.timeout();
+    fn check_timeout(&self, wait: Duration, findings: &mut Findings) {
+        let timeout = self.entry.timeout();
         let detail = format!(
             "a call blocks up to {} s, and the host waits {} s",
             wait.as_secs(),
             timeout.as_secs()
         );
         if wait < timeout {
-            return Finding::ok("timeout", detail);
+            return findings.ok("timeout", detail);
         }
-        Finding::fail(
-            "timeout",
-            detail,
-            format!(
-                "Set PARALLEL_WAIT to {}, or run: {}",
-                hosts::wait_within(timeout).as_secs(),
-                self.install
-            ),
-        )
+        let seconds = hosts::wait_within(timeout).as_secs();
+        let fix = format!("Set PARALLEL_WAIT to {seconds}, or run: {}", self.install);
+        findings.fail("timeout", detail, fix);
     }
 
-    fn ask_server_side(&self) -> Result<Report, Finding> {
-        let mut command = self.command(|word| word != "serve");
-        capture::output_within(
-            command.args([agents::COMMAND, self.registration.host.name]),
-            CHECK_LIMIT,
-        )
-        .and_then(|(_, printed)| serde_json::from_slice(&printed).map_err(io::Error::from))
-        .map_err(|error| {
-            Finding::fail(
-                "agent",
-                format!("the registered program could not check its agents: {error}"),
-                format!("Run: {}", self.install),
-            )
-        })
-    }
-
-    /// The server only knows that a variable did not arrive. Here it is known why.
+    /// The server knows only that a variable did not arrive. This process can tell why.
     fn explain_loss(&self, finding: &mut Finding, variable: &str) {
-        let host = self.registration.host.name;
-        let arrived = self.registration.environment(&self.own).remove(variable).unwrap_or_default();
-        let is_exported = self.own.get(variable).is_some_and(|value| !value.is_empty());
-        let why = match (is_exported, arrived.trim().is_empty()) {
+        let host = self.entry.host.name;
+        let is_exported = self.shell_env.get(variable).is_some_and(|value| !value.is_empty());
+        let is_blank = self.server_env.get(variable).is_none_or(|value| value.trim().is_empty());
+        let why = match (is_exported, is_blank) {
             (true, true) => format!("{variable} is set here, but it is stripped by {host}"),
             (true, false) => format!(
                 "{variable} is left as a literal reference, in a syntax that {host} does not expand"
@@ -239,33 +211,19 @@ impl Examination<'_> {
             }
         };
         finding.detail = format!("{}. {why}", finding.detail);
-        let export = if is_exported || !self.registration.host.can_pass(variable) {
-            String::new()
-        } else {
-            format!("export {variable} where you start {host}, and ")
-        };
-        finding.fix =
-            format!("To pass it, {export}{}.", self.registration.how_to_forward(variable));
+        let mut steps = self.entry.how_to_forward(variable);
+        if !is_exported && self.entry.host.can_pass(variable) {
+            steps = format!("export {variable} where you start {host}, and {steps}");
+        }
+        finding.fix = format!("To pass it, {steps}.");
     }
 }
 
-fn one_real_item(session: &Session) -> Finding {
-    let mut arguments =
+fn run_one_item(session: &Session, findings: &mut Findings) {
+    let arguments =
         json!({ "items": ["Reply with the one word: ready"], "timeout_seconds": LIVE_SECONDS });
-    loop {
-        let limit = Duration::from_secs(3 * LIVE_SECONDS);
-        let result = match session.call_tool(tool_call(TOOL, &arguments), limit) {
-            Ok(result) => result,
-            Err(error) => {
-                return Finding::fail(
-                    "live",
-                    error,
-                    "Run `parallel-subagents demo --agent NAME` to see more.",
-                );
-            }
-        };
-        let reply = result.structured_content.clone().unwrap_or_default();
-        if reply["completed"] == 1 {
+    match call_until_ended(session, arguments, Duration::from_secs(3 * LIVE_SECONDS)) {
+        Ok((_, reply)) if reply["completed"] == 1 => {
             let answer = one_line(reply["items"][0]["answer"].as_str().unwrap_or_default(), 80);
             let agent = &reply["agents"][0];
             let model =
@@ -273,15 +231,13 @@ fn one_real_item(session: &Session) -> Finding {
             let paid_by = agent["paid_by"].as_str().unwrap_or_default();
             let detail =
                 format!("launched 1, completed 1: {answer}; from {model}, paid by {paid_by}");
-            return Finding::ok("live", detail);
+            findings.ok("live", detail);
         }
-        if reply["state"] != "running" {
-            return Finding::fail(
-                "live",
-                one_line(&text_of(&result), 900),
-                "Deal with that cause, and run this again.",
-            );
+        Ok((text, _)) => {
+            findings.fail("live", one_line(&text, 900), "Deal with that cause, and run this again.")
         }
-        arguments = json!({ "run_id": reply["run_id"] });
+        Err(error) => {
+            findings.fail("live", error, "Run `parallel-subagents demo --agent NAME` to see more.")
+        }
     }
 }

@@ -4,18 +4,18 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 
-use super::Finding;
+use super::findings::Findings;
 use crate::agent::route::Route;
 use crate::agent::spec::AgentSpec;
 use crate::cli::block_on;
-use crate::domain::outcome::Verdict;
 use crate::run::slot::{Order, Role, Slot};
 use crate::worker::protocol::{Job, Setup};
 
 const CHECK: &str = "launcher";
+const FIX: &str = "Correct the agent's `launcher`, or what the engine complains of.";
 const QUEUE_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub(super) fn check(name: &str, agent: &AgentSpec) -> Vec<Finding> {
+pub(super) fn check(name: &str, agent: &AgentSpec, findings: &mut Findings) {
     let program = if agent.is_builtin() { "sh" } else { &agent.program };
     let script =
         r#"for program; do command -v "$program" >/dev/null || echo "$program"; done; echo ."#;
@@ -28,21 +28,22 @@ pub(super) fn check(name: &str, agent: &AgentSpec) -> Vec<Finding> {
             .routes
             .iter()
             .map(|route| tokio::spawn(try_route(name.to_owned(), route.clone(), probe.clone())));
-        let mut findings = Vec::new();
         for probe in probes.collect::<Vec<_>>() {
-            findings.push(probe.await?.unwrap_or_else(failed));
+            match probe.await? {
+                Ok(found) => findings.0.extend(found.0),
+                Err(error) => findings.fail(CHECK, error, FIX),
+            }
         }
-        std::io::Result::Ok(findings)
+        std::io::Result::Ok(())
     };
-    block_on(all).flatten().unwrap_or_else(|error| vec![failed(error)])
+    if let Err(error) = block_on(all).flatten() {
+        findings.fail(CHECK, error, FIX);
+    }
 }
 
-fn failed(cause: impl ToString) -> Finding {
-    Finding::fail(CHECK, cause, "Correct the agent's `launcher`, or what the engine complains of.")
-}
-
-async fn try_route(name: String, route: Route, probe: AgentSpec) -> std::io::Result<Finding> {
-    let subject = format!("{name}, through {}", route.name);
+async fn try_route(name: String, route: Route, probe: AgentSpec) -> std::io::Result<Findings> {
+    let mut findings = Findings::default();
+    let label = format!("{name}, through {}", route.name);
     let agents = [(String::new(), probe)].into();
     let setup = Setup {
         route: Some(route),
@@ -52,33 +53,28 @@ async fn try_route(name: String, route: Route, probe: AgentSpec) -> std::io::Res
         ..Setup::default()
     };
     let mut slot = Slot::start(setup.encode()?, Role::Subagent)?;
-    let finding = match tokio::time::timeout(QUEUE_TIMEOUT, slot.ready()).await {
-        Err(_) => Finding::warn(
+    match tokio::time::timeout(QUEUE_TIMEOUT, slot.ready()).await {
+        Err(_) => findings.warn(
             CHECK,
-            format!("{subject}, had no worker after {QUEUE_TIMEOUT:?}"),
+            format!("{label}, had no worker after {QUEUE_TIMEOUT:?}"),
             "If the cluster is busy, items wait in its queue.",
         ),
-        Ok(Err(refusal)) => failed(format!("{subject}: {refusal}")),
+        Ok(Err(refusal)) => findings.fail(CHECK, format!("{label}: {refusal}"), FIX),
         Ok(Ok(node)) => {
             let orders = watch::Sender::new(Order::Continue);
             let outcome = slot.run(Job::default(), orders.subscribe(), drop).await.outcome;
-            match (outcome.verdict, outcome.answer.trim_end_matches(['.', '\n'])) {
-                (Verdict::Failed(failure), _) => failed(format!("{subject}: {}", failure.detail)),
-                (_, "") => Finding::ok(
-                    CHECK,
-                    format!("{subject}, got a worker on {node}, which has git and the agent"),
-                ),
-                (_, missing) => Finding::fail(
-                    CHECK,
-                    format!(
-                        "{subject}, got a worker on {node}, which lacks {}",
-                        missing.replace('\n', " and ")
-                    ),
-                    "Install it on the nodes, on the PATH of a login shell.",
-                ),
+            let found = format!("{label}, got a worker on {node}");
+            let missing = outcome.answer.trim_end_matches(['.', '\n']).replace('\n', " and ");
+            if let Some(failure) = outcome.failure() {
+                findings.fail(CHECK, format!("{label}: {}", failure.detail), FIX);
+            } else if missing.is_empty() {
+                findings.ok(CHECK, format!("{found}, which has git and the agent"));
+            } else {
+                let fix = "Install it on the nodes, on the PATH of a login shell.";
+                findings.fail(CHECK, format!("{found}, which lacks {missing}"), fix);
             }
         }
-    };
+    }
     slot.close().await;
-    Ok(finding)
+    Ok(findings)
 }

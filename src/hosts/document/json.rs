@@ -4,10 +4,6 @@ use jsonc_parser::ParseOptions;
 use jsonc_parser::cst::{CstInputValue, CstObject, CstObjectProp, CstRootNode};
 use serde_json::Value;
 
-use super::{Edit, Syntax};
-
-pub struct Json;
-
 /// The parser's other liberties would accept a file that no host does.
 fn parse(text: &str) -> Result<CstRootNode, jsonc_parser::errors::ParseError> {
     let options = ParseOptions {
@@ -21,38 +17,52 @@ fn parse(text: &str) -> Result<CstRootNode, jsonc_parser::errors::ParseError> {
     CstRootNode::parse(text, &options)
 }
 
-impl Syntax for Json {
-    fn read(&self, text: &str) -> Result<Value, (usize, String)> {
-        let root = parse(text).map_err(|error| (error.line_display(), error.kind().to_string()))?;
-        Ok(root.to_serde_value().unwrap_or_default())
-    }
-
-    fn edit(&self, text: &str, parents: &[&str], key: &str, edit: Edit) -> Option<String> {
-        let root = parse(text).ok()?;
-        let table = parents.iter().try_fold(root.object_value_or_create()?, |table, key| {
-            last_member(&table, key)
-                .unwrap_or_else(|| table.append(key, CstInputValue::Object(Vec::new())))
-                .object_value()
-        })?;
-        match (edit, last_member(&table, key)) {
-            (Edit::Set(value), Some(member)) => member.set_value(input(value)),
-            (Edit::Set(value), None) => drop(table.append(key, input(value))),
-            (Edit::Remove, member) => member?.remove(),
-            (Edit::Append(name), member) => drop(member?.array_value()?.append(name.into())),
-            (Edit::Drop(name), member) => {
-                let elements = member?.array_value()?.elements().into_iter();
-                elements
-                    .filter(|element| element.to_serde_value().is_some_and(|value| value == name))
-                    .for_each(|element| element.remove());
-            }
-        }
-        Some(root.to_string())
-    }
+/// The error is a line number and a cause.
+pub fn read(text: &str) -> Result<Value, (usize, String)> {
+    let root = parse(text).map_err(|error| (error.line_display(), error.kind().to_string()))?;
+    Ok(root.to_serde_value().unwrap_or_default())
 }
 
-/// Of two with one key, hosts read the last.
-fn last_member(table: &CstObject, key: &str) -> Option<CstObjectProp> {
-    table.properties().into_iter().rfind(|member| member.decoded_name().as_deref() == Some(key))
+pub fn set(text: &str, keys: &[&str], value: &Value) -> Option<String> {
+    let root = parse(text).ok()?;
+    let member = member_at(&root, keys)?;
+    if value.is_null() {
+        member.remove();
+    } else {
+        member.set_value(input(value));
+    }
+    Some(root.to_string())
+}
+
+pub fn set_listed(text: &str, keys: &[&str], name: &str, on: bool) -> Option<String> {
+    let root = parse(text).ok()?;
+    let list = member_at(&root, keys)?.array_value()?;
+    for element in list.elements() {
+        if element.to_serde_value().is_some_and(|value| value == name) {
+            element.remove();
+        }
+    }
+    if on {
+        list.append(name.into());
+    }
+    Some(root.to_string())
+}
+
+/// Missing members are created on the way.
+fn member_at(root: &CstRootNode, keys: &[&str]) -> Option<CstObjectProp> {
+    let (last, parents) = keys.split_last()?;
+    let mut object = root.object_value_or_create()?;
+    for key in parents {
+        object = member(&object, key).object_value()?;
+    }
+    Some(member(&object, last))
+}
+
+/// Of two members with one key, hosts read the last.
+fn member(object: &CstObject, key: &str) -> CstObjectProp {
+    let mut members = object.properties().into_iter();
+    let found = members.rfind(|member| member.decoded_name().as_deref() == Some(key));
+    found.unwrap_or_else(|| object.append(key, CstInputValue::Object(Vec::new())))
 }
 
 fn input(value: &Value) -> CstInputValue {

@@ -23,13 +23,13 @@ pub enum DocumentError {
 }
 
 /// A file's text before and after a change.
-pub struct Change {
+pub struct Document {
     pub path: PathBuf,
     old: String,
     new: String,
 }
 
-impl Change {
+impl Document {
     /// A missing file reads as empty.
     pub fn open(path: &Path) -> Result<Self, DocumentError> {
         let old = match std::fs::read_to_string(path) {
@@ -79,84 +79,51 @@ impl Change {
     pub fn delete(&self) -> Result<(), DocumentError> {
         std::fs::remove_file(&self.path)
             .map_err(|error| DocumentError::Io(self.path.clone(), error))?;
+        // This fails, as it should, if the folder holds anything else.
         let _ = std::fs::remove_dir(files::parent(&self.path));
         Ok(())
     }
 
-    fn syntax(&self) -> &'static dyn Syntax {
-        if self.path.extension().is_some_and(|extension| extension == "toml") {
-            &toml::Toml
-        } else {
-            &json::Json
-        }
+    fn is_toml(&self) -> bool {
+        self.path.extension().is_some_and(|extension| extension == "toml")
     }
 
-    /// The value at `keys`, or null.
+    /// The value at `keys`, or null. An error never quotes the line, which may hold a key.
     pub fn get(&self, keys: &[&str]) -> Result<Value, DocumentError> {
-        let root = self
-            .syntax()
-            .read(self.text())
+        let read = if self.is_toml() { toml::read } else { json::read };
+        let root = read(self.text())
             .map_err(|(line, cause)| DocumentError::Malformed(self.path.clone(), line, cause))?;
         Ok(keys.iter().fold(&root, |value, key| &value[*key]).clone())
     }
 
-    /// Objects are merged into what is there; anything else replaces it.
+    /// An object is merged into what is there, null removes it, and anything else replaces it.
     pub fn set(&mut self, keys: &[&str], value: &Value) -> Result<(), DocumentError> {
         match (self.get(keys)?, value) {
             (old, new) if old == *new => Ok(()),
             (Value::Object(_), Value::Object(members)) => members
                 .iter()
                 .try_for_each(|(key, member)| self.set(&[keys, &[key]].concat(), member)),
-            _ => self.edit(keys, Edit::Set(value)),
+            _ if self.is_toml() => self.accept(keys, toml::set(self.text(), keys, value)),
+            _ => self.accept(keys, json::set(self.text(), keys, value)),
         }
     }
 
-    pub fn remove(&mut self, keys: &[&str]) -> Result<(), DocumentError> {
-        if self.get(keys)?.is_null() { Ok(()) } else { self.edit(keys, Edit::Remove) }
-    }
-
-    /// Puts `name` in the list at `keys`, or takes it out.
-    pub fn set_listed(
-        &mut self,
-        keys: &[&str],
-        name: &str,
-        is_listed: bool,
-    ) -> Result<(), DocumentError> {
+    /// Puts `name` in the JSON list at `keys`, or takes it out.
+    pub fn set_listed(&mut self, keys: &[&str], name: &str, on: bool) -> Result<(), DocumentError> {
         let list = self.get(keys)?;
-        match (
-            list.as_array().is_some_and(|list| list.iter().any(|listed| listed == name)),
-            is_listed,
-        ) {
-            (false, true) if list.is_null() => self.edit(keys, Edit::Set(&Value::from([name]))),
-            (false, true) => self.edit(keys, Edit::Append(name)),
-            (true, false) => self.edit(keys, Edit::Drop(name)),
-            _ => Ok(()),
+        if on == list.as_array().is_some_and(|list| list.contains(&name.into())) {
+            Ok(())
+        } else if list.is_null() {
+            self.set(keys, &Value::from([name]))
+        } else {
+            self.accept(keys, json::set_listed(self.text(), keys, name, on))
         }
     }
 
-    fn edit(&mut self, keys: &[&str], edit: Edit) -> Result<(), DocumentError> {
-        let edited = keys
-            .split_last()
-            .and_then(|(key, parents)| self.syntax().edit(self.text(), parents, key, edit));
-        self.set_text(
-            &edited.ok_or_else(|| DocumentError::WrongKind(self.path.clone(), keys.join(".")))?,
-        );
+    /// `edited` is `None` if something on the way to `keys` was not a table, or not a list.
+    fn accept(&mut self, keys: &[&str], edited: Option<String>) -> Result<(), DocumentError> {
+        let wrong_kind = || DocumentError::WrongKind(self.path.clone(), keys.join("."));
+        self.set_text(&edited.ok_or_else(wrong_kind)?);
         Ok(())
     }
-}
-
-#[derive(Clone, Copy)]
-enum Edit<'a> {
-    Set(&'a Value),
-    Remove,
-    Append(&'a str),
-    Drop(&'a str),
-}
-
-trait Syntax {
-    /// The error is a line number and a cause. It never quotes the line, which may hold a key.
-    fn read(&self, text: &str) -> Result<Value, (usize, String)>;
-
-    /// `None` if something on the way is not a table, or not a list.
-    fn edit(&self, text: &str, parents: &[&str], key: &str, edit: Edit) -> Option<String>;
 }
