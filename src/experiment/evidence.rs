@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::domain::counts::Counts;
 use crate::domain::outcome::{Exchange, Reason};
-use crate::mcp::consultation;
+use crate::mcp::stand_in;
 use crate::store::StoreError;
 use crate::store::call_log::{self, CallEvent};
 use crate::store::history::History;
@@ -56,7 +56,7 @@ impl Evidence {
             | CallEvent::CallCancelled { .. }
             | CallEvent::RunStarted { .. } => {}
         })?;
-        let consultations = state_dir.join(consultation::STATE_DIR);
+        let consultations = state_dir.join(stand_in::RUNS_DIR);
         if consultations.exists() {
             found.add_consultations(&consultations)?;
         }

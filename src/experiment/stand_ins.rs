@@ -10,7 +10,7 @@ use toml::Spanned;
 use super::fault::{Fault, fault};
 use crate::config;
 use crate::hosts::SERVER;
-use crate::mcp::stand_in::StandIn;
+use crate::mcp::stand_in::MockSpec;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -28,7 +28,7 @@ pub struct StandInConfig {
 }
 
 pub struct StandInServer {
-    spec: StandIn,
+    spec: MockSpec,
     pub under_test: Option<String>,
     pub sentence: Option<String>,
     /// A call that was refused or got an empty result is not counted.
@@ -72,7 +72,7 @@ impl StandInServer {
             .into_iter()
             .find(|tools| tools.is_array())
             .unwrap_or(&listing);
-        let spec = StandIn {
+        let spec = MockSpec {
             name: name.get_ref().clone(),
             tools: Vec::deserialize(tools).map_err(not_tools)?,
             results: config
@@ -122,8 +122,13 @@ impl StandInServer {
     }
 
     /// The server for one arm. `replacement` stands in for the sentence, unless it is `None`.
-    pub fn for_arm(&self, variant: &str, replacement: Option<&str>, state_dir: PathBuf) -> StandIn {
-        let mut spec = StandIn { variant: variant.to_owned(), state_dir, ..self.spec.clone() };
+    pub fn for_arm(
+        &self,
+        variant: &str,
+        replacement: Option<&str>,
+        state_dir: PathBuf,
+    ) -> MockSpec {
+        let mut spec = MockSpec { variant: variant.to_owned(), state_dir, ..self.spec.clone() };
         let description = self.spec.description();
         let parts = self.sentence.as_ref().and_then(|sentence| description.split_once(sentence));
         if let Some(((before, after), replacement)) = parts.zip(replacement) {

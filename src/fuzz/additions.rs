@@ -11,7 +11,7 @@ pub const CHECKS: &[Check] = &[
     },
 ];
 
-/// Whatever the order of landing.
+/// The order in which the blocks land makes no difference.
 fn blocks_end_up_in_item_order(input: &[u8]) {
     let mut rng = choices(input);
     let mut old: Vec<u8> = input.iter().copied().filter(|byte| !b"\0\r@".contains(byte)).collect();
@@ -37,7 +37,9 @@ fn blocks_end_up_in_item_order(input: &[u8]) {
 fn any_three_texts(input: &[u8]) {
     let mut texts = input.split(|byte| *byte == b'|');
     let [old, current, new] = [(); 3].map(|()| texts.next().unwrap_or_default());
-    let (edit, other) = (Edit { index: 1, old, new }, Edit { index: 0, old, new: current });
+    let edit = Edit { index: 1, old, new };
+    let other = Edit { index: 0, old, new: current };
+    // Any result will do, so long as there is no panic.
     let _ = withdraw(current, edit, old, &[other]);
     if let Some(rest) = combine(current, edit, &[other], false) {
         let mut kept = rest.current.split(|byte| *byte == b'\n');

@@ -30,9 +30,10 @@ fn arguments(input: &[u8]) {
     };
 
     // Quoting what is not text, and spelling out what is unset, change nothing.
-    let (mut sloppy, mut rng) = (sent, choices(input));
+    let mut sloppy = sent;
+    let mut rng = choices(input);
     for (name, property) in schema()["properties"].as_object().unwrap() {
-        // An offset of 0 asks for the items that a summary stands in for.
+        // An offset of 0 asks for the items that a summary replaces.
         let zero = if name == "offset" { json!(null) } else { json!(0) };
         let unset = rng.choice([json!(null), json!(""), json!([]), zero]).unwrap();
         match sloppy.get_mut(name) {
@@ -44,8 +45,9 @@ fn arguments(input: &[u8]) {
     assert_eq!(format!("{:?}", Arguments::read(sloppy).unwrap()), format!("{read:?}"));
 
     let sources = [!read.items.is_empty(), read.items_glob.is_some(), read.items_file.is_some()];
-    let subjects = sources.into_iter().chain([read.run_id.is_some()]).filter(|is_set| *is_set);
-    let (subjects, items, asked) = (subjects.count(), read.items.clone(), read.only.clone());
+    let targets = sources.into_iter().chain([read.run_id.is_some()]).filter(|set| *set).count();
+    let items = read.items.clone();
+    let asked = read.only.clone();
     let has_action = read.action.is_some();
     let (work, only) = match read.into_request() {
         Err(refusal) => return assert!(refusal.to_string().len() < 1000, "{refusal}"),
@@ -60,7 +62,7 @@ fn arguments(input: &[u8]) {
             (run.work, run.only)
         }
     };
-    assert_eq!(subjects, 1, "a call is about one source of items, or one run");
+    assert_eq!(targets, 1, "a call is about one source of items, or one run");
     assert!(only.is_sorted_by(|a, b| a < b) && asked.iter().all(|index| only.contains(index)));
     for limit in work.max_parallel.map(|max| max as u64).into_iter().chain(work.timeout_seconds) {
         assert!((1..=u32::MAX.into()).contains(&limit), "{limit}");

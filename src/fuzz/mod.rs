@@ -31,7 +31,7 @@ struct Check {
     samples: &'static [&'static str],
 }
 
-/// For a check's own choices, which so repeat when its input does.
+/// A generator that is seeded by the input, so that a check's own choices repeat with it.
 fn choices(input: &[u8]) -> Rng {
     let mut hasher = DefaultHasher::new();
     hasher.write(input);
@@ -43,13 +43,12 @@ fn reads(mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     let mut rng = choices(bytes);
     let longest = 1 << rng.u32(..9);
     std::iter::from_fn(move || {
-        let read;
-        (read, bytes) = bytes.split_at(rng.usize(1..=longest).min(bytes.len()));
-        (!read.is_empty()).then_some(read)
+        let length = rng.usize(1..=longest).min(bytes.len());
+        bytes.split_off(..length).filter(|read| !read.is_empty())
     })
 }
 
-/// In memory where that is offered, since reading a journal syncs it.
+/// A temporary folder, in memory where that is offered, since reading a journal syncs it.
 fn scratch() -> tempfile::TempDir {
     tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap()
 }

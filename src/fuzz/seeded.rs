@@ -4,7 +4,7 @@ use fastrand::Rng;
 
 use super::Check;
 
-/// What means something to one parser or another.
+/// Texts that mean something to one parser or another.
 const TOKENS: &[&str] = &[
     "{{",
     "}}",
@@ -46,7 +46,7 @@ fn mutate(input: &mut Vec<u8>, donor: &[u8], rng: &mut Rng) {
         0 => (span(input.len(), rng), Vec::new()),
         1 => (at..input.len().min(at + 1), vec![rng.u8(..)]),
         2 => (at..at, donor[span(donor.len(), rng)].to_vec()),
-        // A whole line, so that records come twice and out of order.
+        // A whole line is copied, so that records come twice and out of order.
         3 => {
             let lines: Vec<_> = donor.split_inclusive(|byte| *byte == b'\n').collect();
             let start = memchr::memrchr(b'\n', &input[..at]).map_or(0, |end| end + 1);

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use crate::domain::refusal::Refusal;
 use crate::domain::request::{Action, Request, TaskSpec};
@@ -64,51 +64,43 @@ pub struct Arguments {
     pub offset: Option<usize>,
 }
 
-/// Flat and free of nulls, formats and references, which some hosts reject or empty.
-pub fn schema() -> Object {
-    let generated = SchemaSettings::draft2020_12()
-        .into_generator()
-        .into_root_schema_for::<Arguments>()
-        .to_value();
-    let plain = |property: &Value| {
+/// Each argument's schema, flat and free of nulls, formats and references, which some hosts
+/// reject or empty.
+fn properties() -> Object {
+    let generator = SchemaSettings::draft2020_12().into_generator();
+    let generated = generator.into_root_schema_for::<Arguments>().to_value();
+    let mut properties = Object::new();
+    for (name, property) in generated["properties"].as_object().into_iter().flatten() {
         let kind = property["type"].get(0).unwrap_or(&property["type"]);
-        let mut plain = serde_json::json!({ "type": kind, "description": property["description"] });
+        let mut plain = json!({ "type": kind, "description": property["description"] });
         if kind == "array" {
-            plain["items"] = serde_json::json!({ "type": property["items"]["type"] });
+            plain["items"] = json!({ "type": property["items"]["type"] });
         }
-        plain
-    };
-    let properties: Object = generated["properties"]
-        .as_object()
-        .into_iter()
-        .flatten()
-        .map(|(name, property)| (name.clone(), plain(property)))
-        .collect();
-    Object::from_iter([("type".into(), "object".into()), ("properties".into(), properties.into())])
+        properties.insert(name.clone(), plain);
+    }
+    properties
+}
+
+pub fn schema() -> Object {
+    Object::from_iter([
+        ("type".into(), json!("object")),
+        ("properties".into(), json!(properties())),
+    ])
 }
 
 impl Arguments {
     pub fn read(sent: Object) -> Result<Self, Refusal> {
-        let schema = schema();
-        let properties = &schema["properties"];
+        let properties = properties();
         let mut clean = Object::new();
         let is_bare_zero = sent.get("only").and_then(whole_number) == Some(0.into());
         for (name, value) in sent {
             let Some(property) = properties.get(&name) else {
-                let known: Vec<_> = properties
-                    .as_object()
-                    .into_iter()
-                    .flatten()
-                    .map(|(name, _)| name.as_str())
-                    .collect();
-                return Err(Refusal::new(
-                    shorten(&name, 80),
-                    "there is no such argument",
-                    format!("The arguments are: {}.", known.join(", ")),
-                ));
+                let known: Vec<_> = properties.keys().map(String::as_str).collect();
+                let fix = format!("The arguments are: {}.", known.join(", "));
+                return Err(Refusal::new(shorten(&name, 80), "there is no such argument", fix));
             };
             if name == "offset" && whole_number(&value) == Some(0.into()) {
-                // Unlike no offset, it asks for the items that a summary stands in for.
+                // An offset of 0 is not unset: it asks for the items that a summary replaces.
                 clean.insert(name, 0.into());
                 continue;
             }
@@ -122,7 +114,7 @@ impl Arguments {
         let read: Self = serde_json::from_value(clean.into()).map_err(|error| {
             Refusal::new("arguments", error, "Check them against the tool's schema.")
         })?;
-        // Neither can be taken back.
+        // A wrong guess would be costly here, since neither action can be taken back.
         if is_bare_zero && matches!(read.action(), Ok(Action::Discard | Action::Continue)) {
             let fix = "Send [0] for the first item, or leave it out for all.";
             return Err(Refusal::new("only", "0 could mean item 0 or every item", fix));
@@ -162,11 +154,8 @@ impl Arguments {
         };
         let request = draft.into_request()?;
         if starts_run && self.offset > Some(0) {
-            return Err(Refusal::new(
-                "offset",
-                "it needs a run_id",
-                "Leave it out to start a run.",
-            ));
+            let fix = "Leave it out to start a run.";
+            return Err(Refusal::new("offset", "it needs a run_id", fix));
         }
         Ok(request)
     }
@@ -174,11 +163,8 @@ impl Arguments {
     fn action(&self) -> Result<Action, Refusal> {
         let name = self.action.as_deref().unwrap_or("wait").trim().to_lowercase();
         serde_json::from_value(name.as_str().into()).map_err(|_| {
-            Refusal::new(
-                "action",
-                format!("there is no action {:?}", shorten(&name, 40)),
-                "Use wait, retry, continue, refresh, cancel, apply, undo, discard or detach.",
-            )
+            let fix = "Use wait, retry, continue, refresh, cancel, apply, undo, discard or detach.";
+            Refusal::new("action", format!("there is no action {:?}", shorten(&name, 40)), fix)
         })
     }
 }
@@ -217,7 +203,7 @@ fn coerce(name: &str, value: Value, property: &Value) -> Result<Value, &'static 
         ("number", Value::Number(number)) if number.as_f64() > Some(0.0) => Ok(number.into()),
         (_, Value::String(text)) => {
             match serde_json::from_str::<Value>(&lowercase_keyword(&text)) {
-                // One glob, sent bare.
+                // Models send a single glob without its array.
                 Err(_) if name == "protect" && !text.starts_with('[') => Ok([text].into()),
                 Ok(Value::String(_)) | Err(_) => Err(expected(kind)),
                 Ok(parsed) => coerce(name, parsed, property),
@@ -248,7 +234,7 @@ fn lowercase_keyword(text: &str) -> std::borrow::Cow<'_, str> {
 
 fn whole_number(value: &Value) -> Option<Value> {
     let number = value.as_f64().or_else(|| value.as_str()?.trim().parse().ok())?;
-    // Far above any limit, and safe to add to a time.
+    // The cap is far above any limit, and safe to add to a time.
     (number >= 0.0 && number.fract() == 0.0)
         .then(|| (number.min(f64::from(u32::MAX)) as u64).into())
 }

@@ -13,7 +13,7 @@ use crate::domain::template;
 use crate::domain::text::list;
 use crate::domain::{Access, TOOL};
 
-pub const WHEN_TO_USE: &str = include_str!("../../prompts/when-to-use.md").trim_ascii();
+const WHEN_TO_USE: &str = include_str!("../../prompts/when-to-use.md").trim_ascii();
 const BODY: &str = include_str!("../../prompts/description.md").trim_ascii();
 const AGENT_LIST_BYTES: usize = 250;
 
@@ -27,6 +27,7 @@ pub enum VariantError {
     Reserved(&'static str),
 }
 
+#[derive(Default)]
 pub struct Listing {
     pub description: String,
     pub instructions: Option<String>,
@@ -36,33 +37,27 @@ pub struct Listing {
 impl Listing {
     pub fn new(settings: &Settings) -> Result<Self, VariantError> {
         const BUILT_IN: [&str; 2] = ["default", "none"];
-        if let Some(name) =
-            BUILT_IN.into_iter().find(|name| settings.descriptions.contains_key(*name))
-        {
+        let custom = &settings.descriptions;
+        if let Some(name) = BUILT_IN.into_iter().find(|name| custom.contains_key(*name)) {
             return Err(VariantError::Reserved(name));
         }
         let sentence = match settings.variant_name() {
             "default" => WHEN_TO_USE,
             "none" => "",
-            name => settings.descriptions.get(name).map(|text| text.trim()).ok_or_else(|| {
-                let choices: Vec<_> = BUILT_IN
-                    .into_iter()
-                    .chain(settings.descriptions.keys().map(String::as_str))
-                    .collect();
-                VariantError::Unknown(name.to_owned(), choices.join(", "))
+            name => custom.get(name).map(|text| text.trim()).ok_or_else(|| {
+                let choices = BUILT_IN.into_iter().chain(custom.keys().map(String::as_str));
+                VariantError::Unknown(name.to_owned(), Vec::from_iter(choices).join(", "))
             })?,
         };
-        Ok(Self {
-            always_load: settings.always_load,
-            ..Self::compose(sentence, &body(settings), settings.instructions)
-        })
+        let listing = Self::compose(sentence, &body(settings), settings.instructions);
+        Ok(Self { always_load: settings.always_load, ..listing })
     }
 
     fn compose(sentence: &str, body: &str, with_instructions: bool) -> Self {
         Self {
             description: format!("{sentence} {body}").trim_start().to_owned(),
             always_load: true,
-            // Hosts that hide tools behind a search show only this.
+            // Hosts that hide tools behind a search show only the instructions.
             instructions: (with_instructions && !sentence.is_empty())
                 .then(|| format!("{TOOL}: {sentence}")),
         }
@@ -71,15 +66,10 @@ impl Listing {
     pub fn tool(&self) -> Tool {
         let mut meta = MetaObject::default();
         meta.insert("anthropic/alwaysLoad".into(), self.always_load.into());
+        let hints = ToolAnnotations::new().read_only(false).destructive(true).idempotent(false);
         Tool::new(TOOL, self.description.clone(), arguments::schema())
             .with_title("Run parallel subagents")
-            .with_annotations(
-                ToolAnnotations::new()
-                    .read_only(false)
-                    .destructive(true)
-                    .idempotent(false)
-                    .open_world(true),
-            )
+            .with_annotations(hints.open_world(true))
             .with_meta(meta)
     }
 }
@@ -104,33 +94,33 @@ fn body(settings: &Settings) -> String {
     })
 }
 
-/// Each with its model and its price, as far as the config tells them.
+/// Each agent's name with its model and its price, as far as the config tells them.
 fn described_agents(settings: &Settings) -> Vec<String> {
     let catalog = Catalog::new(settings, None);
-    let (names, config) =
-        (catalog.names(), |name: &String| catalog.config(name).unwrap_or_default());
-    let price = |name: &String| {
+    let names = catalog.names();
+    let config = |name: &str| catalog.config(name).unwrap_or_default();
+    let price = |name: &str| {
         let agent =
             AgentSpec::without_variables(name, &config(name), Access::Read, settings).ok()?;
-        let (input_tokens, output_tokens) = (Some(10_000), Some(1000));
-        let typical = Usage { input_tokens, output_tokens, ..Usage::default() };
+        let typical =
+            Usage { input_tokens: Some(10_000), output_tokens: Some(1000), ..Usage::default() };
         agent.pricing(None).of_total(typical).cost_usd
     };
-    // One agent has nothing to be compared with.
-    let prices: BTreeMap<_, _> = names
-        .iter()
-        .filter(|_| names.len() > 1)
-        .filter_map(|name| Some((name, price(name)?)))
-        .collect();
+    // Looking a price up takes time, and one agent has nothing to be compared with.
+    let mut prices = BTreeMap::new();
+    if names.len() > 1 {
+        prices.extend(names.iter().filter_map(|name| Some((name, price(name)?))));
+    }
     let lowest = prices.values().copied().filter(|price| *price > 0.0).reduce(f64::min);
-    let lowest = lowest.filter(|_| prices.len() > 1);
     let describe = |name: &String| {
-        let relative =
-            prices.get(name).zip(lowest).map(|(own, lowest)| format!("{:.0}x price", own / lowest));
-        match config(name).model.into_iter().chain(relative).collect::<Vec<_>>().join(", ") {
-            facts if facts.is_empty() => name.clone(),
-            facts => format!("{name} ({facts})"),
+        let mut facts = Vec::from_iter(config(name).model);
+        if prices.len() > 1
+            && let Some((own, lowest)) = prices.get(name).zip(lowest)
+        {
+            facts.push(format!("{:.0}x price", own / lowest));
         }
+        let facts = facts.join(", ");
+        if facts.is_empty() { name.clone() } else { format!("{name} ({facts})") }
     };
     names.iter().map(describe).collect()
 }
@@ -150,8 +140,8 @@ mod tests {
 
     #[test]
     fn none_differs_by_that_sentence_alone() {
-        let (default, none) =
-            (Listing::compose(WHEN_TO_USE, BODY, true), Listing::compose("", BODY, true));
+        let default = Listing::compose(WHEN_TO_USE, BODY, true);
+        let none = Listing::compose("", BODY, true);
         let as_json = |listing: &Listing| serde_json::to_string(&listing.tool()).unwrap();
         assert_eq!(as_json(&default).replacen(&format!("{SENTENCE} "), "", 1), as_json(&none));
         assert_eq!(none.instructions, None);

@@ -2,7 +2,6 @@
 
 pub mod arguments;
 mod call;
-pub mod consultation;
 pub mod listing;
 mod roots;
 pub mod server;

@@ -29,8 +29,8 @@ pub struct Roots {
 }
 
 impl Roots {
-    /// The error is the reply that asks for them; the host then repeats its call. A host that gave
-    /// none is asked again only if they are `needed`.
+    /// The error is a reply that asks for the roots, after which the host repeats its call. A host
+    /// that listed none is asked again only if roots are `needed`.
     pub async fn of_host(
         &self,
         call: &CallToolRequestParams,
@@ -61,7 +61,8 @@ impl Roots {
             let questions = [(QUESTION.to_owned(), question)].into();
             return Err(InputRequiredResult::new(Some(questions), Some(QUESTION.into())).into());
         }
-        // Asking again could lose a second call to a host that cannot answer.
+        // Asking again could lose a second call to a host that cannot answer. If the answer to the
+        // first call does not come in time, the host is taken to have no roots.
         let _ = timeout(TIMEOUT, self.known.subscribe().wait_for(Option::is_some)).await;
         let known = self.known.borrow().clone();
         Ok(known.unwrap_or_else(|| self.learn(None)))
@@ -82,9 +83,10 @@ impl Roots {
 
 /// Some hosts send a bare path.
 fn folder_at(uri: &str) -> Option<PathBuf> {
-    let path = match uri.starts_with('/') {
-        true => uri.into(),
-        false => Url::parse(uri).ok().filter(|url| url.scheme() == "file")?.to_file_path().ok()?,
+    let path = if uri.starts_with('/') {
+        uri.into()
+    } else {
+        Url::parse(uri).ok().filter(|url| url.scheme() == "file")?.to_file_path().ok()?
     };
     crate::sys::names::real_folder(&path).ok().filter(|path| path.is_dir())
 }

@@ -10,7 +10,7 @@ use rmcp::model::{
     PaginatedRequestParams, ServerCapabilities, ServerConfig,
 };
 use rmcp::service::{NotificationContext, RequestContext};
-use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
+use rmcp::{ErrorData, RoleServer, ServerHandler};
 
 use super::call::Call;
 use super::listing::{Listing, VariantError};
@@ -23,9 +23,9 @@ use crate::store::call_log::{CallEvent, VariantSource};
 use crate::sys::signals;
 
 /// After end of input, a call that is nearly done may still finish.
-const LAST_CALLS: Duration = Duration::from_millis(300);
-/// For the replies to calls that the shutdown interrupted.
-const LAST_REPLIES: Duration = Duration::from_millis(500);
+const CALL_GRACE: Duration = Duration::from_millis(300);
+/// How long to wait for the replies to calls that the shutdown interrupted.
+const FLUSH_TIMEOUT: Duration = Duration::from_millis(500);
 
 #[derive(Debug, thiserror::Error)]
 pub enum ServeError {
@@ -60,20 +60,16 @@ pub async fn serve(settings: Settings) -> Result<(), ServeError> {
         },
     });
 
-    let (transport, end_of_input) = Stdio::open();
+    let transport = Stdio::open();
+    let input_ended = transport.input_ended.clone();
     let writer = transport.writer.clone();
     let server =
         Server { runs: runs.clone(), listing, calls: AtomicU64::new(0), roots: Roots::default() };
-    let session = async {
-        match server.serve(transport).await {
-            Ok(service) => drop(service.waiting().await),
-            Err(error) => tracing::debug!("the session ended before it began: {error}"),
-        }
-    };
+    let session = transport.serve(server);
     tokio::pin!(session);
     let input_over = async {
-        let _ = end_of_input.await;
-        tokio::time::sleep(LAST_CALLS).await;
+        input_ended.cancelled().await;
+        tokio::time::sleep(CALL_GRACE).await;
     };
     let is_answering = tokio::select! {
         () = &mut session => false,
@@ -81,13 +77,15 @@ pub async fn serve(settings: Settings) -> Result<(), ServeError> {
         () = stop_requested => false,
     };
     runs.shut_down().await;
-    let last_words = async {
+    let flush = async {
         if is_answering {
             session.await;
         }
         writer.flush().await;
     };
-    let _ = tokio::time::timeout(LAST_REPLIES, last_words).await;
+    if tokio::time::timeout(FLUSH_TIMEOUT, flush).await.is_err() {
+        tracing::debug!("the last replies were not written in time");
+    }
     Ok(())
 }
 
@@ -104,9 +102,8 @@ impl ServerHandler for Server {
         _: Option<PaginatedRequestParams>,
         context: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        self.runs.log().record(CallEvent::ToolsListed {
-            host: context.client_info().map(|client| client.name),
-        });
+        let host = context.client_info().map(|client| client.name);
+        self.runs.log().record(CallEvent::ToolsListed { host });
         Ok(ListToolsResult::with_all_items(vec![self.listing.tool()]))
     }
 
@@ -120,20 +117,18 @@ impl ServerHandler for Server {
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         if request.name != TOOL {
-            return Err(ErrorData::invalid_params(
-                format!("there is no such tool; this server has only {TOOL}"),
-                None,
-            ));
+            let message = format!("there is no such tool; this server has only {TOOL}");
+            return Err(ErrorData::invalid_params(message, None));
         }
         let settings = &self.runs.settings;
-        let roots = match settings.may_follow_roots() {
-            true => self.roots.of_host(&request, &context, settings.lacks_project()).await,
-            false => Ok(Vec::new()),
-        };
-        let runs = match roots {
-            Ok(roots) => self.runs.in_project(settings.project_among(&roots)),
-            Err(question) => return Ok((*question).into()),
-        };
+        let mut roots = Vec::new();
+        if settings.may_follow_roots() {
+            match self.roots.of_host(&request, &context, settings.lacks_project()).await {
+                Ok(listed) => roots = listed,
+                Err(question) => return Ok((*question).into()),
+            }
+        }
+        let runs = self.runs.in_project(settings.project_among(&roots));
         let call = Call { runs, number: self.calls.fetch_add(1, Ordering::Relaxed) + 1, context };
         Ok(call.answer(request.arguments.unwrap_or_default()).await.into())
     }

@@ -1,16 +1,17 @@
 //! JSON-RPC lines on stdio.
 //!
 //! The SDK's own transport drops a malformed line without a word, and notices end of input
-//! only after hosts have lost patience. It also reads through tokio's stdin, whose pending
+//! only after hosts have given up. It also reads through tokio's stdin, whose pending
 //! read stalls shutdown. Two plain threads avoid all three.
 
 use std::io::{self, BufRead, Read, Write};
 
-use rmcp::RoleServer;
 use rmcp::model::{ClientJsonRpcMessage, ServerJsonRpcMessage};
 use rmcp::transport::Transport;
+use rmcp::{RoleServer, ServerHandler, ServiceExt};
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
 
 use crate::store::jsonl;
 
@@ -30,14 +31,14 @@ pub struct Writer(mpsc::UnboundedSender<Outgoing>);
 
 impl Writer {
     fn send(&self, message: &impl serde::Serialize) -> io::Result<()> {
-        self.0
-            .send(Outgoing::Line(jsonl::encode(message)?))
-            .map_err(|_| io::ErrorKind::BrokenPipe.into())
+        let line = Outgoing::Line(jsonl::encode(message)?);
+        self.0.send(line).map_err(|_| io::ErrorKind::BrokenPipe.into())
     }
 
     /// Resolves when all that was sent has been written.
     pub async fn flush(&self) {
         let (done, flushed) = oneshot::channel();
+        // Either call fails only if the writing thread is gone, and then nothing is left to wait for.
         let _ = self.0.send(Outgoing::Flush(done));
         let _ = flushed.await;
     }
@@ -46,14 +47,16 @@ impl Writer {
 pub struct Stdio {
     incoming: mpsc::UnboundedReceiver<ClientJsonRpcMessage>,
     pub writer: Writer,
+    pub input_ended: CancellationToken,
 }
 
 impl Stdio {
-    /// The second value resolves at the end of input.
-    pub fn open() -> (Self, oneshot::Receiver<()>) {
+    /// The threads drop their errors, each of which means that the session or the host has gone.
+    pub fn open() -> Self {
         let (messages, incoming) = mpsc::unbounded_channel();
         let (lines, mut outgoing) = mpsc::unbounded_channel();
-        let (end, ended) = oneshot::channel();
+        let input_ended = CancellationToken::new();
+        let end = input_ended.clone();
         let writer = Writer(lines);
         let errors = writer.clone();
         std::thread::spawn(move || {
@@ -64,7 +67,7 @@ impl Stdio {
                     Err(None) => {}
                 }
             }
-            let _ = end.send(());
+            end.cancel();
         });
         std::thread::spawn(move || {
             while let Some(next) = outgoing.blocking_recv() {
@@ -74,7 +77,15 @@ impl Stdio {
                 }
             }
         });
-        (Self { incoming, writer }, ended)
+        Self { incoming, writer, input_ended }
+    }
+
+    /// Runs the session to its end.
+    pub async fn serve(self, server: impl ServerHandler) {
+        match server.serve(self).await {
+            Ok(service) => drop(service.waiting().await),
+            Err(error) => tracing::debug!("the session ended before it began: {error}"),
+        }
     }
 }
 
@@ -114,11 +125,8 @@ fn read_message(input: &mut impl BufRead) -> io::Result<Option<Incoming>> {
             break;
         }
     }
-    Ok(Some(Err(error(
-        INVALID_REQUEST,
-        "the request is over 16 MiB; pass large inputs as files",
-        salvage_id(&line),
-    ))))
+    let message = "the request is over 16 MiB; pass large inputs as files";
+    Ok(Some(Err(error(INVALID_REQUEST, message, salvage_id(&line)))))
 }
 
 fn parse(line: &[u8]) -> Incoming {
@@ -130,13 +138,16 @@ fn parse(line: &[u8]) -> Incoming {
     })?;
     let id = value.get("id").cloned();
     let is_notification = id.is_none() && value["method"].is_string();
-    serde_json::from_value(value).map_err(|_| {
-        error(INVALID_REQUEST, "the line is JSON, but not one JSON-RPC 2.0 request", id)
-            .filter(|_| !is_notification)
-    })
+    match serde_json::from_value(value) {
+        Ok(message) => Ok(message),
+        Err(_) if is_notification => Err(None),
+        Err(_) => {
+            Err(error(INVALID_REQUEST, "the line is JSON, but not one JSON-RPC 2.0 request", id))
+        }
+    }
 }
 
-/// Clients write the id first or last. With it, the caller gets the error and stops waiting.
+/// Clients write the id first or last. With the id, the caller gets the error and stops waiting.
 fn salvage_id(line: &[u8]) -> Option<Value> {
     const ID: &str = r#""id"\s*:\s*(-?\d+|"[^"\\]*")"#;
     let pattern =
