@@ -56,6 +56,7 @@ mod records;
 mod recovery;
 mod refreshing;
 mod released;
+mod released_turns;
 mod results;
 mod review;
 mod scheduling;

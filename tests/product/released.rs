@@ -83,6 +83,13 @@ fn stored_edits_can_be_undone_and_applied() {
         ["a.txt", "b.txt", "c.txt"].map(|name| project.text(name)),
         ["a\n", "b\n", "c, edited\n"]
     );
+
+    project.cli(&["undo", &held]).expect_code(0);
+    project.cli(&["apply", &applied]).expect_code(0);
+    assert_eq!(
+        ["a.txt", "b.txt", "c.txt"].map(|name| project.text(name)),
+        ["a, edited\n", "b, edited\n", "c\n"]
+    );
 }
 
 #[test]
