@@ -38,6 +38,7 @@ mod landing;
 mod launchers;
 mod letter_case;
 mod likeness;
+mod live_and_ended;
 mod live_steering;
 mod long_calls;
 mod manual;
