@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import fcntl
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,14 +29,6 @@ def at_rest(client: harness.Client, settle_seconds: float) -> Idle:
     return Idle(processes.megabytes(client.server_pid, "RssAnon"), wake_ups)
 
 
-def _wait_until(condition: Callable[[], bool]) -> None:
-    deadline = time.monotonic() + 300
-    while not condition():
-        if time.monotonic() > deadline:
-            raise harness.BenchmarkError("the subagents never reached their gate")
-        time.sleep(0.05)
-
-
 def _config(script: str, parallel: int) -> str:
     return f"""
         [limits]
@@ -57,7 +48,7 @@ def under_flood(binary: Path, megabytes: int) -> tuple[float, float]:
     )
     with harness.serve(binary, _config(script, 1)) as client:
         client.begin_call(harness.TOOL, {"items": ["flood", "wait"]})
-        _wait_until((client.project / "arrived").exists)
+        harness.wait_until("the subagents", (client.project / "arrived").exists)
         [worker] = processes.Tree().children[client.server_pid]
         worker_peak = processes.megabytes(worker, "VmHWM")
         (client.project / "open").touch()
@@ -76,7 +67,9 @@ def in_a_crowd(binary: Path, count: int, open_files: int) -> float:
         with (project / "gate").open("w") as gate:
             fcntl.flock(gate, fcntl.LOCK_EX)
             client.begin_call(harness.TOOL, {"items": [f"item-{n}" for n in range(count)]})
-            _wait_until(lambda: len(list(project.glob("arrived-*"))) == count)
+            harness.wait_until(
+                "the subagents", lambda: len(list(project.glob("arrived-*"))) == count
+            )
             shares = [
                 processes.megabytes(pid, "Pss")
                 for pid in processes.Tree().children[client.server_pid]

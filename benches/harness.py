@@ -134,6 +134,14 @@ def serve(binary: Path, config: str) -> Iterator[Client]:
         yield client
 
 
+def wait_until(what: str, condition: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + 300
+    while not condition():
+        if time.monotonic() > deadline:
+            raise BenchmarkError(f"gave up waiting for {what}")
+        time.sleep(0.05)
+
+
 def expect_completed(reply: Json, count: int) -> None:
     if not reply["launched"] == reply["completed"] == count:
         raise BenchmarkError(f"not every item completed: {reply}")
