@@ -60,7 +60,7 @@ fn main() -> std::process::ExitCode {
         }
         _ => ExitCode::SUCCESS,
     };
-    // Before any argument parsing or runtime: hundreds of these may run at once.
+    // These skip argument parsing and the async runtime, since hundreds may run at once.
     match std::env::args_os().nth(1).as_ref().and_then(|first| first.to_str()) {
         Some(worker::COMMAND | worker::HOST_COMMAND) => end("worker", worker::serve()),
         Some(worker::mcp::keeper::COMMAND) => end("MCP server", worker::mcp::keeper::serve()),

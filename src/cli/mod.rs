@@ -32,10 +32,9 @@ use crate::hosts::install::InstallError;
 use crate::mcp::listing::VariantError;
 use crate::mcp::server::{self, ServeError};
 use crate::mcp::stand_in;
-use crate::plan::{PlanError, screening};
-use crate::run::request::RequestError;
-use crate::run::{RunError, owner};
-use crate::store::StoreError;
+use crate::plan::screening;
+use crate::run::owner;
+use crate::sys::logging;
 
 /// Bad usage, a broken config or a refused request. 1 is for work that did not all succeed.
 const EXIT_REFUSED: u8 = 2;
@@ -148,31 +147,13 @@ enum CliError {
     #[error(transparent)]
     Mcp(#[from] builtin::mcp_session::McpError),
     #[error(transparent)]
-    Refused(#[from] Refusal),
+    Refused(Refusal),
     #[error(transparent)]
     Io(#[from] io::Error),
 }
 
-impl From<StoreError> for CliError {
-    fn from(error: StoreError) -> Self {
-        Self::Refused(error.into())
-    }
-}
-
-impl From<PlanError> for CliError {
-    fn from(error: PlanError) -> Self {
-        Self::Refused(error.into())
-    }
-}
-
-impl From<RunError> for CliError {
-    fn from(error: RunError) -> Self {
-        Self::Refused(error.into())
-    }
-}
-
-impl From<RequestError> for CliError {
-    fn from(error: RequestError) -> Self {
+impl<E: Into<Refusal>> From<E> for CliError {
+    fn from(error: E) -> Self {
         Self::Refused(error.into())
     }
 }
@@ -182,7 +163,7 @@ type Success = Result<bool, CliError>;
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    start_logging();
+    logging::init(&std::env::var("PARALLEL_LOG").unwrap_or_default());
     let location = cli.location.clone();
     let items = match &cli.command {
         Some(Command::Run(args)) => args.items.clone(),
@@ -192,12 +173,15 @@ pub fn main() -> ExitCode {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,
         Err(CliError::Io(error)) if error.kind() == io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
-        Err(CliError::Refused(refusal)) => fail(&screened(refusal, items, &location).to_string()),
+        Err(CliError::Refused(refusal)) => {
+            fail(&without_secrets(refusal, items, &location).to_string())
+        }
         Err(error) => fail(&error.to_string()),
     }
 }
 
-fn screened(refusal: Refusal, items: Vec<String>, location: &Location) -> Refusal {
+/// A refusal may quote the command line, and the user may have typed a key there.
+fn without_secrets(refusal: Refusal, items: Vec<String>, location: &Location) -> Refusal {
     let Ok(settings) = location.settings() else { return refusal };
     let items = HashSet::<String>::from_iter(items);
     let words = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
@@ -206,15 +190,14 @@ fn screened(refusal: Refusal, items: Vec<String>, location: &Location) -> Refusa
 }
 
 pub fn fail(message: &str) -> ExitCode {
+    // With stderr closed, the exit code is all that can be said.
     let _ = writeln!(io::stderr(), "{PROGRAM}: {}", printable(message));
     ExitCode::from(EXIT_REFUSED)
 }
 
 fn dispatch(Cli { location, command }: Cli) -> Success {
     match command.unwrap_or(Command::Serve) {
-        Command::Serve => {
-            block_on(server::serve(location.settings()?))?.map(|()| true).map_err(Into::into)
-        }
+        Command::Serve => Ok(block_on(server::serve(location.settings()?))?.map(|()| true)?),
         Command::Run(args) => run::run(*args, location.settings()?),
         Command::Retry(args) => run::go_on(Action::Retry, *args, &location),
         Command::Continue(args) => run::go_on(Action::Continue, *args, &location),
@@ -257,33 +240,11 @@ fn block_on<T>(work: impl Future<Output = T>) -> io::Result<T> {
     Ok(result)
 }
 
-/// Prints a line. Nothing in it can drive the terminal.
+/// Prints a line, less any characters that could drive the terminal.
 fn say(text: &str) -> Result<(), CliError> {
     Ok(writeln!(io::stdout(), "{}", printable(text))?)
 }
 
 fn say_json(value: &impl serde::Serialize) -> Result<(), CliError> {
     Ok(writeln!(io::stdout(), "{}", serde_json::to_string(value).map_err(io::Error::from)?)?)
-}
-
-/// To stderr only: stdout belongs to the protocol.
-fn start_logging() {
-    use tracing_subscriber::filter::{LevelFilter, Targets};
-    use tracing_subscriber::prelude::*;
-    let level = std::env::var("PARALLEL_LOG")
-        .ok()
-        .filter(|level| !level.is_empty())
-        .and_then(|level| level.parse().ok());
-    let level: LevelFilter = level.unwrap_or(LevelFilter::WARN);
-    // Below errors, the SDK logs whole messages, which no masker has seen.
-    let targets = Targets::new()
-        .with_default(level.min(LevelFilter::ERROR))
-        .with_target(env!("CARGO_CRATE_NAME"), level);
-    tracing_subscriber::fmt()
-        .with_writer(io::stderr)
-        .with_max_level(level)
-        .log_internal_errors(false)
-        .finish()
-        .with(targets)
-        .init();
 }

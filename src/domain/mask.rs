@@ -12,6 +12,7 @@ use base64::engine::general_purpose::STANDARD_NO_PAD;
 use regex::bytes::{Regex, RegexBuilder};
 
 use super::secret::Secret;
+use crate::sys::logging::{self, MaskGuard};
 
 /// A shorter value is a placeholder such as `none`, and masking it would garble answers.
 pub const MIN_MASKED_BYTES: usize = 6;
@@ -19,19 +20,19 @@ pub const MIN_MASKED_BYTES: usize = 6;
 /// No encoding below spends more than this on one byte of the value.
 const MAX_EXPANSION: usize = 12;
 
-/// The first line of every OpenSSH key starts so, and tells only the key's kind.
+/// The first line of every OpenSSH key starts with this, which tells only the key's kind.
 const OPENSSH_MAGIC: &str = "b3BlbnNzaC1rZXktdjE";
 
 #[derive(Debug, thiserror::Error)]
 #[error("the credential {0} is too long to be masked")]
 pub struct MaskError(String);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Masker {
-    /// Longest value first and parts of values last, so that one that holds another is masked whole.
+    /// Longer values come first and parts of values last, so a value inside another cannot break it up.
     rules: Vec<(String, Regex)>,
     longest_match: usize,
-    /// In any one value.
+    /// The most lines that any one value has.
     most_lines: usize,
 }
 
@@ -44,7 +45,8 @@ impl Masker {
         values.retain(|(_, value)| value.len() >= MIN_MASKED_BYTES);
         values.sort_by_key(|(_, value)| (std::cmp::Reverse(value.len()), *value));
         values.dedup_by_key(|(_, value)| *value);
-        let (mut masker, mut of_parts) = (Self::default(), Vec::new());
+        let mut masker = Self::default();
+        let mut part_rules = Vec::new();
         for (name, value) in values {
             let forms: Vec<String> = (0..3)
                 .map(|shift| base64_pattern(value, shift))
@@ -53,12 +55,12 @@ impl Masker {
             masker.rules.push(rule(name, &forms)?);
             let parts: Vec<String> = key_material(value).into_iter().map(escaped_pattern).collect();
             if !parts.is_empty() {
-                of_parts.push(rule(name, &parts)?);
+                part_rules.push(rule(name, &parts)?);
             }
             masker.longest_match = masker.longest_match.max(value.len() * MAX_EXPANSION);
             masker.most_lines = masker.most_lines.max(1 + value.matches(['\n', '\r']).count());
         }
-        masker.rules.append(&mut of_parts);
+        masker.rules.append(&mut part_rules);
         Ok(masker)
     }
 
@@ -84,11 +86,17 @@ impl Masker {
         true
     }
 
+    /// Masks every log line of this process, for as long as the guard is kept.
+    pub fn mask_logs(&self) -> MaskGuard {
+        let masker = self.clone();
+        logging::add_mask(move |line| _ = masker.mask(line))
+    }
+
     pub fn longest_match(&self) -> usize {
         self.longest_match
     }
 
-    /// The latest part of a stream, less either end where it may hold a part of a value.
+    /// Masks the latest part of a stream, and drops either end if a cut value could be there.
     pub fn mask_excerpt(&self, bytes: &[u8], has_lost_start: bool) -> Vec<u8> {
         let masked = self.mask_bytes(bytes);
         let start = if has_lost_start { self.longest_match } else { 0 };
@@ -124,7 +132,9 @@ impl MaskStream<'_> {
         let mut cut = self.held.len() - 2 * self.masker.longest_match;
         for (_, regex) in &self.masker.rules {
             let across = regex.find_iter(&self.held).find(|found| found.end() > cut);
-            cut = across.filter(|found| found.start() < cut).map_or(cut, |found| found.end());
+            if let Some(found) = across.filter(|found| found.start() < cut) {
+                cut = found.end();
+            }
         }
         emit(&self.masker.mask_bytes(&self.held[..cut]));
         self.held.drain(..cut);
@@ -154,7 +164,8 @@ fn key_material(value: &str) -> Vec<&str> {
         (word.len() >= 20 && kinds.iter().all(|is_kind| word.as_bytes().iter().any(is_kind)))
             || (word.len() >= 32 && word.bytes().all(|byte| byte.is_ascii_hexdigit()))
     };
-    let (mut found, mut is_public) = (Vec::new(), false);
+    let mut found = Vec::new();
+    let mut is_public = false;
     for line in lines {
         if let Some((_, kind)) = line.split_once("-----BEGIN ") {
             is_public = kind.contains("CERTIFICATE") || kind.contains("PUBLIC");

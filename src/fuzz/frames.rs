@@ -18,11 +18,12 @@ pub const CHECKS: &[Check] = &[
     Check {
         run: message,
         samples: &[
-            r#"{"Setup":{"run_id":"r","project":"p","agents":{},"timeout":{"secs":1,"nanos":5},"schema":{"type":"object"}}}"#,
+            r#"{"Setup":{"run_id":"r","project":"p","agents":{},"timeout":{"secs":1,"nanos":5},"log_level":"warn"}}"#,
             r#"{"Job":{"id":{"index":0,"attempt":1},"agent":"a","snapshot":"","allowance":{"cost_usd":0.1},"kind":{"Check":{"name":"Verify","script":{"text":"t","values":[["a","b"]],"programs":[]},"stdin":"","task":"p\né","edits":[{"path":"a","new":{"blob":"b","mode":420}}]}}}}"#,
-            r#"{"Finished":{"outcome":{"verdict":{"failed":{"reason":"auth","detail":"d"}},"result":[1.5],"usage":{"input_tokens":1}},"output":{"stdout":"o","relayed":[{"status":200}]}}}"#,
+            r#"{"Finished":{"outcome":{"verdict":{"failed":{"reason":"auth","detail":"d"}},"result":[1.5],"usage":{"input_tokens":1}},"output":{"stdout":"o","relayed":[{"status":200}]},"each":[]}}"#,
             r#"{"FileChunk":{"name":"a/./b","mode":420,"data":"YQ==","is_last":true}}"#,
             r#"{"Ready":{"node":"n1"}}"#,
+            r#"{"Log":"a line\n"}"#,
             r#""Alive""#,
         ],
     },
@@ -72,7 +73,8 @@ pub fn parcels(input: &[u8]) {
     }
 
     let scratch = super::scratch();
-    let (source, dir) = (scratch.path().join("source"), scratch.path().join("received"));
+    let source = scratch.path().join("source");
+    let dir = scratch.path().join("received");
     std::fs::write(&source, input).unwrap();
     let mut receiver = Receiver::new(&dir, Durability::Rebuildable);
     let piece = |name: &str, bytes: &[u8], is_last: bool| -> FileChunk {
@@ -81,13 +83,13 @@ pub fn parcels(input: &[u8]) {
         serde_json::from_value(fields).unwrap()
     };
     for read in reads(input).take(3) {
-        receiver.take(&piece("cut", read, false)).unwrap();
+        receiver.accept(&piece("cut", read, false)).unwrap();
     }
-    file_chunk::send(&source, Path::new("a/sent"), |chunk| receiver.take(&chunk)).unwrap();
+    file_chunk::send(&source, Path::new("a/sent"), |chunk| receiver.accept(&chunk)).unwrap();
     for read in reads(input) {
-        receiver.take(&piece("pieces", read, false)).unwrap();
+        receiver.accept(&piece("pieces", read, false)).unwrap();
     }
-    receiver.take(&piece("pieces", &[], true)).unwrap();
+    receiver.accept(&piece("pieces", &[], true)).unwrap();
     assert!(!dir.join("cut").exists());
     for name in ["a/sent", "pieces"] {
         assert_eq!(std::fs::read(dir.join(name)).unwrap(), input, "{name}");

@@ -15,10 +15,12 @@ use tokio::sync::watch;
 
 use crate::agent::environment;
 use crate::domain::outcome::{Failure, Outcome, Reason, Usage};
+use crate::domain::text::printable;
 use crate::store::jsonl;
-use crate::sys::{process, tree};
+use crate::sys::{logging, process, tree};
 use crate::worker;
-use crate::worker::protocol::{ActivityReport, Finished, FromWorker, Job, ToWorker};
+pub use crate::worker::protocol::JobEvent;
+use crate::worker::protocol::{Finished, FromWorker, Job, ToWorker};
 
 /// How long a worker has to exit once its input is closed. It sweeps at once, but may then
 /// have a large workspace to save and remove.
@@ -37,7 +39,7 @@ pub enum Role {
     TrialHost,
 }
 
-/// What the owner of a running job wants of it.
+/// What the owner of a running job wants of it. A later variant overrides an earlier one.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Order {
     Continue,
@@ -47,33 +49,26 @@ pub enum Order {
     Kill,
 }
 
-/// What a job reports before its end.
-pub enum JobEvent {
-    Launched,
-    Spent(Usage),
-    ActivityReport(ActivityReport),
-}
-
 /// Where a remote slot's worker runs.
 pub struct Placement {
     pub agent: String,
     pub node: String,
-    /// Counts it against its host's slots.
+    /// Counts the worker against its host's slots.
     pub _held: Arc<()>,
 }
 
 pub struct Slot {
-    /// Absent on this machine.
+    /// Absent for a worker on this machine.
     pub placement: Option<Placement>,
-    /// With its id. Absent if another process started it.
+    /// The worker and its process id. Absent if another process started the worker.
     child: Option<(u32, Child)>,
-    /// The lifeline. Closing it makes the worker sweep and exit.
+    /// Closing it makes the worker sweep and exit.
     input: Option<Sender>,
     output: BufReader<Receiver>,
     line: Vec<u8>,
     /// The set-up message, until it is sent with the first job.
     setup: Option<Arc<[u8]>>,
-    /// By the current job. It was paid even if the worker is then lost.
+    /// What the current job has cost, which was paid even if the worker is then lost.
     spent: Usage,
 }
 
@@ -81,7 +76,7 @@ pub struct Slot {
 #[derive(Serialize, Deserialize)]
 pub struct BusySlot {
     node: Option<String>,
-    /// Read, and not yet taken for a message.
+    /// Bytes that were read from the worker and not yet parsed.
     unread: Vec<u8>,
     spent: Usage,
 }
@@ -106,6 +101,7 @@ impl Slot {
             return Err(io::ErrorKind::BrokenPipe.into());
         };
         workers.insert(pid);
+        tracing::debug!(pid, "worker started");
         Ok(Self {
             placement: None,
             child: Some((pid, child)),
@@ -117,7 +113,7 @@ impl Slot {
         })
     }
 
-    /// Adds its two pipes to `files`. The worker stays this process's child, to be waited for.
+    /// Adds the worker's two pipes to `files`. The worker stays this process's child, to be waited for.
     pub fn give_away(mut self, files: &mut Vec<OwnedFd>) -> io::Result<BusySlot> {
         self.line.extend(self.output.buffer());
         files.push(self.input.ok_or(io::ErrorKind::BrokenPipe)?.into_nonblocking_fd()?);
@@ -142,7 +138,7 @@ impl Slot {
         })
     }
 
-    /// One that was adopted is set up for another snapshot, so it takes no further job.
+    /// An adopted worker is set up for another snapshot, so it takes no further job.
     pub fn takes_jobs(&mut self) -> bool {
         self.input.is_some()
             && self.child.as_mut().is_some_and(|(_, child)| matches!(child.try_wait(), Ok(None)))
@@ -151,7 +147,7 @@ impl Slot {
     /// For a slot with a route: the node's name once a worker is there, or the launcher's refusal.
     pub async fn ready(&mut self) -> Result<String, String> {
         let answer = async {
-            self.send_setup().await?;
+            self.write(&[]).await?;
             self.next_message().await
         };
         match answer.await {
@@ -164,41 +160,38 @@ impl Slot {
     pub async fn run(
         &mut self,
         job: Job,
-        orders: watch::Receiver<Order>,
-        tell: impl Fn(JobEvent),
+        control: watch::Receiver<Order>,
+        on_event: impl Fn(JobEvent),
     ) -> Finished {
-        self.attend(Some(job), orders, tell).await.unwrap_or_default()
+        self.attend(Some(job), control, on_event).await.unwrap_or_default()
     }
 
     /// An item is done only when its final record arrives. Anything else is a lost worker.
     ///
-    /// With no `job`, it already has one. `None` once it is ready to be handed over.
+    /// Without a `job`, this follows the one that the worker already has. It returns `None` when
+    /// the slot is ready to be handed over.
     pub async fn attend(
         &mut self,
         job: Option<Job>,
-        mut orders: watch::Receiver<Order>,
-        tell: impl Fn(JobEvent),
+        mut control: watch::Receiver<Order>,
+        on_event: impl Fn(JobEvent),
     ) -> Option<Finished> {
         if job.is_some() {
             self.spent = Usage::default();
         }
-        let mut killed = orders.clone();
+        let mut killed = control.clone();
         let mut finished = tokio::select! {
-            finished = self.exchange(job, &mut orders, &tell) => Some(finished.transpose()?),
+            finished = self.exchange(job, &mut control, &on_event) => Some(finished.transpose()?),
             _ = killed.wait_for(|order| *order == Order::Kill) => None,
         };
         let is_killed = finished.is_none();
         if is_killed {
             self.input = None;
-            finished = tokio::time::timeout(EXIT_TIMEOUT, self.receive(&tell)).await.ok();
+            finished = tokio::time::timeout(EXIT_TIMEOUT, self.receive(&on_event)).await.ok();
         }
         if let Some(Ok(mut finished)) = finished {
             // A worker that reports its own loss is on its way out.
-            if finished
-                .outcome
-                .failure()
-                .is_some_and(|failure| failure.reason == Reason::WorkerLost)
-            {
+            if let Some(Failure { reason: Reason::WorkerLost, .. }) = finished.outcome.failure() {
                 self.input = None;
                 if finished.outcome.usage.tokens().is_none() {
                     finished.outcome.usage = self.spent;
@@ -207,6 +200,7 @@ impl Slot {
             return Some(finished);
         }
         let how = self.close().await;
+        tracing::debug!(is_killed, "the worker {how} before it reported");
         let lost = Failure::new(Reason::WorkerLost, format!("the worker {how} before it reported"));
         let outcome = if is_killed { Outcome::default() } else { Outcome::failed(lost) };
         Some(Outcome { usage: self.spent, ..outcome }.into())
@@ -215,79 +209,79 @@ impl Slot {
     async fn exchange(
         &mut self,
         job: Option<Job>,
-        orders: &mut watch::Receiver<Order>,
-        tell: &impl Fn(JobEvent),
+        control: &mut watch::Receiver<Order>,
+        on_event: &impl Fn(JobEvent),
     ) -> io::Result<Option<Finished>> {
         if let Some(job) = job {
-            self.send(&ToWorker::Job(Box::new(job))).await?;
+            self.write(&jsonl::encode(&ToWorker::Job(Box::new(job)))?).await?;
         }
-        let mut obeyed = Order::Continue;
-        while obeyed != Order::HandOver {
+        let mut handled = Order::Continue;
+        while handled != Order::HandOver {
             let order =
-                async { orders.wait_for(|order| *order > obeyed).await.map(|order| *order) };
+                async { control.wait_for(|order| *order > handled).await.map(|order| *order) };
             tokio::select! {
-                finished = self.receive(tell) => return finished.map(Some),
-                Ok(order) = order => obeyed = order,
+                finished = self.receive(on_event) => return finished.map(Some),
+                Ok(order) = order => handled = order,
             }
-            if obeyed == Order::StopSpending {
+            if handled == Order::StopSpending {
                 // A worker that has gone may still have left its result.
-                let _ = self.send(&ToWorker::BudgetSpent).await;
+                let _ = self.write(&jsonl::encode(&ToWorker::BudgetSpent)?).await;
             }
         }
         Ok(None)
     }
 
-    async fn send(&mut self, message: &ToWorker) -> io::Result<()> {
-        self.send_setup().await?;
-        self.write(&jsonl::encode(message)?).await
-    }
-
-    async fn send_setup(&mut self) -> io::Result<()> {
-        let Some(setup) = self.setup.take() else { return Ok(()) };
-        self.write(&setup).await
-    }
-
+    /// Writes the set-up first, if the worker has not had it yet.
     async fn write(&mut self, line: &[u8]) -> io::Result<()> {
-        self.input.as_mut().ok_or(io::ErrorKind::BrokenPipe)?.write_all(line).await
+        let input = self.input.as_mut().ok_or(io::ErrorKind::BrokenPipe)?;
+        if let Some(setup) = self.setup.take() {
+            input.write_all(&setup).await?;
+        }
+        input.write_all(line).await
     }
 
-    async fn receive(&mut self, tell: &impl Fn(JobEvent)) -> io::Result<Finished> {
+    async fn receive(&mut self, on_event: &impl Fn(JobEvent)) -> io::Result<Finished> {
         loop {
             match self.next_message().await? {
-                FromWorker::Launched => tell(JobEvent::Launched),
-                FromWorker::Spent(so_far) => {
-                    self.spent = so_far;
-                    tell(JobEvent::Spent(so_far));
+                FromWorker::Progress(event) => {
+                    if let JobEvent::Spent(so_far) = event {
+                        self.spent = so_far;
+                    }
+                    on_event(event);
                 }
-                FromWorker::ActivityReport(report) => tell(JobEvent::ActivityReport(report)),
                 FromWorker::Finished(finished) => return Ok(*finished),
                 _ => return Err(io::ErrorKind::InvalidData.into()),
             }
         }
     }
 
-    /// Safe to cancel: a part of a line stays in `self.line`.
+    /// Passes the worker's log lines on. It is safe to cancel: a partial line stays in `self.line`.
     async fn next_message(&mut self) -> io::Result<FromWorker> {
-        // An adopted slot may start with several lines.
-        if !self.line.contains(&b'\n') {
-            self.output.read_until(b'\n', &mut self.line).await?;
+        loop {
+            // An adopted slot may start with several lines.
+            if !self.line.contains(&b'\n') {
+                self.output.read_until(b'\n', &mut self.line).await?;
+            }
+            let end = memchr::memchr(b'\n', &self.line).map_or(self.line.len(), |at| at + 1);
+            let rest = self.line.split_off(end);
+            match serde_json::from_slice(&std::mem::replace(&mut self.line, rest))? {
+                FromWorker::Log(line) => logging::write_line(printable(&line)),
+                message => return Ok(message),
+            }
         }
-        let end = memchr::memchr(b'\n', &self.line).map_or(self.line.len(), |at| at + 1);
-        let rest = self.line.split_off(end);
-        Ok(serde_json::from_slice(&std::mem::replace(&mut self.line, rest))?)
     }
 
     /// Ends the worker and all below it, and says how it ended.
     pub async fn close(&mut self) -> String {
         self.input = None;
-        let Some((pid, child)) = &mut self.child else {
-            let mut nowhere = tokio::io::sink();
-            let _ =
-                tokio::time::timeout(EXIT_TIMEOUT, tokio::io::copy(&mut self.output, &mut nowhere))
-                    .await;
-            return "ended".into();
+        let exit = async {
+            while self.next_message().await.is_ok() {}
+            Some(self.child.as_mut()?.1.wait().await)
         };
-        if tokio::time::timeout(EXIT_TIMEOUT, child.wait()).await.is_err() {
+        let has_exited = tokio::time::timeout(EXIT_TIMEOUT, exit).await.is_ok();
+        let Some((pid, child)) = &mut self.child else { return "ended".into() };
+        if !has_exited {
+            tracing::warn!(pid, "killing a worker that did not exit");
             tree::kill_tree(*pid);
         }
         reap(*pid, child).await
@@ -300,7 +294,10 @@ async fn reap(pid: u32, child: &mut Child) -> String {
     let was_open = workers().remove(&pid);
     if was_open && !status.as_ref().is_ok_and(|status| status.success()) {
         let is_worker = |pid: nix::unistd::Pid| workers().contains(&pid.as_raw().cast_unsigned());
-        let _ = tokio::task::spawn_blocking(move || tree::kill_left_by(pid, is_worker)).await;
+        let sweep = tokio::task::spawn_blocking(move || tree::kill_left_by(pid, is_worker));
+        if let Err(error) = sweep.await {
+            tracing::warn!(pid, "cannot end what a dead worker left: {error}");
+        }
     }
     status.map_or_else(|error| format!("was lost ({error})"), process::describe_exit)
 }

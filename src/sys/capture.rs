@@ -14,7 +14,7 @@ const MAX_OUTPUT_BYTES: usize = 1 << 20;
 pub fn output_within(command: &Command, limit: Duration) -> io::Result<(ExitStatus, Vec<u8>)> {
     let mut guard = guard::command(command)?.spawn()?;
     let captured = capture(&mut guard, limit);
-    // This closes its stdin, which makes it sweep a program that is still running.
+    // Waiting closes the guard's stdin, which makes the guard sweep a program that is still running.
     guard.wait()?;
     captured
 }
@@ -25,10 +25,12 @@ fn capture(guard: &mut Child, limit: Duration) -> io::Result<(ExitStatus, Vec<u8
         guard.stdout.as_mut().zip(guard.stderr.as_mut()).ok_or(io::ErrorKind::BrokenPipe)?;
     process::set_nonblocking(&stdout)?;
     let mut stdout = stdout.take(MAX_OUTPUT_BYTES as u64);
-    let (deadline, mut output, mut is_open) = (Instant::now() + limit, Vec::new(), true);
+    let deadline = Instant::now() + limit;
+    let mut output = Vec::new();
+    let mut is_open = true;
     loop {
         let left = deadline.saturating_duration_since(Instant::now());
-        let watched = [readable(&report), readable(stdout.get_ref()).filter(|_| is_open)];
+        let watched = [readable(&report), if is_open { readable(stdout.get_ref()) } else { None }];
         let [has_ended, _] = poll::wait(watched, Some(left))?;
         is_open = stdout.read_to_end(&mut output).is_err();
         if output.len() == MAX_OUTPUT_BYTES || (left.is_zero() && !has_ended) {

@@ -12,7 +12,8 @@ pub struct Drain<W> {
 
 impl<W: Write + Send + 'static> Drain<W> {
     pub fn start(mut stream: impl Read + Send + 'static, sink: W) -> io::Result<Self> {
-        let (sink, (is_reading, reading)) = (Arc::new(Mutex::new(sink)), mpsc::channel());
+        let sink = Arc::new(Mutex::new(sink));
+        let (is_reading, reading) = mpsc::channel();
         let shared = Arc::clone(&sink);
         std::thread::Builder::new().spawn(move || {
             let mut buffer = [0; 8192];
@@ -28,9 +29,10 @@ impl<W: Write + Send + 'static> Drain<W> {
         lock(&self.sink)
     }
 
-    /// What it holds at the end of the stream, or once `patience` is over.
-    pub fn at_end(&self, patience: Duration) -> MutexGuard<'_, W> {
-        let _ = self.reading.recv_timeout(patience);
+    /// Returns the sink at the end of the stream, or once `timeout` is over.
+    pub fn at_end(&self, timeout: Duration) -> MutexGuard<'_, W> {
+        // Nothing is ever sent, and either error means that the wait is over.
+        let _ = self.reading.recv_timeout(timeout);
         self.so_far()
     }
 }

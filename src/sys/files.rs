@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
@@ -108,26 +108,29 @@ pub fn find_program(program: &str, path: &OsStr) -> Option<PathBuf> {
 
 /// The `PATH` to start `program` with. Under nvm and its like, a script that starts with
 /// `#!/usr/bin/env node` is linked from the folder of its `node`, which only a login shell adds.
-pub fn path_for(program: &Path, path: &OsStr) -> std::ffi::OsString {
-    const MOST_LINKS: usize = 8;
-    let with_interpreter = || {
-        let mut start = Vec::new();
-        io::Read::read_to_end(&mut io::Read::take(fs::File::open(program).ok()?, 256), &mut start)
-            .ok()?;
-        let start = String::from_utf8_lossy(&start);
-        let mut words = start.strip_prefix("#!")?.lines().next()?.split_whitespace();
-        words.next().filter(|first| first.ends_with("/env"))?;
-        let interpreter = words.find(|word| !word.starts_with('-') && !word.contains('='))?;
-        let follow = |link: &PathBuf| Some(parent(link).join(fs::read_link(link).ok()?));
-        let folder = std::iter::successors(Some(program.to_owned()), follow)
-            .take(MOST_LINKS)
-            .map(|file| parent(&file).to_owned())
-            .find(|folder| find_program(interpreter, folder.as_os_str()).is_some())?;
-        let others: Vec<_> = std::env::split_paths(path).collect();
-        let is_missing = !others.contains(&folder);
-        std::env::join_paths([folder].into_iter().chain(others)).ok().filter(|_| is_missing)
-    };
-    with_interpreter().unwrap_or_else(|| path.to_owned())
+pub fn path_for(program: &Path, path: &OsStr) -> OsString {
+    let mut folders: Vec<_> = std::env::split_paths(path).collect();
+    match interpreter_folder(program) {
+        Some(folder) if !folders.contains(&folder) => folders.insert(0, folder),
+        _ => return path.to_owned(),
+    }
+    std::env::join_paths(folders).unwrap_or_else(|_| path.to_owned())
+}
+
+/// The first folder along the links to `script` that holds the program of its `#!…/env` line.
+fn interpreter_folder(script: &Path) -> Option<PathBuf> {
+    const MAX_LINKS: usize = 8;
+    let mut start = Vec::new();
+    File::open(script).ok()?.take(256).read_to_end(&mut start).ok()?;
+    let start = String::from_utf8_lossy(&start);
+    let mut words = start.strip_prefix("#!")?.lines().next()?.split_whitespace();
+    words.next().filter(|first| first.ends_with("/env"))?;
+    let interpreter = words.find(|word| !word.starts_with('-') && !word.contains('='))?;
+    let follow = |link: &PathBuf| Some(parent(link).join(fs::read_link(link).ok()?));
+    std::iter::successors(Some(script.to_owned()), follow)
+        .take(MAX_LINKS)
+        .map(|file| parent(&file).to_owned())
+        .find(|folder| find_program(interpreter, folder.as_os_str()).is_some())
 }
 
 /// Whether `fs::copy` from one folder to the other is sure to make clones, which take no room.
@@ -186,6 +189,7 @@ pub fn resolve_links(path: &Path) -> io::Result<PathBuf> {
 /// Removes a file, a link or a whole folder, read-only parts too. It never follows a link.
 pub fn remove_tree(path: &Path) -> io::Result<()> {
     fn unlock(dir: &Path) {
+        // If this fails, the removal that follows reports the error.
         let _ = fs::set_permissions(dir, Permissions::from_mode(0o700));
         let entries = fs::read_dir(dir).into_iter().flatten().flatten();
         entries

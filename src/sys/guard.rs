@@ -42,23 +42,24 @@ pub fn serve() {
 }
 
 fn run() -> io::Result<ExitStatus> {
-    let (child_exits, stop_requests) = (SignalPipe::child_exits()?, SignalPipe::stop_requests()?);
+    let child_exits = SignalPipe::child_exits()?;
+    let stop_requests = SignalPipe::stop_requests()?;
     let mut arguments = std::env::args_os().skip(2);
     let mut helper = Command::new(arguments.next().ok_or(io::ErrorKind::InvalidInput)?);
     helper.args(arguments).stdin(Stdio::null()).stderr(Stdio::null());
     let (mut tree, _) = ProcessTree::spawn(&mut helper, None)?;
     // The helper stays in the caller's group, where it can ask for a passphrase at the terminal.
     process::leave_group();
-    let lifeline = io::stdin();
+    let stdin = io::stdin();
     loop {
-        let watched = [readable(&lifeline), readable(&stop_requests), readable(&child_exits)];
+        let watched = [readable(&stdin), readable(&stop_requests), readable(&child_exits)];
         let [is_abandoned, stop, _] = poll::wait(watched, None)?;
         if is_abandoned || stop {
             return Err(io::Error::other("it was stopped"));
         }
         child_exits.clear();
         if let Some(status) = tree.reap() {
-            // What it leaves by choice, such as gpg-agent, is meant to stay.
+            // What the helper leaves by choice, such as gpg-agent, is meant to stay.
             if status.code().is_some() {
                 tree.release();
             }

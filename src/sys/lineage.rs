@@ -6,7 +6,7 @@
 //! - its parent is the owner, or belongs to it;
 //! - its session was started by the owner, or by a process that belongs to it;
 //! - it was started with the owner's mark in its environment; or
-//! - it belonged at an earlier look.
+//! - it belonged at an earlier scan.
 
 use std::collections::HashSet;
 use std::io;
@@ -17,16 +17,16 @@ use std::time::Duration;
 
 use nix::unistd::Pid;
 
-use super::census::{self, Process};
+use super::process_list::{self, Process};
 
 const MARK: &str = "PARALLEL_OWNER";
-/// Each look reads the whole process table.
-const LOOK_EVERY: Duration = Duration::from_secs(2);
+/// Each scan reads the whole process table.
+const SCAN_INTERVAL: Duration = Duration::from_secs(2);
 
 pub struct Lineage {
     owner: Pid,
     mark: String,
-    /// As of the last look: ids with their start times, and the sessions that still had a member.
+    /// As of the last scan: ids with their start times, and the sessions that still had a member.
     members: HashSet<(Pid, u64)>,
     sessions: HashSet<Pid>,
 }
@@ -43,14 +43,14 @@ impl Lineage {
         Self { owner, mark, members: HashSet::new(), sessions: HashSet::new() }
     }
 
-    /// All that belong to the owner now.
-    pub fn look(&mut self) -> Vec<Pid> {
-        let mut table = census::take();
+    /// All processes that belong to the owner now.
+    pub fn scan(&mut self) -> Vec<Pid> {
+        let mut table = process_list::all();
         // Nothing older than this process can be one, so no such environment is read.
         let since = table.iter().find(|it| it.pid == Pid::this()).map_or(0, |own| own.started);
         table.retain(|it| it.started >= since && it.pid != Pid::this());
         let entry = format!("{MARK}={}", self.mark);
-        let marked = census::with_variable(table.iter().map(|it| it.pid), entry.as_ref());
+        let marked = process_list::with_variable(table.iter().map(|it| it.pid), entry.as_ref());
         self.update(table, &marked)
     }
 
@@ -82,7 +82,7 @@ impl Lineage {
     }
 }
 
-/// This process's own lineage. A thread keeps looking at it, to see a process that hides its
+/// This process's own lineage. A thread keeps scanning, to see a process that hides its
 /// environment while it still has its parent.
 pub struct Tracker {
     lineage: Arc<Mutex<Lineage>>,
@@ -95,23 +95,24 @@ impl Tracker {
     pub fn start(command: &mut Command) -> io::Result<Self> {
         let lineage = Lineage::new(Pid::parent(), Pid::this());
         command.env(MARK, &lineage.mark);
-        let (lineage, (stop, stopped)) = (Arc::new(Mutex::new(lineage)), mpsc::channel());
+        let lineage = Arc::new(Mutex::new(lineage));
+        let (stop, stopped) = mpsc::channel();
         let shared = Arc::clone(&lineage);
         std::thread::Builder::new().spawn(move || {
-            while stopped.recv_timeout(LOOK_EVERY) == Err(RecvTimeoutError::Timeout) {
-                look_at(&shared);
+            while stopped.recv_timeout(SCAN_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+                scan_shared(&shared);
             }
         })?;
         Ok(Self { lineage, _stop: stop })
     }
 
-    pub fn look(&self) -> Vec<Pid> {
-        look_at(&self.lineage)
+    pub fn scan(&self) -> Vec<Pid> {
+        scan_shared(&self.lineage)
     }
 }
 
-fn look_at(lineage: &Mutex<Lineage>) -> Vec<Pid> {
-    lineage.lock().unwrap_or_else(PoisonError::into_inner).look()
+fn scan_shared(lineage: &Mutex<Lineage>) -> Vec<Pid> {
+    lineage.lock().unwrap_or_else(PoisonError::into_inner).scan()
 }
 
 #[cfg(test)]
@@ -125,7 +126,7 @@ mod tests {
     }
 
     /// Each row is an id, a parent, a session and a start time.
-    fn look(lineage: &mut Lineage, rows: &[(i32, i32, i32, u64)], marked: &[i32]) -> Vec<i32> {
+    fn scan(lineage: &mut Lineage, rows: &[(i32, i32, i32, u64)], marked: &[i32]) -> Vec<i32> {
         let process = |&(pid, parent, session, started)| Process {
             pid: Pid::from_raw(pid),
             parent: Some(Pid::from_raw(parent)),
@@ -143,28 +144,29 @@ mod tests {
     fn an_orphan_is_known_by_its_session_or_its_mark_and_brings_its_children() {
         let rows =
             [(11, 1, OWNER, 0), (13, 12, 13, 0), (12, 1, 12, 0), (14, 1, 13, 0), (20, 1, 20, 0)];
-        assert_eq!(look(&mut lineage(), &rows, &[12]), [11, 12, 13, 14]);
+        assert_eq!(scan(&mut lineage(), &rows, &[12]), [11, 12, 13, 14]);
     }
 
     #[test]
     fn a_marked_process_does_not_bring_a_session_that_it_did_not_start() {
-        let (mut lineage, rows) = (lineage(), [(11, 1, 1, 0), (20, 1, 1, 0)]);
-        assert_eq!(look(&mut lineage, &rows, &[11]), [11]);
-        assert_eq!(look(&mut lineage, &rows, &[11]), [11]);
+        let mut lineage = lineage();
+        let rows = [(11, 1, 1, 0), (20, 1, 1, 0)];
+        assert_eq!(scan(&mut lineage, &rows, &[11]), [11]);
+        assert_eq!(scan(&mut lineage, &rows, &[11]), [11]);
     }
 
     #[test]
     fn what_was_seen_once_is_known_after_its_parent_and_its_leader_have_gone() {
         let mut lineage = lineage();
-        look(&mut lineage, &[(11, OWNER, OWNER, 0), (12, 11, 12, 0), (13, 11, OWNER, 0)], &[]);
-        assert_eq!(look(&mut lineage, &[(13, 1, 13, 0), (14, 1, 12, 1)], &[]), [13, 14]);
+        scan(&mut lineage, &[(11, OWNER, OWNER, 0), (12, 11, 12, 0), (13, 11, OWNER, 0)], &[]);
+        assert_eq!(scan(&mut lineage, &[(13, 1, 13, 0), (14, 1, 12, 1)], &[]), [13, 14]);
     }
 
     #[test]
     fn an_id_that_is_given_out_again_is_a_strangers() {
         let mut lineage = lineage();
-        look(&mut lineage, &[(11, OWNER, OWNER, 0), (12, 11, 12, 0)], &[]);
-        assert!(look(&mut lineage, &[(11, 1, 5, 7)], &[]).is_empty());
-        assert!(look(&mut lineage, &[(12, 1, 12, 8)], &[]).is_empty());
+        scan(&mut lineage, &[(11, OWNER, OWNER, 0), (12, 11, 12, 0)], &[]);
+        assert!(scan(&mut lineage, &[(11, 1, 5, 7)], &[]).is_empty());
+        assert!(scan(&mut lineage, &[(12, 1, 12, 8)], &[]).is_empty());
     }
 }

@@ -16,12 +16,13 @@ pub fn own_executable() -> io::Result<PathBuf> {
 }
 
 /// Makes orphaned descendants this process's children, so that it can find and end them.
+/// A failure is not an error: [`is_subreaper`] tells the callers that need to know.
 pub fn adopt_orphans() {
     #[cfg(target_os = "linux")]
     let _ = nix::sys::prctl::set_child_subreaper(true);
 }
 
-/// Whether that has worked. It cannot on macOS, or under some emulators of Linux.
+/// Whether [`adopt_orphans`] has worked. It cannot on macOS, or under some emulators of Linux.
 pub fn is_subreaper() -> bool {
     #[cfg(target_os = "linux")]
     return nix::sys::prctl::get_child_subreaper() == Ok(true);
@@ -30,6 +31,7 @@ pub fn is_subreaper() -> bool {
 }
 
 /// Leaves the parent's session, so that a signal to the host's group cannot stop a sweep.
+/// `name` is only for process listings, so a failure to set it is ignored.
 #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
 pub fn detach(name: &std::ffi::CStr) {
     // Fails only for a group leader, which a launcher has already set apart.
@@ -40,6 +42,7 @@ pub fn detach(name: &std::ffi::CStr) {
 
 /// Leaves the parent's process group but not its session. Children that it has stay behind.
 pub fn leave_group() {
+    // Fails only for a session leader, which has its own group already.
     let _ = nix::unistd::setpgid(Pid::this(), Pid::this());
 }
 
@@ -67,6 +70,7 @@ pub fn raise_open_files() -> Option<u64> {
 
 pub fn restore_open_files(soft: u64) {
     if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        // A soft limit that stays higher than the user's does no harm.
         let _ = setrlimit(Resource::RLIMIT_NOFILE, soft.min(hard), hard);
     }
 }

@@ -29,6 +29,7 @@ impl SignalPipe {
     }
 
     pub fn clear(&self) {
+        // This fails only if the pipe is already empty.
         let _ = (&self.0).read(&mut [0; 256]);
     }
 }

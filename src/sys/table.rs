@@ -3,7 +3,7 @@
 use nix::unistd::Pid;
 
 #[cfg(not(target_os = "linux"))]
-use super::census::lookup as platform;
+use super::process_list::lookup as platform;
 
 pub use platform::{arguments, children, parent};
 

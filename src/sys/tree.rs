@@ -24,10 +24,10 @@ use super::{confine, process};
 /// Short, because hosts kill a server about a second after asking it to stop.
 const GRACE: Duration = Duration::from_millis(400);
 /// A process stuck in the kernel cannot be killed, and must not hang its owner.
-const GIVE_UP: Duration = Duration::from_secs(10);
-const POLL: Duration = Duration::from_millis(5);
+const KILL_TIMEOUT: Duration = Duration::from_secs(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
 /// Longer, since each round then reads the whole process table.
-const TRACKED_POLL: Duration = Duration::from_millis(50);
+const TRACKED_POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// A process and all that it starts. Dropping it sweeps them.
 ///
@@ -36,9 +36,9 @@ const TRACKED_POLL: Duration = Duration::from_millis(50);
 pub struct ProcessTree {
     root: Pid,
     status: Option<ExitStatus>,
-    /// False once it has been swept or released.
-    is_held: bool,
-    /// Where there is no subreaper.
+    /// False once the tree has been swept or released.
+    needs_sweep: bool,
+    /// Finds the descendants where there is no subreaper.
     tracker: Option<Tracker>,
 }
 
@@ -50,10 +50,10 @@ pub struct Pipes {
 }
 
 impl ProcessTree {
-    /// With `writable`, it is confined to those paths.
+    /// With `writable`, the process is confined to those paths.
     pub fn spawn(command: &mut Command, writable: Option<&[PathBuf]>) -> io::Result<(Self, Pipes)> {
         process::adopt_orphans();
-        let tracker = (!process::is_subreaper()).then(|| Tracker::start(command)).transpose()?;
+        let tracker = if process::is_subreaper() { None } else { Some(Tracker::start(command)?) };
         let child = match writable {
             Some(paths) => confine::spawn(command, paths)?,
             None => command.spawn()?,
@@ -64,7 +64,11 @@ impl ProcessTree {
             stdout: child.stdout.map(as_file),
             stderr: child.stderr.map(as_file),
         };
-        Ok((Self { root, status: None, is_held: true, tracker }, pipes))
+        Ok((Self { root, status: None, needs_sweep: true, tracker }, pipes))
+    }
+
+    pub fn root_id(&self) -> i32 {
+        self.root.as_raw()
     }
 
     /// Collects every process that has ended, and gives the root's status once it has.
@@ -77,7 +81,7 @@ impl ProcessTree {
     pub fn wait(&mut self, limit: Duration) -> Option<ExitStatus> {
         let started = Instant::now();
         while self.reap().is_none() && started.elapsed() < limit {
-            std::thread::sleep(POLL);
+            std::thread::sleep(POLL_INTERVAL);
         }
         self.status
     }
@@ -89,15 +93,15 @@ impl ProcessTree {
         }
     }
 
-    /// Ends all of it: SIGTERM, a short grace, then SIGKILL.
+    /// Ends the whole tree: SIGTERM, a short grace, then SIGKILL.
     pub fn sweep(&mut self) {
-        if !std::mem::take(&mut self.is_held) {
+        if !std::mem::take(&mut self.needs_sweep) {
             return;
         }
         let started = Instant::now();
         let mut asked = false;
-        while started.elapsed() < GIVE_UP {
-            let tracked = self.tracker.as_ref().map(Tracker::look);
+        while started.elapsed() < KILL_TIMEOUT {
+            let tracked = self.tracker.as_ref().map(Tracker::scan);
             if !self.has_survivors() && tracked.as_ref().is_none_or(Vec::is_empty) {
                 return;
             }
@@ -106,16 +110,20 @@ impl ProcessTree {
                 signal_all(tracked.unwrap_or_else(|| descendants(Pid::this())), signal);
                 asked = true;
             }
-            std::thread::sleep(if self.tracker.is_some() { TRACKED_POLL } else { POLL });
+            std::thread::sleep(if self.tracker.is_some() {
+                TRACKED_POLL_INTERVAL
+            } else {
+                POLL_INTERVAL
+            });
         }
     }
 
-    /// Lets what is left of it run on.
+    /// Lets what is left of the tree run on.
     pub fn release(mut self) {
-        self.is_held = false;
+        self.needs_sweep = false;
     }
 
-    /// Collects the dead, or they would count.
+    /// Reaps the dead first, since a zombie would count as a survivor.
     fn has_survivors(&mut self) -> bool {
         loop {
             let (pid, status) = match waitpid(None, Some(WaitPidFlag::WNOHANG)) {
@@ -149,19 +157,19 @@ pub fn kill_left_by(worker: u32, is_own: impl Fn(Pid) -> bool) {
     }
     let mut lineage = Lineage::of_child(Pid::from_raw(worker.cast_signed()));
     let started = Instant::now();
-    while let left = lineage.look()
+    while let left = lineage.scan()
         && !left.is_empty()
-        && started.elapsed() < GIVE_UP
+        && started.elapsed() < KILL_TIMEOUT
     {
         signal_all(left, Signal::SIGKILL);
-        std::thread::sleep(TRACKED_POLL);
+        std::thread::sleep(TRACKED_POLL_INTERVAL);
     }
 }
 
 /// Kills the children in another session that this process did not start itself.
 fn kill_adopted(is_own: impl Fn(Pid) -> bool) {
     let started = Instant::now();
-    while started.elapsed() < GIVE_UP {
+    while started.elapsed() < KILL_TIMEOUT {
         let mut adopted = children(Pid::this());
         adopted.retain(|pid| !is_own(*pid) && getsid(Some(*pid)) != getsid(None));
         if adopted.is_empty() {
@@ -169,9 +177,10 @@ fn kill_adopted(is_own: impl Fn(Pid) -> bool) {
         }
         for pid in adopted {
             signal_all(descendants(pid).into_iter().chain([pid]), Signal::SIGKILL);
+            // A process that is not dead yet is reaped in the next round.
             let _ = waitpid(pid, Some(WaitPidFlag::WNOHANG));
         }
-        std::thread::sleep(POLL);
+        std::thread::sleep(POLL_INTERVAL);
     }
 }
 

@@ -1,5 +1,6 @@
 //! A stream's start and end, masked.
 
+use super::supervisor::{Sink, Stream};
 use crate::domain::head_tail::{Captured, HeadTail};
 use crate::domain::mask::{MaskStream, Masker};
 
@@ -22,6 +23,13 @@ impl<'a> Capture<'a> {
         let Self { stream, mut kept } = self;
         stream.finish(|masked| kept.push(masked));
         kept.take()
+    }
+}
+
+/// Keeps both streams as one, in the order that they came.
+impl Sink for Capture<'_> {
+    fn on_output(&mut self, _: Stream, bytes: &[u8]) {
+        self.push(bytes);
     }
 }
 

@@ -37,10 +37,8 @@ impl Confinement {
             Confine::IfPossible if agent.has_own_sandbox() => {}
             Confine::IfPossible => return Ok(None),
             Confine::Required => {
-                return Err(io::Error::other(format!(
-                    "confine is required, and {}",
-                    confine::UNAVAILABLE
-                )));
+                let cause = format!("confine is required, and {}", confine::UNAVAILABLE);
+                return Err(io::Error::other(cause));
             }
         }
         let temp = TEMP_FOLDER.private_temp_dir("ps-")?;
@@ -64,6 +62,8 @@ impl Confinement {
 impl Drop for Confinement {
     /// Test runners leave read-only folders, which a plain removal would not get past.
     fn drop(&mut self) {
-        let _ = files::remove_tree(self.temp.path());
+        if let Err(error) = files::remove_tree(self.temp.path()) {
+            tracing::debug!("cannot remove {}: {error}", self.temp.path().display());
+        }
     }
 }

@@ -10,13 +10,13 @@ use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
-use crate::sys::files;
+use crate::sys::files::{self, Durability};
 
 const CHUNK_BYTES: u64 = 192 << 10;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct FileChunk {
-    /// Below the receiver's folder.
+    /// The file's path below the receiver's folder.
     pub name: PathBuf,
     mode: u32,
     data: String,
@@ -44,20 +44,16 @@ pub fn send(
 /// Takes one file at a time. A file that was cut short never appears.
 pub struct Receiver {
     dir: PathBuf,
-    is_durable: bool,
+    durability: Durability,
     partial: Option<(PathBuf, NamedTempFile)>,
 }
 
 impl Receiver {
-    pub fn new(dir: &Path, durability: files::Durability) -> Self {
-        Self {
-            dir: dir.to_owned(),
-            is_durable: durability == files::Durability::Synced,
-            partial: None,
-        }
+    pub fn new(dir: &Path, durability: Durability) -> Self {
+        Self { dir: dir.to_owned(), durability, partial: None }
     }
 
-    pub fn take(&mut self, chunk: &FileChunk) -> io::Result<()> {
+    pub fn accept(&mut self, chunk: &FileChunk) -> io::Result<()> {
         if !files::stays_below(&chunk.name) {
             return Err(io::Error::other("a file's name leads out of its folder"));
         }
@@ -73,7 +69,7 @@ impl Receiver {
             return Ok(());
         }
         file.as_file().set_permissions(Permissions::from_mode(chunk.mode & 0o777))?;
-        if self.is_durable {
+        if self.durability == Durability::Synced {
             file.as_file().sync_data()?;
         }
         file.persist(path).map(drop).map_err(|failed| failed.error)

@@ -1,16 +1,15 @@
 //! The worker: this binary re-executed, serving one slot.
 //!
-//! It takes jobs on stdin and reports on stdout. Its stdin is also its lifeline: the server
-//! holds the only writing end, so however the server ends, the worker sees end of input,
-//! sweeps its process tree and exits. It runs no async runtime, to stay small.
+//! It takes jobs on stdin and reports on stdout. The server holds the only writing end of that
+//! stdin, so however the server ends, the worker sees end of input, sweeps its process tree and
+//! exits. It runs no async runtime, to stay small.
 
 mod answer;
 mod batch;
 mod capture;
 mod confinement;
 pub mod file_chunk;
-mod judge;
-mod lifeline;
+mod inbox;
 pub mod mcp;
 pub mod protocol;
 pub mod relay;
@@ -19,6 +18,7 @@ mod runner;
 mod shell;
 mod subagent;
 mod supervisor;
+mod verdict;
 mod workspace;
 
 use std::io;
@@ -27,12 +27,13 @@ use self::protocol::{FromWorker, ToWorker, report};
 use self::remote::node::{self, NodeStore};
 use self::runner::JobRunner;
 use self::supervisor::Supervisor;
-use crate::sys::{process, table};
+use crate::agent::spec::masker_for;
+use crate::sys::{logging, process, table};
 
 /// The first argument of a worker process.
 pub const COMMAND: &str = "__worker";
 
-/// That of a worker that runs an experiment's host, under which a server has to take calls.
+/// The first argument of a worker that runs an experiment's host, under which a server has to take calls.
 pub const HOST_COMMAND: &str = "__trial-host";
 
 pub fn serve() -> io::Result<()> {
@@ -51,27 +52,40 @@ pub fn serve() -> io::Result<()> {
     if let Some(limit) = setup.open_files {
         process::restore_open_files(limit);
     }
+    let masker = masker_for(&setup.agents).map_err(io::Error::other)?;
+    let _masked_logs = masker.mask_logs();
+    // The pipe follows a run that is handed over and leads back from a node. Stderr does neither.
+    logging::redirect(|line| report(&FromWorker::Log(line)));
+    logging::init(&setup.log_level);
+    // The spans have the highest level, so that a warning names its run and item too.
+    let run_span = tracing::error_span!("run", id = setup.run_id.as_ref().map(display));
+    let _in_run = run_span.enter();
     if let Some(route) = setup.route.take() {
-        return remote::bridge::serve(route, setup, supervisor);
+        return remote::bridge::serve(route, setup, masker, supervisor);
     }
-    supervisor.lifeline.lease = setup.lease;
+
+    supervisor.inbox.lease = setup.lease;
     // Declared first, so that it is removed after the workspace in it.
     let mut store = setup.lease.map(|lease| NodeStore::open(&mut setup, lease)).transpose()?;
-    let mut runner = JobRunner::new(setup)?;
+    let mut runner = JobRunner::new(setup, masker, run_span.clone());
     loop {
-        match (supervisor.receive()?, &mut store) {
-            (Some(ToWorker::FileChunk(chunk)), Some(store)) => store.take(&chunk)?,
-            (Some(ToWorker::Job(mut job)), store) => {
-                let finished = match store.as_mut().map_or(Ok(()), |store| store.prepare(&mut job))
-                {
+        let finished = match (supervisor.receive()?, &mut store) {
+            (Some(ToWorker::Job(job)), None) => runner.run(&job, &mut supervisor),
+            (Some(ToWorker::Job(mut job)), Some(store)) => {
+                let finished = match store.prepare(&mut job) {
                     Ok(()) => runner.run(&job, &mut supervisor),
                     Err(error) => workspace::cannot_prepare(error).into(),
                 };
-                store.as_ref().map_or(Ok(()), |store| store.hand_in(&finished.outcome))?;
-                report(&FromWorker::Finished(Box::new(finished)))?;
+                store.send_files(&finished.outcome)?;
+                finished
+            }
+            (Some(ToWorker::FileChunk(chunk)), Some(store)) => {
+                store.receiver.accept(&chunk)?;
+                continue;
             }
             _ => return Ok(()),
-        }
+        };
+        report(&FromWorker::Finished(Box::new(finished)))?;
     }
 }
 

@@ -24,8 +24,9 @@ pub enum ToWorker {
     Job(Box<Job>),
     /// May come during a job. The relay then forwards nothing more.
     BudgetSpent,
-    /// Between a bridge and its far end, as is the next.
+    /// The heartbeat from a bridge to its remote worker.
     Alive,
+    /// Goes only from a bridge to its remote worker.
     FileChunk(FileChunk),
 }
 
@@ -46,13 +47,16 @@ pub struct Setup {
     pub workspace: Option<WorkspaceSetup>,
     /// Makes the worker a bridge to one on another machine.
     pub route: Option<Route>,
-    /// For that other one: the silence after which it takes the server for dead.
+    /// The silence after which a remote worker takes the server for dead.
     pub lease: Option<Duration>,
+    /// Set by `encode`. A worker has no `PARALLEL_LOG`, so no subagent can inherit it.
+    pub log_level: String,
 }
 
 impl Setup {
     /// Encoded once, since every worker gets the same.
-    pub fn encode(self) -> io::Result<Arc<[u8]>> {
+    pub fn encode(mut self) -> io::Result<Arc<[u8]>> {
+        self.log_level = tracing::level_filters::LevelFilter::current().to_string();
         Ok(jsonl::encode(&ToWorker::Setup(Box::new(self)))?.into())
     }
 }
@@ -149,7 +153,7 @@ pub struct ItemJob {
 }
 
 /// Takes the place of the prompt, for an agent that can resume a conversation.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Resumption {
     /// The conversation's file in the run's folder.
     pub conversation: String,
@@ -191,21 +195,31 @@ pub enum CheckName {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum FromWorker {
-    /// The subagent's process exists.
-    Launched,
-    /// What the job has cost so far, by the relay's count.
-    Spent(Usage),
-    ActivityReport(ActivityReport),
+    Progress(JobEvent),
     /// The job is over and its process tree is gone.
     Finished(Box<Finished>),
-    /// A bridge's answer to its set-up is one of these two.
+    /// A bridge has its remote worker.
     Ready {
         node: String,
     },
+    /// A bridge could not start a remote worker, for this reason.
     Refused(String),
-    /// From the far end to its bridge, as is the next.
+    /// The heartbeat from a remote worker to its bridge.
     Alive,
+    /// Goes only from a remote worker to its bridge.
     FileChunk(FileChunk),
+    /// A formatted and masked line for the log of whichever process owns the run by now.
+    Log(String),
+}
+
+/// What a job reports before its end.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum JobEvent {
+    /// The subagent's process exists.
+    Launched,
+    /// What the job has cost so far.
+    Spent(Usage),
+    ActivityReport(ActivityReport),
 }
 
 /// What a running agent has printed lately, masked.
@@ -220,8 +234,7 @@ pub struct ActivityReport {
 pub struct Finished {
     pub outcome: Outcome,
     pub output: Output,
-    /// For a batch whose answer could be taken apart.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    /// Each member's result, for a batch whose answer could be split.
     pub each: Vec<(AttemptId, Finished)>,
 }
 
@@ -235,6 +248,11 @@ impl From<Outcome> for Finished {
     fn from(outcome: Outcome) -> Self {
         Self { outcome, ..Self::default() }
     }
+}
+
+pub(super) fn notify(event: JobEvent) {
+    // A server that has gone is noticed by the end of the worker's input.
+    let _ = report(&FromWorker::Progress(event));
 }
 
 pub(super) fn report(message: &FromWorker) -> io::Result<()> {

@@ -1,11 +1,11 @@
 //! Runs each kind of job, from a clean workspace to a masked and checked outcome.
 
-use std::io;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
 use serde_json::Value;
+use tracing::{Span, debug, error_span};
 
 use super::answer::{check_result, mask_outcome};
 use super::batch;
@@ -15,17 +15,18 @@ use super::protocol::{
     Setup,
 };
 use super::shell::{ScriptKind, Shell};
-use super::subagent::{Memory, Subagent};
+use super::subagent::{ConversationStore, Subagent};
 use super::supervisor::Supervisor;
 use super::workspace::{PathMap, Workspace};
 use crate::agent::environment::{self, Environment};
 use crate::agent::launch::Invocation;
-use crate::agent::spec::{AgentSpec, masker_for};
-use crate::domain::Access;
+use crate::agent::spec::AgentSpec;
+use crate::domain::attempt::AttemptId;
 use crate::domain::mask::Masker;
 use crate::domain::outcome::{Failure, Reason, Verdict};
 use crate::domain::schema::{ResultSchema, SchemaError};
 use crate::domain::text::head;
+use crate::domain::{Access, wire_name};
 
 const ITEM_INDEX: &str = "PARALLEL_ITEM_INDEX";
 const ITEM_INDEXES: &str = "PARALLEL_ITEM_INDEXES";
@@ -39,6 +40,7 @@ pub struct JobRunner {
     schema: Option<(Value, ResultSchema)>,
     base_env: Environment,
     workspace: Option<Workspace>,
+    run_span: Span,
 }
 
 /// One job in its prepared workspace. An `Err` is the verdict on a job that launched no agent.
@@ -56,14 +58,24 @@ struct Execution<'a> {
 }
 
 impl JobRunner {
-    pub fn new(setup: Setup) -> io::Result<Self> {
-        let masker = masker_for(&setup.agents).map_err(io::Error::other)?.into();
-        Ok(Self { setup, masker, schema: None, base_env: environment::base(), workspace: None })
+    pub fn new(setup: Setup, masker: Masker, run_span: Span) -> Self {
+        let base_env = environment::base();
+        Self { setup, masker: masker.into(), schema: None, base_env, workspace: None, run_span }
     }
 
     pub fn run(&mut self, job: &Job, supervisor: &mut Supervisor) -> Finished {
+        let span = match job.kind {
+            JobKind::Check(CheckJob { name: CheckName::VerifyAll, .. }) => {
+                error_span!("verify_all")
+            }
+            _ => job_span(&self.run_span, job.id),
+        };
+        let _in_job = span.enter();
         let mut finished = self.try_run(job, supervisor).unwrap_or_else(Finished::from);
         mask_outcome(&mut finished.outcome, &self.masker);
+        if finished.each.is_empty() {
+            log_verdict(&finished.outcome.verdict);
+        }
         finished
     }
 
@@ -81,6 +93,7 @@ impl JobRunner {
         if let Some(setup) = &self.setup.workspace {
             let workspace = Workspace::prepare(self.workspace.take(), setup, &job.snapshot)?;
             cwd = self.workspace.insert(workspace).checkout.project();
+            debug!(path = %cwd.display(), snapshot = %job.snapshot, "workspace ready");
         }
         let mut shell = Shell {
             cwd: &cwd,
@@ -115,7 +128,7 @@ impl JobRunner {
         };
         match &job.kind {
             JobKind::Item(item) => execution.run_item(item),
-            JobKind::Batch(batch) => execution.run_batch(batch),
+            JobKind::Batch(batch) => execution.run_batch(batch, &self.run_span),
             JobKind::Check(check) => execution.run_check(check),
             JobKind::Summary(prompt) | JobKind::Standalone(prompt) => execution.ask(prompt),
         }
@@ -170,24 +183,24 @@ impl<'a> Execution<'a> {
             None => true,
         };
         let verify = self.preflight(ScriptKind::Verify, &item.verify, &item.prompt.text)?;
-        let mut memory = self.memory();
+        let mut store = self.conversation_store();
         // Without its earlier edits, a resumed subagent would remember files that are gone.
-        if has_earlier_edits && let (Some(memory), Some(it)) = (&mut memory, &item.resumption) {
-            memory.resumption = Some(Resumption {
-                conversation: it.conversation.clone(),
-                message: self.paths.to_workspace(&it.message),
-            });
+        if has_earlier_edits && let (Some(store), Some(earlier)) = (&mut store, &item.resumption) {
+            let message = self.paths.to_workspace(&earlier.message);
+            store.resumption = Some(Resumption { message, ..earlier.clone() });
         }
         if let Some(workspace) = &mut self.workspace {
             workspace.expect_edits();
         }
         let launched_at = Instant::now();
-        let mut finished = self.run_agent(&item.prompt, item.schema.as_ref(), memory.as_ref())?;
+        let mut finished = self.run_agent(&item.prompt, item.schema.as_ref(), store.as_ref())?;
         let Finished { outcome, output, .. } = &mut finished;
         let workspace_answer = std::mem::take(&mut outcome.answer);
         outcome.answer = self.paths.to_project(&workspace_answer);
-        if let Some(workspace) = &mut self.workspace {
-            workspace.capture_edits(self.job.id, item, self.masker, outcome);
+        if let Some(workspace) = &mut self.workspace
+            && let Err(failure) = workspace.capture_edits(self.job.id, item, self.masker, outcome)
+        {
+            outcome.verdict = Verdict::Failed(failure);
         }
         check_result(outcome, self.schema, self.masker);
 
@@ -211,9 +224,12 @@ impl<'a> Execution<'a> {
         Ok(finished)
     }
 
-    fn run_batch(&mut self, job: &BatchJob) -> Result<Finished, Verdict> {
+    fn run_batch(&mut self, job: &BatchJob, run_span: &Span) -> Result<Finished, Verdict> {
         if let Some(first) = job.members.first() {
             self.preflight(ScriptKind::Verify, &first.verify, &job.prompt.text)?;
+        }
+        for member in &job.members {
+            job_span(run_span, member.id).in_scope(|| debug!(first = self.job.id.index, "batched"));
         }
         let mut whole = self.ask(&job.prompt)?;
         let indexes: Vec<_> = job.members.iter().map(|member| member.id.index).collect();
@@ -221,6 +237,7 @@ impl<'a> Execution<'a> {
         self.shell.env.remove(ITEM_INDEXES);
         let mut is_cancelled = false;
         for (member, outcome) in job.members.iter().zip(outcomes) {
+            let _in_job = job_span(run_span, member.id).entered();
             let mut own = Finished::from(outcome);
             match (&member.verify, &own.outcome.verdict) {
                 (Some(_), Verdict::Completed) if is_cancelled => {
@@ -238,6 +255,7 @@ impl<'a> Execution<'a> {
                 _ => {}
             }
             mask_outcome(&mut own.outcome, self.masker);
+            log_verdict(&own.outcome.verdict);
             whole.each.push((member.id, own));
         }
         Ok(whole)
@@ -285,15 +303,13 @@ impl<'a> Execution<'a> {
         Ok(Some(script))
     }
 
-    fn memory(&self) -> Option<Memory<'a>> {
+    fn conversation_store(&self) -> Option<ConversationStore<'a>> {
         let tree = match &self.workspace {
             Some(workspace) => &workspace.checkout.tree,
             None => self.shell.cwd,
         };
-        Some(Memory {
+        Some(ConversationStore {
             run_dir: self.setup.run_dir.as_deref()?,
-            id: self.job.id,
-            agent: &self.job.agent,
             tree: tree.to_owned(),
             resumption: None,
         })
@@ -303,7 +319,7 @@ impl<'a> Execution<'a> {
         &mut self,
         prompt: &Prompt,
         schema: Option<&Value>,
-        memory: Option<&Memory>,
+        store: Option<&ConversationStore>,
     ) -> Result<Finished, Verdict> {
         let Self { job, agent, masker, .. } = *self;
         let text = self.paths.to_workspace(&prompt.text);
@@ -317,18 +333,13 @@ impl<'a> Execution<'a> {
             env: &self.shell.env,
             writable: self.confinement.map(|confinement| &confinement.writable[..]),
             servers_may_write: self.shell.writable,
-            is_recorded: memory.is_some(),
+            is_recorded: store.is_some(),
             earlier: None,
         };
-        let timeout = self.shell.timeout;
         let subagent =
-            Subagent { agent, invocation, masker, timeout, allowance: job.allowance, memory };
+            Subagent { job, agent, invocation, masker, timeout: self.shell.timeout, store };
         let mut finished =
             subagent.run(self.supervisor).map_err(|cause| cannot_start(job, cause))?;
-        if let Some(answerer) = &mut finished.outcome.answered_by {
-            answerer.agent = job.agent.clone();
-            answerer.asked_for = prompt.model.clone();
-        }
         // The server cannot tell whether another machine's kernel confines the agent.
         if self.setup.lease.is_some()
             && let Ok(Some(warning)) = agent.check_confinement(&job.agent)
@@ -337,6 +348,19 @@ impl<'a> Execution<'a> {
         }
         mask_outcome(&mut finished.outcome, masker);
         Ok(finished)
+    }
+}
+
+fn job_span(run_span: &Span, id: AttemptId) -> Span {
+    error_span!(parent: run_span, "job", item = id.index, attempt = id.number)
+}
+
+/// Leaves out a failure's detail, which quotes what a process printed.
+fn log_verdict(verdict: &Verdict) {
+    match verdict {
+        Verdict::Completed => debug!("verdict: completed"),
+        Verdict::Failed(failure) => debug!(reason = %wire_name(failure.reason), "verdict: failed"),
+        Verdict::Cancelled => debug!("verdict: cancelled"),
     }
 }
 

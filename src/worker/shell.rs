@@ -8,14 +8,13 @@ use std::{fmt, fs, io};
 use tempfile::TempDir;
 
 use super::capture::Capture;
-use super::judge::{unfinished, with_tail};
 use super::protocol::Script;
-use super::supervisor::{Ending, Running, Sink, Supervisor};
+use super::supervisor::{Ending, Running, Supervisor};
+use super::verdict::{interrupted, with_tail};
 use crate::agent::environment::Environment;
 use crate::domain::mask::Masker;
 use crate::domain::outcome::{Cause, Failure, Reason, Verdict};
 use crate::sys::files;
-use crate::sys::process::describe_exit;
 
 const MAX_OUTPUT_BYTES: usize = 64 << 10;
 /// Half of what Linux allows for one argument or variable.
@@ -49,17 +48,6 @@ pub struct Shell<'a> {
     pub writable: Option<&'a [PathBuf]>,
 }
 
-/// Both streams as one, in the order that they came.
-impl Sink for Capture<'_> {
-    fn stdout(&mut self, bytes: &[u8]) {
-        self.push(bytes);
-    }
-
-    fn stderr(&mut self, bytes: &[u8]) {
-        self.push(bytes);
-    }
-}
-
 impl Shell<'_> {
     /// Returns the verdict, and what the script printed.
     pub fn run(
@@ -72,7 +60,11 @@ impl Shell<'_> {
         let mut capture = Capture::new(self.masker, MAX_OUTPUT_BYTES);
         let ending = self.command(script).and_then(|(mut command, _files)| {
             let running = Running::spawn(&mut command, self.writable)?;
-            supervisor.supervise(running, stdin.as_bytes(), self.timeout, &mut capture)
+            tracing::debug!(pid = running.tree.root_id(), "{kind} started");
+            let ending =
+                supervisor.supervise(running, stdin.as_bytes(), self.timeout, &mut capture)?;
+            tracing::debug!("{kind} {ending}");
+            Ok(ending)
         });
         let output = capture.finish().text;
         let mut verdict = match ending {
@@ -80,14 +72,14 @@ impl Shell<'_> {
                 let detail = format!("cannot run {kind}: {error}");
                 Verdict::Failed(Failure::new(Reason::SpawnError, detail))
             }
-            Ok(Ending::Exited(status)) if !status.success() => {
-                let detail = with_tail(&format!("{kind} {}", describe_exit(status)), &output);
+            Ok(ending @ Ending::Exited(status)) if !status.success() => {
+                let detail = with_tail(&format!("{kind} {ending}"), &output);
                 // A script with an item's values in it may well run for the next item.
                 let halts_run = script.values.is_empty()
                     && status.code().is_some_and(|code| NOT_RUNNABLE.contains(&code));
                 Verdict::Failed(Failure { halts_run, ..Failure::new(Reason::VerifyFailed, detail) })
             }
-            Ok(ending) => unfinished(ending, kind, self.timeout).unwrap_or(Verdict::Completed),
+            Ok(ending) => interrupted(ending, kind, self.timeout).unwrap_or(Verdict::Completed),
         };
         if let Verdict::Failed(failure) = &mut verdict
             && failure.reason == Reason::Timeout
@@ -107,7 +99,8 @@ impl Shell<'_> {
             command.arg(format!("exec 2>&1; {}", script.text)).envs(script.values.iter().cloned());
             return Ok((command, None));
         }
-        let (dir, mut text) = (files::private_temp_dir("ps-verify-")?, String::from("exec 2>&1; "));
+        let dir = files::private_temp_dir("ps-verify-")?;
+        let mut text = String::from("exec 2>&1; ");
         for (name, value) in &script.values {
             // The full stop keeps the value's last line feeds.
             fs::write(dir.path().join(name), format!("{value}."))?;

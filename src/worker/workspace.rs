@@ -106,29 +106,18 @@ impl Workspace {
         self.checkout.has_unsaved_work = self.setup.keeps_changes;
     }
 
-    /// Saves the edits, and fails the outcome if they must not be merged. This comes before
-    /// `verify`, so that nothing the check makes is merged.
+    /// Saves the edits, and fails if they must not be merged. This comes before `verify`, so that
+    /// nothing the check makes is merged.
     pub fn capture_edits(
         &mut self,
         id: AttemptId,
         item: &ItemJob,
         masker: &Masker,
         outcome: &mut Outcome,
-    ) {
-        if self.setup.keeps_changes
-            && let Err(failure) = self.try_capture(id, item, masker, outcome)
-        {
-            outcome.verdict = Verdict::Failed(failure);
-        }
-    }
-
-    fn try_capture(
-        &mut self,
-        id: AttemptId,
-        item: &ItemJob,
-        masker: &Masker,
-        outcome: &mut Outcome,
     ) -> Result<(), Failure> {
+        if !self.setup.keeps_changes {
+            return Ok(());
+        }
         let protected = self.checkout.protected(&item.protect).map_err(|error| {
             let detail = format!("protect is not a pattern for this item: {error}");
             Failure::new(Reason::ProtectedPath, detail)
@@ -142,6 +131,7 @@ impl Workspace {
                 Failure::new(Reason::AgentError, detail)
             })?;
         self.checkout.has_unsaved_work = false;
+        tracing::debug!(files = changes.paths.len(), has_leftovers, "edits captured");
         if item.verify.is_some() {
             self.before_check = Some(self.checkout.note_edited(&changes.files));
         }

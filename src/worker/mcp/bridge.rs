@@ -11,6 +11,7 @@ pub fn serve() -> io::Result<()> {
     writeln!(&keeper, "{}", name.display())?;
     let requests = keeper.try_clone()?;
     std::thread::Builder::new().spawn(move || {
+        // However the requests end, the keeper is told that no more will come.
         let _ = pass(io::stdin(), &requests);
         requests.shutdown(Shutdown::Write)
     })?;

@@ -1,18 +1,15 @@
-//! A server's `tools`: no other is listed, and no other can be called.
+//! Enforces a server's `tools` setting: no other tool is listed, and no other can be called.
 
 use serde_json::{Value, json};
 
 const INVALID_PARAMS: i32 = -32602;
 
 pub struct Filter<'a> {
-    allowed: Option<&'a [String]>,
+    /// `None` allows every tool.
+    pub allowed: Option<&'a [String]>,
 }
 
-impl<'a> Filter<'a> {
-    pub fn new(allowed: Option<&'a [String]>) -> Self {
-        Self { allowed }
-    }
-
+impl Filter<'_> {
     fn allows(&self, tool: &Value) -> bool {
         self.allowed.is_none_or(|names| names.iter().any(|name| tool["name"] == *name))
     }
@@ -25,7 +22,7 @@ impl<'a> Filter<'a> {
         })
     }
 
-    /// Narrows a page of the list of tools. After the last, gives those that were not `listed`.
+    /// Narrows a page of the list of tools. On the last page, returns the allowed tools that no page had.
     pub fn narrow(&self, message: &mut Value, listed: &mut Vec<Value>) -> Vec<String> {
         let is_last = message["result"]["nextCursor"].is_null();
         let page = message.pointer_mut("/result/tools").and_then(Value::as_array_mut);
@@ -44,7 +41,8 @@ mod tests {
     #[test]
     fn a_tool_that_is_not_named_is_neither_listed_nor_called() {
         let allowed = ["look".to_owned(), "later".to_owned(), "typo".to_owned()];
-        let (filter, mut listed) = (Filter::new(Some(&allowed)), Vec::new());
+        let filter = Filter { allowed: Some(&allowed) };
+        let mut listed = Vec::new();
         let call = |name| json!({ "id": 7, "method": "tools/call", "params": { "name": name } });
         let tools = json!([{ "name": "look" }, { "name": "burn" }]);
         let mut first = json!({ "result": { "tools": tools, "nextCursor": "2" } });

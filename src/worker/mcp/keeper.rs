@@ -1,8 +1,9 @@
 //! The process that starts an attempt's MCP servers, one for each connection of a bridge.
 //!
-//! It is told of them on stdin, listens on the socket that is its stdout, and reports on stderr.
-//! The worker's sweep ends it and them.
+//! It reads their settings from stdin, listens on the socket that is its stdout, and reports on stderr.
+//! The worker's sweep ends the keeper and its servers.
 
+use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::Shutdown;
 use std::os::fd::AsFd;
@@ -11,11 +12,11 @@ use std::process::{Child, Command, Stdio};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::filter::Filter;
-use super::open::Open;
-use super::{Note, Servers};
+use super::pending::PendingRequests;
 use crate::agent::environment;
 use crate::agent::mcp_servers::McpServer;
 use crate::domain::foreign_json::without_half_characters;
@@ -32,6 +33,19 @@ const MAX_LOG_BYTES: usize = 4000;
 /// A process that the server left behind may keep its stderr open.
 const FLUSH_GRACE: Duration = Duration::from_millis(500);
 
+pub type Servers = BTreeMap<String, McpServer>;
+
+/// What the keeper tells the worker about a server.
+#[derive(Serialize, Deserialize)]
+pub enum ServerEvent {
+    Answered,
+    /// The server ended before any answer, having printed this.
+    Ended(String),
+    /// The server ended later, in the middle of a request, having printed this.
+    Crashed(String),
+    LacksTool(String),
+}
+
 pub fn serve() -> io::Result<()> {
     let servers: Servers = serde_json::from_reader(io::stdin().lock())?;
     let credentials = servers.values().flat_map(|server| &server.credentials);
@@ -41,7 +55,8 @@ pub fn serve() -> io::Result<()> {
         for client in listener.incoming() {
             let (client, servers, masker) = (client?, &servers, &masker);
             std::thread::Builder::new().spawn_scoped(scope, move || {
-                let _ = attend(&client, servers, masker);
+                // The CLI sees the connection close, and the worker sees a server that never answered.
+                let _ = serve_client(&client, servers, masker);
                 client.shutdown(Shutdown::Both)
             })?;
         }
@@ -49,65 +64,78 @@ pub fn serve() -> io::Result<()> {
     })
 }
 
-fn attend(client: &UnixStream, servers: &Servers, masker: &Masker) -> io::Result<()> {
+fn serve_client(client: &UnixStream, servers: &Servers, masker: &Masker) -> io::Result<()> {
     let mut requests = BufReader::new(client);
     let name = String::from_utf8_lossy(next_line(&mut requests).unwrap_or_default().trim_ascii())
         .into_owned();
     let server = servers.get(&name).ok_or(io::ErrorKind::NotFound)?;
-    let note =
-        |note: Note| jsonl::encode(&(&name, note)).and_then(|it| io::stderr().write_all(&it));
+    let report = |event: ServerEvent| {
+        jsonl::encode(&(&name, event)).and_then(|it| io::stderr().write_all(&it))
+    };
     let mut child = match start(server) {
         Ok(child) => child,
-        Err(error) => return note(Note::Ended(format!("{}: {error}", server.program))),
+        Err(error) => return report(ServerEvent::Ended(format!("{}: {error}", server.program))),
     };
     let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
     let ((mut stdin, stdout), mut stderr) = pipes.ok_or(io::ErrorKind::BrokenPipe)?;
-    let (filter, writer) = (Filter::new(server.tools.as_deref()), Mutex::new(client));
-    let tell = |message: &Value| {
-        writer.lock().unwrap_or_else(PoisonError::into_inner).write_all(&jsonl::encode(message)?)
+    let filter = Filter { allowed: server.tools.as_deref() };
+    let writer = Mutex::new(client);
+    let reply = |message: &Value| {
+        let mut client = writer.lock().unwrap_or_else(PoisonError::into_inner);
+        // A CLI that has gone wants no reply, and the server's output must still be drained.
+        let _ = jsonl::encode(message).and_then(|line| client.write_all(&line));
     };
-    let open = Open::default();
+    let pending = PendingRequests::default();
     std::thread::scope(|scope| {
         let (has_logged, log) = std::sync::mpsc::channel();
         std::thread::Builder::new().spawn_scoped(scope, move || {
             let mut capture = Capture::new(masker, MAX_LOG_BYTES);
+            // After a read error, what was captured so far is all there is.
             let _ = io::copy(&mut stderr, &mut capture);
             has_logged.send(capture.finish().text)
         })?;
-        let (filter, tell, open) = (&filter, &tell, &open);
+        let (filter, reply, pending) = (&filter, &reply, &pending);
         let asking = std::thread::Builder::new().spawn_scoped(scope, move || {
-            messages(requests).flatten().try_for_each(|request| match filter.refusal(&request) {
-                Some(refusal) => tell(&refusal),
-                None => {
-                    open.asked(&request);
-                    stdin.write_all(&jsonl::encode(&request)?)
+            for request in messages(requests).flatten() {
+                if let Some(refusal) = filter.refusal(&request) {
+                    reply(&refusal);
+                } else {
+                    pending.asked(&request);
+                    stdin.write_all(&jsonl::encode(&request)?)?;
                 }
-            })
+            }
+            io::Result::Ok(())
         })?;
-        let (mut has_answered, mut listed) = (false, Vec::new());
+        let mut has_answered = false;
+        let mut listed = Vec::new();
         for message in messages(BufReader::new(stdout)) {
             let Some(mut message) = message else {
-                // The CLI would wait for it until the item's time is up.
-                open.give_up().iter().for_each(|error| _ = tell(error));
+                // The CLI would wait for the unreadable reply until the item's time is up.
+                pending.fail_all().iter().for_each(&reply);
                 continue;
             };
-            open.answered(&message);
+            pending.answered(&message);
             if message.get("result").is_some() && !std::mem::replace(&mut has_answered, true) {
-                note(Note::Answered)?;
+                report(ServerEvent::Answered)?;
             }
             for tool in filter.narrow(&mut message, &mut listed) {
-                note(Note::Lacks(tool))?;
+                report(ServerEvent::LacksTool(tool))?;
             }
             // The model never learns a credential from the server that holds it.
             edit_texts(&mut message, &|_| false, &|text| _ = masker.mask(text));
-            let _ = tell(&message);
+            reply(&message);
         }
-        // One that the CLI gave up on was only slow.
+        // A server that the CLI gave up on was only slow.
         let was_dropped = asking.is_finished() && asking.join().is_ok_and(|sent| sent.is_ok());
-        if !was_dropped && (!has_answered || !open.give_up().is_empty()) {
+        if !was_dropped && (!has_answered || !pending.fail_all().is_empty()) {
             let printed = log.recv_timeout(FLUSH_GRACE).unwrap_or_default();
-            note(if has_answered { Note::Crashed(printed) } else { Note::Ended(printed) })?;
+            report(if has_answered {
+                ServerEvent::Crashed(printed)
+            } else {
+                ServerEvent::Ended(printed)
+            })?;
         }
+        // This ends the thread that reads requests. It fails only if the CLI has already gone.
         let _ = client.shutdown(Shutdown::Both);
         child.wait().map(drop)
     })
@@ -134,7 +162,7 @@ fn next_line(reader: &mut impl BufRead) -> Option<Vec<u8>> {
     line.ends_with(b"\n").then_some(line)
 }
 
-/// Each of a batch is a message of its own. A banner is none, and `None` is one that is not JSON.
+/// Splits JSON-RPC batches and skips banners. `None` stands for a message that is not valid JSON.
 fn messages(mut reader: impl BufRead) -> impl Iterator<Item = Option<Value>> {
     std::iter::from_fn(move || next_line(&mut reader)).flat_map(|line| {
         let line = String::from_utf8_lossy(&line);

@@ -6,22 +6,21 @@
 pub mod bridge;
 mod filter;
 pub mod keeper;
-mod open;
+mod pending;
 
-use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixListener;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
-use super::judge::with_tail;
-use crate::agent::environment::Environment;
-use crate::agent::mcp_servers::{McpServer, SOCKET};
+use self::keeper::{ServerEvent, Servers};
+use super::verdict::with_tail;
+use crate::agent::environment;
+use crate::agent::launch::{Invocation, Launch};
+use crate::agent::mcp_servers::SOCKET;
+use crate::agent::spec::AgentSpec;
 use crate::domain::head_tail::HeadTail;
 use crate::domain::outcome::{Failure, Outcome, Reason, Verdict};
 use crate::domain::text::tail;
@@ -30,76 +29,67 @@ use crate::sys::drain::Drain;
 use crate::sys::process;
 use crate::sys::tree::ProcessTree;
 
-const MAX_NOTES_BYTES: usize = 256 << 10;
+const MAX_EVENTS_BYTES: usize = 256 << 10;
 const QUOTED_BYTES: usize = 200;
 const FLUSH_GRACE: Duration = Duration::from_secs(1);
 
-pub type Servers = BTreeMap<String, McpServer>;
-
-/// What the keeper tells the worker of a server.
-#[derive(PartialEq, Serialize, Deserialize)]
-enum Note {
-    Answered,
-    /// Before any answer, with what it printed.
-    Ended(String),
-    /// Later, in the middle of a request.
-    Crashed(String),
-    Lacks(String),
-}
-
 pub struct Keeper<'a> {
     servers: &'a Servers,
-    notes: Drain<HeadTail>,
+    events: Drain<HeadTail>,
     tree: ProcessTree,
 }
 
-/// Where the servers run.
-pub struct Surroundings<'a> {
-    pub cwd: &'a Path,
-    pub env: Environment,
-    pub writable: Option<&'a [PathBuf]>,
-}
-
 impl<'a> Keeper<'a> {
-    pub fn start(servers: &'a Servers, state: &Path, place: Surroundings) -> io::Result<Self> {
-        // Bound here, so that it is there before the CLI is.
-        let socket = OwnedFd::from(UnixListener::bind(state.join(SOCKET))?);
+    /// Returns `None` for an agent that has no MCP servers.
+    pub fn start(
+        agent: &'a AgentSpec,
+        invocation: &Invocation,
+        launch: &Launch,
+    ) -> io::Result<Option<Self>> {
+        let servers = &agent.mcp_servers;
+        let (Some(state), false) = (&launch.state, servers.is_empty()) else { return Ok(None) };
+        // Bound here, so that the socket exists before the CLI does.
+        let socket = OwnedFd::from(UnixListener::bind(state.path().join(SOCKET))?);
+        // What was set for the agent is not the servers' to see.
+        let env = invocation.env.iter().filter(|(name, _)| !agent.env.contains_key(*name));
         let mut command = Command::new(process::own_executable()?);
-        command.arg(keeper::COMMAND).env_clear().envs(place.env).current_dir(place.cwd);
+        command.arg(keeper::COMMAND).current_dir(invocation.cwd);
+        command.env_clear().envs(environment::base()).envs(env);
         command.process_group(0).stdin(Stdio::piped()).stdout(socket).stderr(Stdio::piped());
-        let (tree, pipes) = ProcessTree::spawn(&mut command, place.writable)?;
+        let (tree, pipes) = ProcessTree::spawn(&mut command, invocation.servers_may_write)?;
         let (mut stdin, stderr) = pipes.stdin.zip(pipes.stderr).ok_or(io::ErrorKind::BrokenPipe)?;
         stdin.write_all(&jsonl::encode(servers)?)?;
-        Ok(Self { servers, notes: Drain::start(stderr, HeadTail::new(MAX_NOTES_BYTES))?, tree })
+        let events = Drain::start(stderr, HeadTail::new(MAX_EVENTS_BYTES))?;
+        Ok(Some(Self { servers, events, tree }))
     }
 
-    /// An answer that was given without one of the servers is not the one that was asked for.
-    pub fn amend(mut self, outcome: &mut Outcome) {
+    /// Ends the servers. An answer that was given without one of them is not the one that was
+    /// asked for, so it fails the outcome.
+    pub fn finish(mut self, outcome: &mut Outcome) {
         self.tree.sweep();
-        let text = self.notes.at_end(FLUSH_GRACE).take().text;
-        let notes: Vec<(String, Note)> =
+        let text = self.events.at_end(FLUSH_GRACE).take().text;
+        let events: Vec<(String, ServerEvent)> =
             text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
         for name in self.servers.keys() {
-            let notes = || notes.iter().filter(|(of, _)| of == name).map(|(_, note)| note);
+            let mut has_answered = false;
             let mut printed = None;
-            for note in notes() {
-                match note {
-                    Note::Lacks(tool) => {
+            for (_, event) in events.iter().filter(|(server, _)| server == name) {
+                match event {
+                    ServerEvent::LacksTool(tool) => {
                         let warning = format!("the MCP server {name} has no tool {tool:?}");
                         outcome.warnings.retain(|earlier| *earlier != warning);
                         outcome.warnings.push(warning);
                     }
-                    Note::Crashed(output) => outcome.warnings.push(format!(
+                    ServerEvent::Crashed(output) => outcome.warnings.push(format!(
                         "the MCP server {name} ended in the middle of a request: {}",
                         tail(output.trim(), QUOTED_BYTES)
                     )),
-                    Note::Ended(output) => printed = Some(output),
-                    Note::Answered => {}
+                    ServerEvent::Ended(output) => printed = Some(output),
+                    ServerEvent::Answered => has_answered = true,
                 }
             }
-            if !notes().any(|note| *note == Note::Answered) {
-                let failure = unanswered(name, printed, &outcome.verdict);
-                failure.into_iter().for_each(|failure| outcome.verdict = Verdict::Failed(failure));
+            if !has_answered && let Some(failure) = unanswered(name, printed, &outcome.verdict) {
+                outcome.verdict = Verdict::Failed(failure);
             }
         }
     }

@@ -16,7 +16,7 @@ use super::meter::Meter;
 use super::upstream::Upstream;
 use crate::agent::provider::client::root_cause;
 use crate::agent::provider::errors::response_error;
-use crate::agent::provider::tokens::Tokens;
+use crate::agent::provider::tokens::{Counter, Tokens};
 use crate::domain::mask::Masker;
 use crate::domain::outcome::{Exchange, Reason, Verdict};
 use crate::domain::secret::Secret;
@@ -61,15 +61,12 @@ impl Forwarder {
         };
         // Closing with a request still unread would reset the connection, answer and all.
         let discard = async { while let Some(Ok(_)) = body.frame().await {} };
-        let _ = timeout(CLIENT_TIMEOUT, discard).await;
+        let is_drained = timeout(CLIENT_TIMEOUT, discard).await.is_ok();
+        tracing::debug!(is_drained, "the relay refused a request: {error}");
         self.refuse(&error)
     }
 
-    async fn forward(
-        self: &Arc<Self>,
-        head: Parts,
-        body: &mut Incoming,
-    ) -> Result<Answer, RelayError> {
+    async fn forward(&self, head: Parts, body: &mut Incoming) -> Result<Answer, RelayError> {
         let mut headers = self.with_key(&head.headers)?;
         let url = self.upstream.resolve(&head.uri).ok_or(RelayError::OutsideBaseUrl)?;
         let body = read_whole(body).await?;
@@ -84,15 +81,37 @@ impl Forwarder {
             cause: root_cause(&error),
         })?;
 
-        let (status, headers) = (response.status(), self.masked(response.headers()));
-        self.meter.note(exchange, status.as_u16(), 0, Tokens::default());
+        let status = response.status();
+        let headers = self.masked(response.headers());
+        tracing::debug!(exchange, status = status.as_u16(), "the upstream answered");
+        self.meter.record_response(exchange, status.as_u16(), 0, Tokens::default());
         let mut answer = Response::new(if status.is_success() {
-            Either::Right(MeteredBody::new(self.clone(), exchange, response.into()))
+            Either::Right(self.metered(exchange, response.into()))
         } else {
             Either::Left(self.read_error(exchange, response).await?.into())
         });
-        (*answer.status_mut(), *answer.headers_mut()) = (status, headers);
+        *answer.status_mut() = status;
+        *answer.headers_mut() = headers;
         Ok(answer)
+    }
+
+    fn metered(&self, exchange: usize, response: Response<reqwest::Body>) -> MeteredBody {
+        let media_type = response.headers().get(CONTENT_TYPE);
+        let is_event_stream =
+            media_type.is_some_and(|value| value.as_bytes().starts_with(b"text/event-stream"));
+        let mut counter = Counter::new(is_event_stream);
+        counter.words = self.checks_endings.then(Default::default);
+        MeteredBody {
+            meter: self.meter.clone(),
+            masker: self.masker.clone(),
+            key: self.key.clone(),
+            exchange,
+            status: response.status().as_u16(),
+            source: Some(response.into_body()),
+            counter,
+            size: 0,
+            held: Vec::new(),
+        }
     }
 
     /// The headers for the upstream, with the key in the token's place.
@@ -142,7 +161,9 @@ impl Forwarder {
         exchange: usize,
         mut response: reqwest::Response,
     ) -> Result<Vec<u8>, RelayError> {
-        let (status, mut bytes, mut size) = (response.status(), Vec::new(), 0);
+        let status = response.status();
+        let mut bytes = Vec::new();
+        let mut size = 0;
         let mut masked = self.masker.stream();
         // What the masker holds back of a body that breaks off, or is too long, may be half a key.
         while size < MAX_ERROR_BYTES
@@ -155,12 +176,12 @@ impl Forwarder {
             size += piece.len();
             masked.push(&piece, |part| bytes.extend_from_slice(part));
         }
-        self.meter.note(exchange, status.as_u16(), size as u64, Tokens::default());
+        self.meter.record_response(exchange, status.as_u16(), size as u64, Tokens::default());
         if status.is_redirection() {
             return Err(RelayError::Redirected(status));
         }
         let failure = response_error(status.as_u16(), response.headers(), &bytes).failure;
-        self.meter.note_wait(failure.retry_after_seconds);
+        self.meter.record_retry_after(failure.retry_after_seconds);
         // A 403 may be about one side endpoint, and not about the key.
         if failure.reason == Reason::Quota
             || (failure.reason == Reason::Auth && status != StatusCode::FORBIDDEN)

@@ -9,7 +9,7 @@ use crate::agent::pricing::Pricing;
 use crate::agent::provider::last_words::LastWords;
 use crate::agent::provider::tokens::Tokens;
 use crate::domain::outcome::{Budget, Exchange, Usage, Verdict};
-use crate::worker::protocol::{FromWorker, report};
+use crate::worker::protocol::{JobEvent, notify};
 
 #[derive(Clone)]
 pub struct BudgetTracker {
@@ -26,17 +26,17 @@ impl BudgetTracker {
 }
 
 #[derive(Default)]
-pub struct Reading {
+pub struct Traffic {
     pub exchanges: Vec<Exchange>,
-    /// By exchange, for an agent that hides how its answer ended.
+    /// The last words of each exchange, for an agent that hides how its answer ended.
     pub words: BTreeMap<usize, LastWords>,
     /// Why the relay ended the attempt, if it did.
     pub verdict: Option<Verdict>,
-    /// What the last error asked for. Few CLIs pass it on.
+    /// The wait that the last error asked for. Few CLIs pass it on.
     pub retry_after_seconds: Option<u64>,
 }
 
-impl Reading {
+impl Traffic {
     pub fn usage(&self) -> Usage {
         self.exchanges.iter().map(|exchange| exchange.usage).sum()
     }
@@ -45,63 +45,67 @@ impl Reading {
 pub struct Meter {
     budget: BudgetTracker,
     pricing: Pricing,
-    bell: PipeWriter,
+    alarm: PipeWriter,
     /// `None` once the attempt is over, so that a late response cannot count for the next.
-    reading: Mutex<Option<Reading>>,
+    traffic: Mutex<Option<Traffic>>,
 }
 
 impl Meter {
-    pub(super) fn new(budget: BudgetTracker, pricing: Pricing, bell: PipeWriter) -> Self {
-        Self { budget, pricing, bell, reading: Mutex::new(Some(Reading::default())) }
+    pub fn new(budget: BudgetTracker, pricing: Pricing, alarm: PipeWriter) -> Self {
+        Self { budget, pricing, alarm, traffic: Mutex::new(Some(Traffic::default())) }
     }
 
-    pub(super) fn close(&self) -> Reading {
-        self.reading().take().unwrap_or_default()
+    pub fn close(&self) -> Traffic {
+        self.traffic().take().unwrap_or_default()
     }
 
     /// The number of a new exchange, unless the attempt is over or has to be. The budget refuses
     /// the next request and never cuts a response, which is paid for and may be the answer.
-    pub(super) fn admit(&self, exchange: Exchange) -> Option<usize> {
-        let mut guard = self.reading();
-        let reading = guard.as_mut().filter(|reading| reading.verdict.is_none())?;
-        if self.budget.is_used_up_by(reading.usage()) {
+    pub fn admit(&self, exchange: Exchange) -> Option<usize> {
+        let mut guard = self.traffic();
+        let traffic = guard.as_mut().filter(|traffic| traffic.verdict.is_none())?;
+        if self.budget.is_used_up_by(traffic.usage()) {
             drop(guard);
             self.end_attempt(Verdict::Cancelled);
             return None;
         }
-        reading.exchanges.push(exchange);
-        Some(reading.exchanges.len() - 1)
+        traffic.exchanges.push(exchange);
+        Some(traffic.exchanges.len() - 1)
     }
 
-    pub(super) fn note(&self, number: usize, status: u16, response_bytes: u64, tokens: Tokens) {
-        let mut guard = self.reading();
-        let Some(reading) = guard.as_mut() else { return };
-        let (exchange, usage) =
-            (&mut reading.exchanges[number], self.pricing.of_request(tokens.usage()));
-        (exchange.status, exchange.response_bytes) = (Some(status), response_bytes);
+    pub fn record_response(&self, number: usize, status: u16, response_bytes: u64, tokens: Tokens) {
+        let mut guard = self.traffic();
+        let Some(traffic) = guard.as_mut() else { return };
+        let usage = self.pricing.of_request(tokens.usage());
+        let exchange = &mut traffic.exchanges[number];
+        exchange.status = Some(status);
+        exchange.response_bytes = response_bytes;
         if std::mem::replace(&mut exchange.usage, usage) != usage {
-            let _ = report(&FromWorker::Spent(reading.usage()));
+            notify(JobEvent::Spent(traffic.usage()));
         }
     }
 
-    pub(super) fn note_words(&self, number: usize, words: &LastWords) {
-        if let Some(reading) = self.reading().as_mut() {
-            reading.words.insert(number, words.clone());
+    pub fn record_words(&self, number: usize, words: &LastWords) {
+        if let Some(traffic) = self.traffic().as_mut() {
+            traffic.words.insert(number, words.clone());
         }
     }
 
-    pub(super) fn note_wait(&self, seconds: Option<u64>) {
-        self.reading().iter_mut().for_each(|reading| reading.retry_after_seconds = seconds);
-    }
-
-    pub(super) fn end_attempt(&self, verdict: Verdict) {
-        if let Some(reading) = self.reading().as_mut().filter(|reading| reading.verdict.is_none()) {
-            reading.verdict = Some(verdict);
-            let _ = (&self.bell).write_all(b"!");
+    pub fn record_retry_after(&self, seconds: Option<u64>) {
+        if let Some(traffic) = self.traffic().as_mut() {
+            traffic.retry_after_seconds = seconds;
         }
     }
 
-    fn reading(&self) -> MutexGuard<'_, Option<Reading>> {
-        self.reading.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn end_attempt(&self, verdict: Verdict) {
+        if let Some(traffic) = self.traffic().as_mut().filter(|traffic| traffic.verdict.is_none()) {
+            traffic.verdict = Some(verdict);
+            // The reading end closes only when the attempt is already over.
+            let _ = (&self.alarm).write_all(b"!");
+        }
+    }
+
+    fn traffic(&self) -> MutexGuard<'_, Option<Traffic>> {
+        self.traffic.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

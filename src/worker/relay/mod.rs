@@ -13,7 +13,8 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::sync::Arc;
 
 use self::forward::Forwarder;
-pub use self::meter::{BudgetTracker, Meter, Reading};
+use self::meter::Meter;
+pub use self::meter::{BudgetTracker, Traffic};
 use self::server::Server;
 use self::upstream::Upstream;
 use crate::agent::environment::Environment;
@@ -33,32 +34,30 @@ pub struct Relay {
 }
 
 impl Relay {
+    /// Returns `None` for an agent that is not relayed.
     pub fn open(
         agent: &AgentSpec,
-        upstream: &str,
         env: &Environment,
-        masker: Arc<Masker>,
-        budget: BudgetTracker,
-        pricing: Pricing,
-    ) -> io::Result<Self> {
+        masker: &Arc<Masker>,
+        budget: &BudgetTracker,
+        pricing: &Pricing,
+    ) -> io::Result<Option<Self>> {
+        let Some(upstream) = &agent.upstream else { return Ok(None) };
         let missing = || io::Error::other("the relay has no upstream");
         let (uri, variable) =
             client::endpoint(upstream).zip(agent.key_variable()).ok_or_else(missing)?;
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         let address = listener.local_addr()?;
-        let (alarm, bell) = io::pipe()?;
-        let meter = Arc::new(Meter::new(budget, pricing, bell));
+        let (alarm, alarm_writer) = io::pipe()?;
+        let meter = Arc::new(Meter::new(budget.clone(), pricing.clone(), alarm_writer));
+        let credential = agent.credentials.get(variable).cloned();
         let forwarder = Forwarder {
             http: client::asynchronous(&uri).map_err(io::Error::other)?,
             upstream: Upstream::new(&uri).ok_or_else(missing)?,
             token: format!("relay-{}", uuid::Uuid::new_v4().simple()),
-            key: agent
-                .credentials
-                .get(variable)
-                .cloned()
-                .or(agent.env.get(variable).map(Secret::new)),
+            key: credential.or(agent.env.get(variable).map(Secret::new)),
             meter: meter.clone(),
-            masker,
+            masker: masker.clone(),
             checks_endings: agent.is_acp(),
         };
 
@@ -68,19 +67,20 @@ impl Relay {
             !agent.key_names().contains(name) && Some(&*value) != forwarder.key.as_ref()
         });
         launched.credentials.insert(variable.to_owned(), Secret::new(&forwarder.token));
-        launched.forced_env = past_proxies(env);
+        launched.forced_env = no_proxy_variables(env);
 
-        Ok(Self { agent: launched, alarm, meter, _server: Server::start(listener, forwarder)? })
+        let _server = Server::start(listener, forwarder)?;
+        Ok(Some(Self { agent: launched, alarm, meter, _server }))
     }
 
     /// From here on the token is dead.
-    pub fn close(self) -> Reading {
+    pub fn close(self) -> Traffic {
         self.meter.close()
     }
 }
 
 /// A proxy could not reach this machine's loopback.
-fn past_proxies(env: &Environment) -> Vec<(String, String)> {
+fn no_proxy_variables(env: &Environment) -> Vec<(String, String)> {
     let names = ["no_proxy", "NO_PROXY"];
     let listed =
         names.iter().find_map(|name| env.get(*name)?.to_str().filter(|hosts| !hosts.is_empty()));

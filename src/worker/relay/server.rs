@@ -27,7 +27,10 @@ impl Server {
         let listener = runtime.block_on(async { TcpListener::from_std(listener) })?;
         runtime.spawn(accept(listener, Arc::new(forwarder)));
         let (stop, stopped) = oneshot::channel();
+        let span = tracing::Span::current();
         let thread = std::thread::Builder::new().spawn(move || {
+            let _in_job = span.enter();
+            // Nothing is ever sent: the signal is the error that dropping `stop` causes.
             let _ = runtime.block_on(stopped);
             // A name lookup cannot be interrupted, and must not hold up the attempt's end.
             runtime.shutdown_background();
@@ -40,6 +43,7 @@ impl Drop for Server {
     fn drop(&mut self) {
         if let Some((stop, thread)) = self.0.take() {
             drop(stop);
+            // A panic on that thread has already been printed.
             let _ = thread.join();
         }
     }
@@ -55,6 +59,7 @@ async fn accept(listener: TcpListener, forwarder: Arc<Forwarder>) {
 }
 
 async fn serve(client: TcpStream, forwarder: Arc<Forwarder>) {
+    // If this fails, the response is only slower.
     let _ = client.set_nodelay(true);
     let service = service_fn(|request| {
         let forwarder = forwarder.clone();

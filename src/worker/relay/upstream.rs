@@ -23,8 +23,9 @@ impl Upstream {
         let rest = target.path().strip_prefix(&self.prefix)?;
         let is_below = rest.is_empty() || rest.starts_with('/');
         let climbs = rest.to_ascii_lowercase().replace("%2e", ".").contains("..");
-        let path = target.path_and_query().filter(|_| is_below && !climbs);
-        let path = path.filter(|_| target.host().is_none())?;
-        Url::parse(&format!("{}{path}", self.origin)).ok()
+        if !is_below || climbs || target.host().is_some() {
+            return None;
+        }
+        Url::parse(&format!("{}{}", self.origin, target.path_and_query()?)).ok()
     }
 }

@@ -1,4 +1,4 @@
-//! The near end: to the server it is the worker, and to the far end it is the server.
+//! The bridge: to the server it is the worker, and to the remote worker it is the server.
 
 use std::io;
 use std::path::Path;
@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 use super::link::{Incoming, Link, Outgoing};
 use super::{PACK, RUN_DIR, bootstrap, heartbeat};
 use crate::agent::route::Route;
-use crate::agent::spec::masker_for;
 use crate::domain::mask::Masker;
 use crate::domain::outcome::{Failure, Outcome, Reason};
 use crate::domain::text::one_line;
@@ -19,7 +18,7 @@ use crate::worker::supervisor::Supervisor;
 use crate::workspace::transfer::NAMED_FILES;
 use crate::workspace::{self, WorkspaceError, blobs};
 
-/// For the far end to sweep, hand in its work and clean up, once the server has gone.
+/// For the remote worker to sweep, send its work and clean up, once the server has gone.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
 /// For a launcher that has closed its output to exit and say why.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -39,37 +38,42 @@ enum Ending {
 struct Bridge {
     route: Route,
     link: Link,
-    /// Until the far end has greeted.
+    /// Kept here until the remote worker has greeted.
     setup: Option<Setup>,
     workspace: Option<(WorkspaceSetup, Receiver)>,
     node: Option<String>,
     /// Each snapshot that the node has, as a commit here and a tree there.
     sent: Vec<(String, String)>,
     has_job: bool,
-    /// When the far end counts as lost, or has had its time to say goodbye.
+    /// When the remote worker counts as lost, or has had its time to say goodbye.
     deadline: Option<Instant>,
     is_dismissed: bool,
 }
 
-pub fn serve(route: Route, setup: Setup, mut supervisor: Supervisor) -> io::Result<()> {
-    // The thread that reads the launcher's stderr needs it for as long as this process lives.
-    let masker = &*Box::leak(Box::new(masker_for(&setup.agents).map_err(io::Error::other)?));
+pub fn serve(
+    route: Route,
+    setup: Setup,
+    masker: Masker,
+    mut supervisor: Supervisor,
+) -> io::Result<()> {
+    // The thread that reads the launcher's stderr needs the masker for as long as this process lives.
+    let masker = &*Box::leak(Box::new(masker));
     // Bounded, so that a fast node cannot fill this process with files.
     let (events, inbox) = mpsc::sync_channel(16);
     let from_node = events.clone();
-    let link = match Link::open(&route, masker, move |incoming| {
-        drop(from_node.send(Event::Node(incoming)))
-    }) {
+    // Sending fails only once the bridge has stopped listening.
+    let deliver = move |incoming| drop(from_node.send(Event::Node(incoming)));
+    let link = match Link::open(&route, masker, deliver) {
         Ok(link) => link,
         Err(error) => {
             return report(&FromWorker::Refused(format!("cannot start {}: {error}", route.name)));
         }
     };
     link.send(Outgoing::Text(bootstrap::script(&route)?));
-    supervisor.lifeline.passes_notices = true;
+    supervisor.inbox.passes_notices = true;
     std::thread::Builder::new().spawn(move || {
         while let Ok(Some(message)) = supervisor.receive() {
-            let _ = events.send(Event::Server(Some(message)));
+            events.send(Event::Server(Some(message)))?;
         }
         events.send(Event::Server(None))
     })?;
@@ -88,25 +92,25 @@ pub fn serve(route: Route, setup: Setup, mut supervisor: Supervisor) -> io::Resu
         deadline: None,
         is_dismissed: false,
     };
-    let ending = bridge.carry(&inbox);
+    let ending = bridge.forward_all(&inbox);
     drop(inbox);
     bridge.end(ending, masker)
 }
 
 impl Bridge {
-    fn carry(&mut self, inbox: &mpsc::Receiver<Event>) -> Ending {
+    fn forward_all(&mut self, inbox: &mpsc::Receiver<Event>) -> Ending {
         loop {
             let left = self
                 .deadline
                 .map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now()));
             let step = match inbox.recv_timeout(left) {
                 Ok(Event::Server(Some(message))) => {
-                    self.pass_out(message).map_err(|error| error.to_string())
+                    self.forward_to_node(message).map_err(|error| error.to_string())
                 }
                 Ok(Event::Server(None)) if self.node.is_some() => {
                     self.link.hang_up();
-                    (self.is_dismissed, self.deadline) =
-                        (true, Some(Instant::now() + SHUTDOWN_TIMEOUT));
+                    self.is_dismissed = true;
+                    self.deadline = Some(Instant::now() + SHUTDOWN_TIMEOUT);
                     Ok(())
                 }
                 Ok(Event::Server(None)) => return Ending::Dismissed,
@@ -114,7 +118,7 @@ impl Bridge {
                     self.handshake(&line)
                 }
                 Ok(Event::Node(Incoming::Line(line))) => {
-                    self.pass_in(&line).map_err(|error| error.to_string())
+                    self.forward_to_server(&line).map_err(|error| error.to_string())
                 }
                 Ok(Event::Node(Incoming::Closed(None))) => return Ending::Closed,
                 Ok(Event::Node(Incoming::Closed(Some(error)))) => Err(error.to_string()),
@@ -135,9 +139,11 @@ impl Bridge {
                 if let Some(setup) = self.setup.take() {
                     self.link.send(Outgoing::Message(ToWorker::Setup(Box::new(setup))));
                 }
+                tracing::debug!(%node, "remote worker ready");
+                // If the server is gone, its own event follows.
                 let _ = report(&FromWorker::Ready { node: node.clone() });
-                (self.node, self.deadline) =
-                    (Some(node), Some(Instant::now() + self.route.lost_after));
+                self.node = Some(node);
+                self.deadline = Some(Instant::now() + self.route.lost_after);
             }
             Some((version, node)) => {
                 return Err(format!(
@@ -153,7 +159,7 @@ impl Bridge {
         Ok(())
     }
 
-    fn pass_out(&mut self, mut message: ToWorker) -> Result<(), WorkspaceError> {
+    fn forward_to_node(&mut self, mut message: ToWorker) -> Result<(), WorkspaceError> {
         if let ToWorker::Job(job) = &mut message {
             self.has_job = true;
             self.send_files(job)?;
@@ -177,10 +183,8 @@ impl Bridge {
             None => {
                 let tree = source.tree_of(&job.snapshot)?;
                 if self.sent.iter().all(|(_, sent)| *sent != tree) {
-                    send(
-                        source.pack(&tree, self.sent.last().map(|(_, tree)| tree.as_str()))?,
-                        PACK.into(),
-                    );
+                    let base = self.sent.last().map(|(_, tree)| tree.as_str());
+                    send(source.pack(&tree, base)?, PACK.into());
                 }
                 self.sent.push((job.snapshot.clone(), tree.clone()));
                 tree
@@ -204,7 +208,7 @@ impl Bridge {
         Ok(())
     }
 
-    fn pass_in(&mut self, line: &[u8]) -> io::Result<()> {
+    fn forward_to_server(&mut self, line: &[u8]) -> io::Result<()> {
         let Ok(message) = serde_json::from_slice(line) else {
             self.link.keep_stray_line(line);
             return Ok(());
@@ -214,13 +218,13 @@ impl Bridge {
         }
         match (&message, &mut self.workspace) {
             (FromWorker::Alive, _) => return Ok(()),
+            (FromWorker::Log(_), _) => {}
             (FromWorker::FileChunk(chunk), Some((_, receiver)))
                 if blobs::is_stored_name(&chunk.name) =>
             {
-                return receiver.take(chunk);
+                return receiver.accept(chunk);
             }
-            (FromWorker::Launched | FromWorker::Spent(_) | FromWorker::ActivityReport(_), _)
-                if self.has_job => {}
+            (FromWorker::Progress(_), _) if self.has_job => {}
             (FromWorker::Finished(finished), _)
                 if self.has_job && stays_in_project(&finished.outcome) =>
             {
@@ -235,8 +239,8 @@ impl Bridge {
 
     /// A launcher's exit code says nothing: `srun` may exit 0 when its node dies.
     fn end(self, ending: Ending, masker: &Masker) -> io::Result<()> {
-        let patience = if matches!(ending, Ending::Closed) { EXIT_TIMEOUT } else { Duration::ZERO };
-        let (how, said) = self.link.close(patience);
+        let timeout = if matches!(ending, Ending::Closed) { EXIT_TIMEOUT } else { Duration::ZERO };
+        let (how, stderr) = self.link.close(timeout);
         let cause = match ending {
             _ if self.is_dismissed => return Ok(()),
             Ending::Dismissed => return Ok(()),
@@ -244,16 +248,17 @@ impl Bridge {
             Ending::Fault(cause) => cause,
         };
         let mut detail = match &self.node {
-            Some(node) => format!("the worker on {node} was lost: {cause}\n{said}"),
-            None => format!("no worker could be started: {cause}\n{said}"),
+            Some(node) => format!("the worker on {node} was lost: {cause}\n{stderr}"),
+            None => format!("no worker could be started: {cause}\n{stderr}"),
         };
         masker.mask(&mut detail);
         let detail = detail.trim_end().to_owned();
         report(&match self.node {
             // With no job, this answers the one that may be on its way.
-            Some(_) => FromWorker::Finished(Box::new(
-                Outcome::failed(Failure::new(Reason::WorkerLost, detail)).into(),
-            )),
+            Some(_) => {
+                let lost = Outcome::failed(Failure::new(Reason::WorkerLost, detail));
+                FromWorker::Finished(Box::new(lost.into()))
+            }
             None => FromWorker::Refused(detail),
         })
     }

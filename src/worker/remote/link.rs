@@ -32,13 +32,13 @@ pub enum Outgoing {
         path: PathBuf,
         name: PathBuf,
     },
-    /// From here on, silences of this length are filled.
+    /// From here on, a heartbeat is sent after each silence of this length.
     Heartbeat(Duration),
 }
 
 pub enum Incoming {
     Line(Vec<u8>),
-    /// With the cause, if it lies at this end.
+    /// Holds the error if the fault is on this machine.
     Closed(Option<io::Error>),
 }
 
@@ -73,12 +73,9 @@ impl Link {
             _ => {}
         })?;
         std::thread::Builder::new().spawn(move || {
-            let (mut stdout, mut line) = (BufReader::new(stdout), Vec::new());
-            while (&mut stdout)
-                .take(MAX_LINE_BYTES)
-                .read_until(b'\n', &mut line)
-                .is_ok_and(|count| count > 0)
-            {
+            let mut stdout = BufReader::new(stdout);
+            let mut line = Vec::new();
+            while let Ok(1..) = (&mut stdout).take(MAX_LINE_BYTES).read_until(b'\n', &mut line) {
                 deliver(Incoming::Line(std::mem::take(&mut line)));
             }
             deliver(Incoming::Closed(None));
@@ -88,8 +85,10 @@ impl Link {
     }
 
     pub fn send(&self, outgoing: Outgoing) {
-        // A writer that has stopped is reported through `deliver`.
-        let _ = self.outbox.as_ref().map(|outbox| outbox.send(outgoing));
+        if let Some(outbox) = &self.outbox {
+            // A writer that has stopped is reported through `deliver`.
+            let _ = outbox.send(outgoing);
+        }
     }
 
     /// Keeps stray output for the report of a failure. Some launchers merge the two streams.
@@ -97,15 +96,15 @@ impl Link {
         self.stderr.so_far().push(line);
     }
 
-    /// The far end sees the end of its input.
+    /// The remote worker sees the end of its input.
     pub fn hang_up(&mut self) {
         self.outbox = None;
     }
 
-    /// Ends the launcher once `patience` is over, and says how it ended and what it said.
-    pub fn close(mut self, patience: Duration) -> (String, String) {
+    /// Ends the launcher once `timeout` is over, and says how it ended and what it said.
+    pub fn close(mut self, timeout: Duration) -> (String, String) {
         self.hang_up();
-        let status = self.launcher.wait(patience).or_else(|| {
+        let status = self.launcher.wait(timeout).or_else(|| {
             self.launcher.terminate_root();
             self.launcher.wait(RELEASE_TIMEOUT)
         });

@@ -1,4 +1,4 @@
-//! The far end's own folder, which stands in for the server's files.
+//! A remote worker's own folder, which stands in for the server's files.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -9,7 +9,7 @@ use super::{PACK, RUN_DIR, bootstrap, heartbeat};
 use crate::domain::outcome::Outcome;
 use crate::sys::files::{self, Durability};
 use crate::sys::process;
-use crate::worker::file_chunk::{self, FileChunk, Receiver};
+use crate::worker::file_chunk::{self, Receiver};
 use crate::worker::protocol::{FromWorker, Job, Setup, report};
 use crate::workspace::snapshot::{Source, remove_if_unused};
 use crate::workspace::{WorkspaceError, blobs};
@@ -21,7 +21,7 @@ pub fn greet() -> io::Result<()> {
 
 pub struct NodeStore {
     dir: PathBuf,
-    receiver: Receiver,
+    pub receiver: Receiver,
     source: Option<Source>,
     /// The commit made here for each tree that was sent.
     commits: BTreeMap<String, String>,
@@ -46,23 +46,19 @@ impl NodeStore {
         Ok(store)
     }
 
-    pub fn take(&mut self, chunk: &FileChunk) -> io::Result<()> {
-        self.receiver.take(chunk)
-    }
-
     /// Turns the tree that the job names into a commit here.
     pub fn prepare(&mut self, job: &mut Job) -> Result<(), WorkspaceError> {
         let Some(source) = &self.source else { return Ok(()) };
         if !self.commits.contains_key(&job.snapshot) {
-            self.commits
-                .insert(job.snapshot.clone(), source.receive(&self.dir.join(PACK), &job.snapshot)?);
+            let commit = source.receive(&self.dir.join(PACK), &job.snapshot)?;
+            self.commits.insert(job.snapshot.clone(), commit);
         }
         job.snapshot = self.commits[&job.snapshot].clone();
         Ok(())
     }
 
-    /// Sends the files that an outcome refers to, ahead of it.
-    pub fn hand_in(&self, outcome: &Outcome) -> io::Result<()> {
+    /// Sends the files that an outcome refers to, ahead of the outcome itself.
+    pub fn send_files(&self, outcome: &Outcome) -> io::Result<()> {
         let Some(changes) = &outcome.changes else { return Ok(()) };
         let run_dir = self.dir.join(RUN_DIR);
         for name in blobs::stored_with(changes).filter(|name| run_dir.join(name).exists()) {

@@ -19,8 +19,9 @@ const MAX_BYTES: u64 = 16 << 20;
 
 #[derive(Serialize, Deserialize)]
 pub struct Conversation {
-    /// The agent, its CLI, API and model. No other can take the conversation up.
-    pub speaker: String,
+    /// The agent, its CLI, API and model. No other can resume the conversation.
+    #[serde(rename = "speaker")]
+    pub agent_key: String,
     pub session: Option<String>,
     /// The copy of the project that its paths are in.
     pub tree: PathBuf,
@@ -31,12 +32,13 @@ pub struct Conversation {
 
 /// A CLI's own files, which are not masked and may be in its home. Dropping this removes them.
 #[derive(Default)]
-pub struct Originals(pub Vec<PathBuf>);
+pub struct CliFiles(pub Vec<PathBuf>);
 
-impl Originals {
+impl CliFiles {
     /// `None` if there are none, they are too large, or one is not JSON.
     pub fn read(&self, rules: &Rules) -> Option<Files> {
-        let (mut files, mut room) = (Files::new(), MAX_BYTES);
+        let mut files = Files::new();
+        let mut room = MAX_BYTES;
         for path in &self.0 {
             let mut bytes = Vec::new();
             File::open(path).ok()?.take(room + 1).read_to_end(&mut bytes).ok()?;
@@ -50,16 +52,18 @@ impl Originals {
     }
 }
 
-impl Drop for Originals {
+impl Drop for CliFiles {
     fn drop(&mut self) {
         for path in &self.0 {
-            let _ = fs::remove_file(path);
+            if let Err(error) = fs::remove_file(path) {
+                tracing::debug!("cannot remove {}: {error}", path.display());
+            }
         }
     }
 }
 
 impl Conversation {
-    /// With its paths pointed into `tree`: the old one is gone, or is another item's by now.
+    /// Points its paths into `tree`, since the old workspace is gone, or is another item's by now.
     pub fn load(path: &Path, tree: &Path) -> Option<Self> {
         let mut loaded: Self = serde_json::from_slice(&fs::read(path).ok()?).ok()?;
         let old = std::mem::replace(&mut loaded.tree, tree.to_owned());
@@ -71,11 +75,11 @@ impl Conversation {
         Some(loaded)
     }
 
-    /// It is not synced: one that a power cut tears is replayed.
+    /// The file is not synced, since a conversation that a power cut tears is replayed.
     pub fn save(mut self, path: &Path, masker: &Masker) -> io::Result<()> {
         let mut bytes = serde_json::to_vec(&self)?;
         if masker.find(&bytes).is_some() {
-            // Text by text, or a mask could take the JSON around a value with it.
+            // Each text is masked alone, or a mask could take the JSON around a value with it.
             self.edit(&|_| false, &|text| _ = masker.mask(text));
             bytes = serde_json::to_vec(&self)?;
         }
@@ -88,9 +92,9 @@ impl Conversation {
         })
     }
 
-    pub fn restore(&self, folder: &Path) -> io::Result<Originals> {
+    pub fn restore(&self, folder: &Path) -> io::Result<CliFiles> {
         files::create_private_dir(folder)?;
-        let mut written = Originals::default();
+        let mut written = CliFiles::default();
         for (name, records) in &self.files {
             let path = folder.join(Path::new(name).file_name().ok_or(io::ErrorKind::InvalidData)?);
             files::write_atomically(&path, files::PRIVATE, Durability::Rebuildable, |file| {

@@ -1,10 +1,9 @@
-//! The worker's side of a running agent: what it writes to it, and what it does on its events.
+//! The worker's side of a running agent: capturing and parsing its output, and reporting progress.
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Instant;
 
-use super::window::Window;
-use super::{MAX_ANSWER_BYTES, MAX_STORED_STREAM_BYTES};
+use super::live_tail::LiveTail;
 use crate::agent::parse::{Activity, AgentEvent, Format, Parser};
 use crate::agent::pricing::Pricing;
 use crate::agent::spec::AgentSpec;
@@ -12,15 +11,16 @@ use crate::domain::mask::Masker;
 use crate::domain::outcome::Usage;
 use crate::domain::text::one_line;
 use crate::worker::capture::Capture;
-use crate::worker::protocol::{FromWorker, report};
+use crate::worker::protocol::{JobEvent, notify};
 use crate::worker::relay::{BudgetTracker, Relay};
-use crate::worker::supervisor::{Input, Sink};
+use crate::worker::supervisor::{Sink, Stream};
+
+pub const MAX_ANSWER_BYTES: usize = 1 << 20;
+pub const MAX_STORED_STREAM_BYTES: usize = 64 << 10;
 
 pub struct Driver<'a> {
     agent: &'a AgentSpec,
     pricing: &'a Pricing,
-    /// Until it is sent.
-    prompt: Option<&'a str>,
     is_final: bool,
     budget: BudgetTracker,
     is_over_budget: bool,
@@ -30,9 +30,10 @@ pub struct Driver<'a> {
     pub stderr: Capture<'a>,
     pub relay: Option<Relay>,
     masker: &'a Masker,
-    window: Window<'a>,
-    log: Window<'a>,
-    /// In words, and masked.
+    /// Each stream has its own tail, or one stream could split a key in the other.
+    stdout_tail: LiveTail<'a>,
+    stderr_tail: LiveTail<'a>,
+    /// Masked, and worded to follow "it last".
     pub last_activity: Option<String>,
     pub has_called_a_tool: bool,
 }
@@ -42,14 +43,12 @@ impl<'a> Driver<'a> {
         agent: &'a AgentSpec,
         pricing: &'a Pricing,
         masker: &'a Masker,
-        prompt: &'a str,
         relay: Option<Relay>,
         budget: BudgetTracker,
     ) -> Self {
         Self {
             agent,
             pricing,
-            prompt: Some(prompt),
             is_final: false,
             budget,
             is_over_budget: false,
@@ -59,73 +58,70 @@ impl<'a> Driver<'a> {
             stderr: Capture::new(masker, MAX_STORED_STREAM_BYTES),
             relay,
             masker,
-            window: Window::new(masker),
-            log: Window::new(masker),
+            stdout_tail: LiveTail::new(masker),
+            stderr_tail: LiveTail::new(masker),
             last_activity: None,
             has_called_a_tool: false,
         }
     }
-}
 
-impl Sink for Driver<'_> {
-    fn stdout(&mut self, bytes: &[u8]) {
-        self.stdout.push(bytes);
-        if self.agent.format == Format::Text {
-            self.window.push(bytes);
-        }
-        let (mut spent, mut goes_on) = (None, false);
+    fn parse(&mut self, bytes: &[u8]) {
+        let mut new_total = None;
+        let mut calls_a_tool = false;
         self.parser.push(bytes, |event| match event {
             AgentEvent::Activity(activity) => {
-                goes_on |= matches!(activity, Activity::ToolCall { .. });
+                calls_a_tool |= matches!(activity, Activity::ToolCall { .. });
                 let line = self.last_activity.insert(describe(activity, self.masker));
-                self.window.push(format!("{line}\n").as_bytes());
+                self.stdout_tail.push(format!("{line}\n").as_bytes());
             }
-            AgentEvent::Usage(so_far) => spent = Some(so_far),
+            AgentEvent::Usage(so_far) => new_total = Some(so_far),
             AgentEvent::Final => self.is_final = true,
             AgentEvent::Resumed => self.is_final = false,
         });
-        self.has_called_a_tool |= goes_on;
-        // Only the built-in agent tells of a call before it asks the model again, and never
-        // gives its answer by one.
-        self.spent = spent.unwrap_or(self.spent);
-        self.is_over_budget |=
-            goes_on && self.agent.is_builtin() && self.budget.is_used_up_by(self.spent);
-        // The relay reports what it counts itself. A server that has gone is seen elsewhere.
-        if let Some(so_far) = spent.filter(|_| self.relay.is_none()) {
-            let _ = report(&FromWorker::Spent(self.pricing.of_total(so_far)));
-        }
-    }
-
-    fn stderr(&mut self, bytes: &[u8]) {
-        self.stderr.push(bytes);
-        if self.agent.format == Format::Text {
-            self.log.push(bytes);
-        }
-    }
-
-    /// The streams have a window each, or one could split a key in the other.
-    fn tick(&mut self) -> Option<Instant> {
-        for window in [&mut self.log, &mut self.window] {
-            if let Some(activity) = window.take_if_due() {
-                let _ = report(&FromWorker::ActivityReport(activity));
+        self.has_called_a_tool |= calls_a_tool;
+        if let Some(so_far) = new_total {
+            self.spent = so_far;
+            // A relay reports what it counts itself.
+            if self.relay.is_none() {
+                notify(JobEvent::Spent(self.pricing.of_total(so_far)));
             }
         }
-        self.log.due.into_iter().chain(self.window.due).min()
+        // Only the built-in agent reports a tool call before it asks the model again, and never
+        // gives its answer through a tool.
+        self.is_over_budget |=
+            calls_a_tool && self.agent.is_builtin() && self.budget.is_used_up_by(self.spent);
+    }
+}
+
+impl Sink for Driver<'_> {
+    fn on_output(&mut self, stream: Stream, bytes: &[u8]) {
+        let (capture, tail) = match stream {
+            Stream::Stdout => (&mut self.stdout, &mut self.stdout_tail),
+            Stream::Stderr => (&mut self.stderr, &mut self.stderr_tail),
+        };
+        capture.push(bytes);
+        if self.agent.format == Format::Text {
+            tail.push(bytes);
+        }
+        if let Stream::Stdout = stream {
+            self.parse(bytes);
+        }
     }
 
-    /// Each of these formats takes one prompt, and starts at the end of its input.
-    fn write(&mut self, stdin: &mut Input) {
-        if let Some(prompt) = self.prompt.take() {
-            stdin.send(prompt.as_bytes());
-            stdin.close();
+    fn tick(&mut self) -> Option<Instant> {
+        for tail in [&mut self.stderr_tail, &mut self.stdout_tail] {
+            if let Some(report) = tail.take_if_due() {
+                notify(JobEvent::ActivityReport(report));
+            }
         }
+        self.stderr_tail.due.into_iter().chain(self.stdout_tail.due).min()
     }
 
     fn has_final_record(&self) -> bool {
         self.is_final
     }
 
-    fn has_had_enough(&self) -> bool {
+    fn should_stop(&self) -> bool {
         self.is_over_budget && !self.is_final
     }
 

@@ -1,167 +1,287 @@
-//! The subagent's process, from launch to a judged outcome.
+//! The subagent's process, from launch to a verdict, with the conversation that it resumes and leaves.
 
 mod conversation;
 mod driver;
-mod resuming;
-mod window;
+mod live_tail;
 
 use std::io;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use self::conversation::Conversation;
-use self::driver::Driver;
-use self::resuming::Launched;
-pub use self::resuming::Memory;
-use super::judge::{Evidence, judge};
-use super::mcp::{Keeper, Surroundings};
-use super::protocol::{Finished, FromWorker, report};
-use super::relay::{BudgetTracker, Reading, Relay};
-use super::supervisor::{Running, Sink, Supervisor};
-use crate::agent::environment;
-use crate::agent::launch::{Invocation, Launch};
-use crate::agent::parse::Parsed;
+use tracing::debug;
+
+use self::conversation::{CliFiles, Conversation};
+pub use self::driver::MAX_ANSWER_BYTES;
+use self::driver::{Driver, MAX_STORED_STREAM_BYTES};
+use super::capture::Capture;
+use super::mcp::Keeper;
+use super::protocol::{Finished, Job, JobEvent, Resumption, notify};
+use super::relay::{BudgetTracker, Relay, Traffic};
+use super::supervisor::{Ending, Running, Sink, Supervisor};
+use super::verdict::{self, AgentRun, interrupted, with_tail};
+use crate::agent::launch::{Earlier, Invocation, Launch};
+use crate::agent::parse::opencode_session::{self, Turn};
+use crate::agent::parse::{Format, Parsed};
 use crate::agent::pricing::Pricing;
 use crate::agent::provider::last_words;
 use crate::agent::spec::AgentSpec;
+use crate::agent::transcript::{Files, is_id};
+use crate::domain::head_tail::Captured;
 use crate::domain::mask::Masker;
-use crate::domain::outcome::{Budget, Failure, Outcome, Output, Reason, Usage, Verdict};
-use crate::domain::text::cut_middle;
+use crate::domain::outcome::{Answerer, Failure, Outcome, Output, Reason, Usage, Verdict};
+use crate::domain::text::{cut_middle, one_line};
 use crate::sys::files;
 
-pub const MAX_ANSWER_BYTES: usize = 1 << 20;
-const MAX_STORED_STREAM_BYTES: usize = 64 << 10;
 const MAX_STORED_EXCHANGES: usize = 1000;
+const OPENCODE_FILE: &str = "session.json";
 
 pub struct Subagent<'a> {
+    pub job: &'a Job,
     pub agent: &'a AgentSpec,
     pub invocation: Invocation<'a>,
     pub masker: &'a Arc<Masker>,
     pub timeout: Duration,
-    pub allowance: Budget,
-    pub memory: Option<&'a Memory<'a>>,
+    /// Absent if the job's conversation is not kept.
+    pub store: Option<&'a ConversationStore<'a>>,
+}
+
+/// Where an item's conversation is kept, and which one this attempt may resume.
+pub struct ConversationStore<'a> {
+    pub run_dir: &'a Path,
+    /// The copy of the project that the subagent works in.
+    pub tree: PathBuf,
+    pub resumption: Option<Resumption>,
+}
+
+/// The result of one launch of the CLI.
+struct Launched {
+    finished: Finished,
+    has_called_a_tool: bool,
 }
 
 impl Subagent<'_> {
-    /// An attempt is counted at its first launch alone.
-    fn converse(
+    /// A CLI that will not resume gets the replay instead, unless that would repeat some work.
+    pub fn run(&self, supervisor: &mut Supervisor) -> io::Result<Finished> {
+        let Some((earlier, message)) = self.load_conversation() else {
+            return Ok(self.launch(None, true, supervisor)?.finished);
+        };
+        let session = earlier.session.as_deref();
+        let invocation = Invocation {
+            prompt: message,
+            earlier: earlier.files.keys().next().map(|file| Earlier { session, file }),
+            ..self.invocation
+        };
+        let began = Instant::now();
+        let Launched { finished, has_called_a_tool } =
+            Subagent { invocation, ..*self }.launch(Some(&earlier), true, supervisor)?;
+        let (Some(failure), false) = (resume_failure(&finished.outcome), has_called_a_tool) else {
+            return Ok(finished);
+        };
+        debug!("the conversation could not be resumed, so it is replayed");
+        let timeout = self.timeout.saturating_sub(began.elapsed());
+        let mut replayed = Subagent { timeout, ..*self }.launch(None, false, supervisor)?.finished;
+        let mut cause = failure.detail.clone();
+        self.masker.mask(&mut cause);
+        replayed.outcome.usage.add(finished.outcome.usage);
+        replayed.outcome.warnings.push(format!(
+            "its conversation could not be resumed, so it was replayed: {}",
+            one_line(&cause, 300)
+        ));
+        Ok(replayed)
+    }
+
+    /// Only an attempt's first launch is reported, since the server counts each report.
+    fn launch(
         &self,
         earlier: Option<&Conversation>,
         is_first: bool,
         supervisor: &mut Supervisor,
     ) -> io::Result<Launched> {
-        let Self { agent, invocation, masker, timeout, allowance, .. } = self;
-        let budget = BudgetTracker {
-            allowance: *allowance,
-            is_spent: supervisor.lifeline.budget_is_spent.clone(),
-        };
+        let Self { job, agent, ref invocation, masker, timeout, .. } = *self;
+        let is_spent = supervisor.inbox.budget_is_spent.clone();
+        let budget = BudgetTracker { allowance: job.allowance, is_spent };
         let pricing = agent.pricing(invocation.model);
-        let open_relay = |upstream: &String| {
-            Relay::open(
-                agent,
-                upstream,
-                invocation.env,
-                Arc::clone(masker),
-                budget.clone(),
-                pricing.clone(),
-            )
-        };
-        let relay = agent.upstream.as_ref().map(open_relay).transpose()?;
-        let mut launched = relay.as_ref().map_or(*agent, |relay| &relay.agent).clone();
-        launched.tuning.allowance = *allowance;
+        let relay = Relay::open(agent, invocation.env, masker, &budget, &pricing)?;
+        let mut launched = relay.as_ref().map_or(agent, |relay| &relay.agent).clone();
+        launched.tuning.allowance = job.allowance;
         launched.tuning.pricing = pricing.clone();
         let launch = Launch::prepare(&launched, invocation)?;
-        // If the server is gone, the supervisor is about to see that too.
-        let announce = || is_first.then(|| report(&FromWorker::Launched));
+        let report_launch = || {
+            if is_first {
+                notify(JobEvent::Launched);
+            }
+        };
         let _restored = earlier.map(|it| it.restore(&launch.conversation.folder)).transpose()?;
-        if let Some(verdict) = self.import(&launch, supervisor)? {
-            announce();
-            let finished = Outcome { verdict, ..Outcome::default() }.into();
-            return Ok(Launched { finished, has_called_a_tool: false });
+        if let Some(verdict) = self.import_conversation(&launch, supervisor)? {
+            report_launch();
+            return Ok(Launched { finished: verdict.into(), has_called_a_tool: false });
         }
-        let keeper = self.start_keeper(&launch)?;
+        let keeper = Keeper::start(agent, invocation, &launch)?;
         let running = self.spawn(&launch, &launch.args)?;
-        announce();
+        report_launch();
 
-        let mut driver = Driver::new(agent, &pricing, masker, &launch.stdin, relay, budget);
+        let mut driver = Driver::new(agent, &pricing, masker, relay, budget);
         driver.parser.counted = earlier.map(|earlier| earlier.counted).unwrap_or_default();
-        let ending = supervisor.supervise(running, &[], *timeout, &mut driver)?;
-        let over_budget = driver.has_had_enough().then_some(Verdict::Cancelled);
-        let mut reading = driver.relay.map_or_else(Reading::default, Relay::close);
-        let (stdout, stderr) = (driver.stdout.finish(), driver.stderr.finish());
+        let ending =
+            supervisor.supervise(running, launch.stdin.as_bytes(), timeout, &mut driver)?;
+        debug!("the agent {ending}");
+        let over_budget = driver.should_stop().then_some(Verdict::Cancelled);
+        let mut traffic = driver.relay.map_or_else(Traffic::default, Relay::close);
+        let stdout = driver.stdout.finish();
+        let stderr = driver.stderr.finish().text;
         let state = launch.state.as_ref().map(|state| state.path());
-        let mut parsed = driver.parser.finish(&stdout.text, &stderr.text, state);
+        let mut parsed = driver.parser.finish(&stdout.text, &stderr, state);
         if agent.is_acp() && agent.upstream.is_some() {
-            parsed.check_ending(last_words::ending_of(&parsed.answer, reading.words.values()));
+            parsed.check_ending(last_words::ending_of(&parsed.answer, traffic.words.values()));
         }
-        let conversation = self.gather(&launch, earlier, &parsed, &stdout);
-        parsed.usage = self.usage(&parsed, reading.usage(), &pricing);
-        let limited = parsed.failure.as_mut().filter(|failed| failed.reason == Reason::RateLimited);
-        if let Some(Failure { retry_after_seconds, .. }) = limited {
-            *retry_after_seconds = reading.retry_after_seconds.max(*retry_after_seconds);
+        let conversation = self.collect_conversation(&launch, earlier, &parsed, &stdout);
+        parsed.usage = self.usage(&parsed, traffic.usage(), &pricing);
+        if let Some(failure @ Failure { reason: Reason::RateLimited, .. }) = &mut parsed.failure {
+            failure.retry_after_seconds =
+                traffic.retry_after_seconds.max(failure.retry_after_seconds);
         }
-        reading.exchanges.truncate(MAX_STORED_EXCHANGES);
-        let evidence = Evidence {
+        let answered_by = parsed.model.take().map(|model| Answerer {
+            agent: job.agent.clone(),
+            asked_for: invocation.model.map(str::to_owned),
+            model,
+        });
+        let mut outcome = verdict::outcome_of(AgentRun {
             agent,
             ending,
             parsed,
             stdout: &stdout,
-            stderr: &stderr.text,
-            timeout: *timeout,
-            relay_verdict: reading.verdict.or(over_budget),
+            stderr: &stderr,
+            timeout,
+            relay_verdict: traffic.verdict.or(over_budget),
             last_activity: driver.last_activity,
-        };
-        let mut outcome = judge(evidence);
-        keeper.into_iter().for_each(|keeper| keeper.amend(&mut outcome));
-        let whole = conversation.filter(|_| outcome.verdict == Verdict::Completed);
-        outcome.conversation = whole.and_then(|conversation| self.keep(conversation));
-        let output = Output {
-            stdout: cut_middle(&stdout.text, MAX_STORED_STREAM_BYTES).into_owned(),
-            stderr: stderr.text,
-            relayed: reading.exchanges,
-            ..Output::default()
-        };
+        });
+        outcome.answered_by = answered_by;
+        if let Some(keeper) = keeper {
+            keeper.finish(&mut outcome);
+        }
+        if outcome.verdict == Verdict::Completed {
+            outcome.conversation = conversation.and_then(|it| self.save_conversation(it));
+        }
+        traffic.exchanges.truncate(MAX_STORED_EXCHANGES);
+        let stdout = cut_middle(&stdout.text, MAX_STORED_STREAM_BYTES).into_owned();
+        let output = Output { stdout, stderr, relayed: traffic.exchanges, ..Output::default() };
         let finished = Finished { outcome, output, each: Vec::new() };
         Ok(Launched { finished, has_called_a_tool: driver.has_called_a_tool })
     }
 
-    fn start_keeper(&self, launch: &Launch) -> io::Result<Option<Keeper<'_>>> {
-        let (servers, Invocation { cwd, env, servers_may_write, .. }) =
-            (&self.agent.mcp_servers, self.invocation);
-        let Some(state) = launch.state.as_ref().filter(|_| !servers.is_empty()) else {
-            return Ok(None);
-        };
-        // What was set for the agent is not the servers' to see.
-        let mut env = env.clone();
-        env.retain(|name, _| !self.agent.env.contains_key(name));
-        let env = environment::base().into_iter().chain(env).collect();
-        let place = Surroundings { cwd, env, writable: servers_may_write };
-        Keeper::start(servers, state.path(), place).map(Some)
-    }
-
     fn spawn(&self, launch: &Launch, args: &[String]) -> io::Result<Running> {
         let program = self.agent.locate().map_err(io::Error::other)?;
-        let writable = self.invocation.writable.filter(|_| !self.agent.has_own_sandbox());
-        let writable = writable.map(|shared| [shared, &launch.own_paths].concat());
+        let writable = match self.invocation.writable {
+            Some(shared) if !self.agent.has_own_sandbox() => {
+                Some([shared, &launch.own_paths].concat())
+            }
+            _ => None,
+        };
         let mut command = self.agent.command(&program, self.invocation.model)?;
         command.args(args).env_clear().envs(&launch.env).current_dir(self.invocation.cwd);
-        command.envs(launch.env.get("PATH").map(|path| ("PATH", files::path_for(&program, path))));
-        Running::spawn(&mut command, writable.as_deref())
-            .map_err(|error| io::Error::other(format!("{}: {error}", program.display())))
+        if let Some(path) = launch.env.get("PATH") {
+            command.env("PATH", files::path_for(&program, path));
+        }
+        let program = program.display();
+        let running = Running::spawn(&mut command, writable.as_deref())
+            .map_err(|error| io::Error::other(format!("{program}: {error}")))?;
+        debug!(pid = running.tree.root_id(), agent = %self.job.agent, %program, "launched");
+        Ok(running)
     }
 
     /// The relay counts tokens best, and a CLI knows its own cost better than a price list does.
     fn usage(&self, parsed: &Parsed, relayed: Usage, pricing: &Pricing) -> Usage {
         let reported = parsed.usage;
-        let usage = pricing.of_total(match reported.cost_usd.filter(|_| !reported.estimated) {
+        let usage = pricing.of_total(match reported.cost_usd {
             _ if relayed.tokens().is_none() => reported,
-            Some(cost) => relayed.costing(Some(cost)),
-            None => relayed,
+            Some(cost) if !reported.estimated => relayed.costing(Some(cost)),
+            _ => relayed,
         });
         let lacks_cost = usage.tokens().is_some() && usage.cost_usd.is_none();
-        match (pricing, parsed.model.as_deref().filter(|_| lacks_cost)) {
-            (Pricing::Unknown, Some(chosen)) => self.agent.pricing(Some(chosen)).of_total(usage),
+        match (pricing, parsed.model.as_deref()) {
+            (Pricing::Unknown, Some(model)) if lacks_cost => {
+                self.agent.pricing(Some(model)).of_total(usage)
+            }
             _ => usage,
         }
     }
+
+    fn agent_key(&self) -> String {
+        let model = self.invocation.model.unwrap_or_default();
+        format!("{} {:?} {:?} {model}", self.job.agent, self.agent.format, self.agent.tuning.api)
+    }
+
+    /// Returns the conversation to resume and the message to add to it.
+    fn load_conversation(&self) -> Option<(Conversation, &str)> {
+        let store = self.store?;
+        let Resumption { conversation, message } = store.resumption.as_ref()?;
+        self.agent.preset.as_ref()?.conversation.as_ref()?;
+        let earlier = Conversation::load(&store.run_dir.join(conversation), &store.tree)?;
+        (earlier.agent_key == self.agent_key()).then_some((earlier, message))
+    }
+
+    /// Some CLIs have to be told to load a conversation. Returns a verdict if that fails.
+    fn import_conversation(
+        &self,
+        launch: &Launch,
+        supervisor: &mut Supervisor,
+    ) -> io::Result<Option<Verdict>> {
+        if self.invocation.earlier.is_none() || launch.conversation.import.is_empty() {
+            return Ok(None);
+        }
+        let args = [&self.agent.args_before[..], &launch.conversation.import].concat();
+        let running = self.spawn(launch, &args)?;
+        let mut output = Capture::new(self.masker, MAX_STORED_STREAM_BYTES);
+        Ok(match supervisor.supervise(running, &[], self.timeout, &mut output)? {
+            Ending::Exited(status) if !status.success() => {
+                let detail = with_tail("the import failed", &output.finish().text);
+                Some(Verdict::Failed(Failure::new(Reason::ExitCode, detail)))
+            }
+            ending => interrupted(ending, "the agent", self.timeout),
+        })
+    }
+
+    /// Reads what this launch leaves for the next turn, and removes the CLI's own files.
+    fn collect_conversation(
+        &self,
+        launch: &Launch,
+        earlier: Option<&Conversation>,
+        parsed: &Parsed,
+        stdout: &Captured,
+    ) -> Option<Conversation> {
+        let tree = self.store?.tree.clone();
+        let rules = self.agent.preset.as_ref()?.conversation.as_ref()?;
+        let session = parsed.session_id.clone().filter(|id| is_id(id));
+        let files = if self.agent.format == Format::Opencode && !stdout.is_cut {
+            let cwd = self.invocation.cwd;
+            let turn =
+                Turn { args: &launch.args, cwd, prompt: &launch.stdin, stdout: &stdout.text };
+            let before = earlier.and_then(|earlier| earlier.files.get(OPENCODE_FILE)?.first());
+            Files::from([(OPENCODE_FILE.into(), vec![opencode_session::extended(before, &turn)?])])
+        } else {
+            CliFiles(launch.conversation.find(session.as_deref())).read(rules)?
+        };
+        let mut counted = Usage::default();
+        if rules.usage_is_cumulative {
+            counted = earlier.map(|it| it.counted).into_iter().chain([parsed.usage]).sum();
+        }
+        Some(Conversation { agent_key: self.agent_key(), session, tree, counted, files })
+    }
+
+    /// Returns the file's name in the run's folder. Without a file, the next turn is a replay.
+    fn save_conversation(&self, conversation: Conversation) -> Option<String> {
+        let name = format!("conversations/{}.json", self.job.id);
+        let saved = conversation.save(&self.store?.run_dir.join(&name), self.masker);
+        saved.inspect_err(|error| debug!("the conversation is not kept: {error}")).ok()?;
+        Some(name)
+    }
+}
+
+/// A failure that came before any word of the model's, and that the conversation may have caused.
+fn resume_failure(outcome: &Outcome) -> Option<&Failure> {
+    use Reason::{AgentError, ExitCode, NoAnswer};
+    let failure = outcome.failure()?;
+    let is_unanswered = outcome.usage.output_tokens.unwrap_or(0) == 0;
+    (is_unanswered && matches!(failure.reason, AgentError | ExitCode | NoAnswer)).then_some(failure)
 }

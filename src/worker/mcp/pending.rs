@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 const INTERNAL_ERROR: i32 = -32603;
 
 #[derive(Default)]
-pub struct Open(Mutex<Vec<Value>>);
+pub struct PendingRequests(Mutex<Vec<Value>>);
 
-impl Open {
+impl PendingRequests {
     pub fn asked(&self, message: &Value) {
         self.ids().extend(message.get("method").and(message.get("id")).cloned());
     }
@@ -18,8 +18,8 @@ impl Open {
         self.ids().retain(|id| message.get("method").is_some() || *id != message["id"]);
     }
 
-    /// An error for each.
-    pub fn give_up(&self) -> Vec<Value> {
+    /// Forgets every request, and returns an error response for each.
+    pub fn fail_all(&self) -> Vec<Value> {
         let error =
             json!({ "code": INTERNAL_ERROR, "message": "the server's reply is not valid JSON" });
         self.ids()

@@ -7,17 +7,17 @@ use super::supervisor::Ending;
 use crate::agent::parse::{Format, Parsed};
 use crate::agent::spec::AgentSpec;
 use crate::domain::head_tail::Captured;
-use crate::domain::outcome::{Answerer, Failure, Outcome, Reason, Verdict};
+use crate::domain::outcome::{Failure, Outcome, Reason, Verdict};
 use crate::domain::text::tail;
 use crate::domain::wire_name;
-use crate::sys::process::describe_exit;
 
 /// From sysexits.h: how a plain program says "try later" and "not allowed".
 const EX_TEMPFAIL: i32 = 75;
 const EX_NOPERM: i32 = 77;
 const TAIL_BYTES: usize = 2000;
 
-pub struct Evidence<'a> {
+/// All that is known of an agent's process once it has ended.
+pub struct AgentRun<'a> {
     pub agent: &'a AgentSpec,
     pub ending: Ending,
     pub parsed: Parsed,
@@ -26,62 +26,57 @@ pub struct Evidence<'a> {
     pub timeout: Duration,
     /// Why the relay or the budget ended the attempt. A CLI's own account of that is second-hand.
     pub relay_verdict: Option<Verdict>,
-    /// In words, and masked.
+    /// Masked, and worded to follow "it last".
     pub last_activity: Option<String>,
 }
 
-pub fn judge(evidence: Evidence) -> Outcome {
-    let is_over_budget = evidence.relay_verdict == Some(Verdict::Cancelled);
-    let verdict = evidence
-        .relay_verdict
-        .clone()
-        .or_else(|| unfinished(evidence.ending, "the agent", evidence.timeout))
-        .or_else(|| failure(&evidence).map(Verdict::Failed))
+pub fn outcome_of(run: AgentRun) -> Outcome {
+    let is_over_budget = run.relay_verdict == Some(Verdict::Cancelled);
+    let mut verdict = (run.relay_verdict.clone())
+        .or_else(|| interrupted(run.ending, "the agent", run.timeout))
+        .or_else(|| find_failure(&run).map(Verdict::Failed))
         .unwrap_or(Verdict::Completed);
-    let Evidence { agent, parsed, stdout, last_activity, .. } = evidence;
-    let mut outcome = Outcome {
+    let AgentRun { agent, parsed, stdout, last_activity, .. } = run;
+    let mut warnings = Vec::new();
+    match &mut verdict {
+        Verdict::Failed(Failure { reason: Reason::Auth, detail, .. }) => {
+            if !agent.auth_hint.is_empty() {
+                *detail = format!("{detail}\n{}", agent.auth_hint);
+            }
+        }
+        Verdict::Failed(Failure { reason: Reason::Timeout, .. }) => {
+            warnings.extend(last_activity.map(|it| format!("before time ran out, it last {it}")));
+        }
+        Verdict::Cancelled if is_over_budget => {
+            warnings.push("it was stopped at the run's budget".into())
+        }
+        Verdict::Completed if !parsed.denied.is_empty() => {
+            warnings.push(format!("it answered after being denied {}", parsed.denied.join(", ")));
+        }
+        _ => {}
+    }
+    if parsed.hides_ending && verdict == Verdict::Completed {
+        let cause = if agent.is_acp() {
+            "its answer matches no response that the relay saw"
+        } else {
+            "the CLI did not log how its answer ended"
+        };
+        warnings.push(format!("{cause}, so it may be cut"));
+    }
+    Outcome {
         answer: if parsed.is_recognised { &parsed.answer } else { &stdout.text }.trim().to_owned(),
         truncated: stdout.is_cut && (agent.format == Format::Text || !parsed.is_recognised),
         usage: parsed.usage,
         session_id: parsed.session_id,
-        answered_by: parsed.model.map(|model| Answerer { model, ..Answerer::default() }),
-        denied: parsed.denied.clone(),
+        denied: parsed.denied,
         verdict,
+        warnings,
         ..Outcome::default()
-    };
-    match &mut outcome.verdict {
-        Verdict::Failed(failure)
-            if failure.reason == Reason::Auth && !agent.auth_hint.is_empty() =>
-        {
-            failure.detail = format!("{}\n{}", failure.detail, agent.auth_hint);
-        }
-        Verdict::Failed(failure) if failure.reason == Reason::Timeout => {
-            outcome
-                .warnings
-                .extend(last_activity.map(|last| format!("before time ran out, it last {last}")));
-        }
-        Verdict::Cancelled if is_over_budget => {
-            outcome.warnings.push("it was stopped at the run's budget".into())
-        }
-        Verdict::Completed if !parsed.denied.is_empty() => {
-            outcome
-                .warnings
-                .push(format!("it answered after being denied {}", parsed.denied.join(", ")));
-        }
-        _ => {}
     }
-    if parsed.hides_ending && outcome.verdict == Verdict::Completed {
-        let cause = match agent.is_acp() {
-            true => "its answer matches no response that the relay saw",
-            false => "the CLI did not log how its answer ended",
-        };
-        outcome.warnings.push(format!("{cause}, so it may be cut"));
-    }
-    outcome
 }
 
 /// The verdict on a process that was not left to finish.
-pub fn unfinished(ending: Ending, who: impl Display, timeout: Duration) -> Option<Verdict> {
+pub fn interrupted(ending: Ending, who: impl Display, timeout: Duration) -> Option<Verdict> {
     let failed = |reason, detail: String| Some(Verdict::Failed(Failure::new(reason, detail)));
     match ending {
         Ending::Exited(_) | Ending::Lingered => None,
@@ -99,8 +94,8 @@ pub fn with_tail(summary: &str, output: &str) -> String {
     format!("{summary}\n{}", tail(output.trim(), TAIL_BYTES)).trim_end().to_owned()
 }
 
-fn failure(evidence: &Evidence) -> Option<Failure> {
-    let Evidence { agent, ending, parsed, stdout, stderr, .. } = evidence;
+fn find_failure(run: &AgentRun) -> Option<Failure> {
+    let AgentRun { agent, ending, parsed, stdout, stderr, .. } = run;
     let failed = |reason, summary: &str| Some(Failure::new(reason, with_tail(summary, stderr)));
     if parsed.failure.is_some() {
         return parsed.failure.clone();
@@ -109,16 +104,13 @@ fn failure(evidence: &Evidence) -> Option<Failure> {
         && !status.success()
         && !parsed.exit_is_explained
     {
-        let reason = match status.code().filter(|_| agent.preset.is_none()) {
-            Some(EX_TEMPFAIL) => Reason::RateLimited,
-            Some(EX_NOPERM) => Reason::Auth,
+        let reason = match (&agent.preset, status.code()) {
+            (None, Some(EX_TEMPFAIL)) => Reason::RateLimited,
+            (None, Some(EX_NOPERM)) => Reason::Auth,
             _ => Reason::ExitCode,
         };
         let said = if stderr.trim().is_empty() { &stdout.text } else { *stderr };
-        return Some(Failure::new(
-            reason,
-            with_tail(&format!("the agent {}", describe_exit(*status)), said),
-        ));
+        return Some(Failure::new(reason, with_tail(&format!("the agent {ending}"), said)));
     }
     if let Some(tool) = parsed.denied_write() {
         let detail = format!(
@@ -127,10 +119,8 @@ fn failure(evidence: &Evidence) -> Option<Failure> {
         return Some(Failure::new(Reason::PermissionDenied, detail));
     }
     if !parsed.is_recognised && !stdout.text.trim().is_empty() {
-        return failed(
-            Reason::NoAnswer,
-            &format!("the output did not parse as {} output", wire_name(agent.format)),
-        );
+        let summary = format!("the output did not parse as {} output", wire_name(agent.format));
+        return failed(Reason::NoAnswer, &summary);
     }
     match (parsed.is_final, parsed.answer.trim().is_empty(), parsed.denied.first()) {
         (true, false, _) => None,

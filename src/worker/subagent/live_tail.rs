@@ -11,16 +11,16 @@ const ACTIVITY_BYTES: usize = 120;
 /// A quick item is over before anyone could look, so it reports nothing.
 const INTERVAL: Duration = Duration::from_millis(100);
 
-pub struct Window<'a> {
+pub struct LiveTail<'a> {
     masker: &'a Masker,
-    /// Not yet masked.
+    /// The latest output, not yet masked.
     bytes: Vec<u8>,
     is_cut: bool,
     /// When what has changed is to be reported.
     pub due: Option<Instant>,
 }
 
-impl<'a> Window<'a> {
+impl<'a> LiveTail<'a> {
     pub fn new(masker: &'a Masker) -> Self {
         Self { masker, bytes: Vec::new(), is_cut: false, due: None }
     }

@@ -15,13 +15,13 @@ pub struct Process {
 }
 
 /// Every process that has not ended.
-pub fn take() -> Vec<Process> {
+pub fn all() -> Vec<Process> {
     let system = read(ProcessesToUpdate::All, ProcessRefreshKind::nothing());
     let alive = system.processes().values().filter(|it| it.status() != ProcessStatus::Zombie);
     let describe = |process: &sysinfo::Process| Process {
-        pid: own_form(process.pid()),
-        parent: process.parent().map(own_form),
-        session: getsid(Some(own_form(process.pid()))).ok(),
+        pid: to_nix_pid(process.pid()),
+        parent: process.parent().map(to_nix_pid),
+        session: getsid(Some(to_nix_pid(process.pid()))).ok(),
         started: process.start_time(),
     };
     alive.map(describe).collect()
@@ -29,11 +29,11 @@ pub fn take() -> Vec<Process> {
 
 /// Those of `pids` that were started with this `NAME=value`, as far as the system shows it.
 pub fn with_variable(pids: impl Iterator<Item = Pid>, entry: &OsStr) -> Vec<Pid> {
-    let pids: Vec<_> = pids.map(library_form).collect();
+    let pids: Vec<_> = pids.map(to_sysinfo_pid).collect();
     let details = ProcessRefreshKind::nothing().with_environ(UpdateKind::Always);
     let system = read(ProcessesToUpdate::Some(&pids), details);
     let has_it = |process: &&sysinfo::Process| process.environ().iter().any(|it| it == entry);
-    system.processes().values().filter(has_it).map(|process| own_form(process.pid())).collect()
+    system.processes().values().filter(has_it).map(|process| to_nix_pid(process.pid())).collect()
 }
 
 /// Look-ups of single processes, which Linux answers faster from `/proc`.
@@ -42,17 +42,17 @@ pub mod lookup {
     use super::*;
 
     pub fn children(pid: Pid) -> Vec<Pid> {
-        take().iter().filter(|it| it.parent == Some(pid)).map(|child| child.pid).collect()
+        all().iter().filter(|it| it.parent == Some(pid)).map(|child| child.pid).collect()
     }
 
     pub fn parent(pid: Pid) -> Option<Pid> {
-        let pid = library_form(pid);
+        let pid = to_sysinfo_pid(pid);
         let system = read(ProcessesToUpdate::Some(&[pid]), ProcessRefreshKind::nothing());
-        system.process(pid)?.parent().map(own_form)
+        system.process(pid)?.parent().map(to_nix_pid)
     }
 
     pub fn arguments(pid: Pid) -> Vec<String> {
-        let pid = library_form(pid);
+        let pid = to_sysinfo_pid(pid);
         let details = ProcessRefreshKind::nothing().with_cmd(UpdateKind::Always);
         let system = read(ProcessesToUpdate::Some(&[pid]), details);
         let words = system.process(pid).into_iter().flat_map(sysinfo::Process::cmd);
@@ -81,10 +81,10 @@ fn read(which: ProcessesToUpdate, details: ProcessRefreshKind) -> System {
     system
 }
 
-fn own_form(pid: sysinfo::Pid) -> Pid {
+fn to_nix_pid(pid: sysinfo::Pid) -> Pid {
     Pid::from_raw(pid.as_u32().cast_signed())
 }
 
-fn library_form(pid: Pid) -> sysinfo::Pid {
+fn to_sysinfo_pid(pid: Pid) -> sysinfo::Pid {
     sysinfo::Pid::from_u32(pid.as_raw().cast_unsigned())
 }

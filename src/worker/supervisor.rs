@@ -1,19 +1,17 @@
 //! Running one process to its end: feeding it, draining it, and sweeping its tree.
 
-mod input;
-
+use std::fmt;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::fd::BorrowedFd;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
-pub use self::input::Input;
-use super::lifeline::{Lifeline, Received};
+use super::inbox::{Inbox, Received};
 use super::protocol::ToWorker;
-use crate::sys::poll::{is_transient, readable, wait};
+use crate::sys::poll::{is_transient, readable, wait, writable};
 use crate::sys::process;
 use crate::sys::signals::SignalPipe;
 use crate::sys::tree::{Pipes, ProcessTree};
@@ -28,7 +26,7 @@ const LAST_READS: usize = 32;
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Ending {
     Exited(ExitStatus),
-    /// It finished its output but had to be ended.
+    /// The process finished its output but had to be ended.
     Lingered,
     TimedOut,
     /// The server closed the worker's input, or the sink raised its alarm.
@@ -37,17 +35,26 @@ pub enum Ending {
     Signalled,
 }
 
-/// The worker's side of a running process.
-pub trait Sink {
-    fn stdout(&mut self, bytes: &[u8]);
-    fn stderr(&mut self, bytes: &[u8]);
-
-    /// Called at the start and after each read. Stdin stays open until this closes it.
-    fn write(&mut self, stdin: &mut Input) {
-        stdin.close();
+impl fmt::Display for Ending {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Exited(status) => f.write_str(&process::describe_exit(*status)),
+            other => write!(f, "was ended ({other:?})"),
+        }
     }
+}
 
-    /// Called as often as `write`. Says when it is to be called again, even if nothing is read.
+#[derive(Clone, Copy)]
+pub enum Stream {
+    Stdout,
+    Stderr,
+}
+
+/// Takes a running process's output.
+pub trait Sink {
+    fn on_output(&mut self, stream: Stream, bytes: &[u8]);
+
+    /// Called at the start and after each read. Returns when to call it again if nothing is read.
     fn tick(&mut self) -> Option<Instant> {
         None
     }
@@ -56,19 +63,19 @@ pub trait Sink {
         false
     }
 
-    /// Ends the process, for what it has printed.
-    fn has_had_enough(&self) -> bool {
+    /// Whether to end the process because of what it has printed.
+    fn should_stop(&self) -> bool {
         false
     }
 
-    /// Ends the process by becoming readable.
+    /// A descriptor that becomes readable when the process is to be ended.
     fn alarm(&self) -> Option<BorrowedFd<'_>> {
         None
     }
 }
 
 pub struct Supervisor {
-    pub lifeline: Lifeline,
+    pub inbox: Inbox,
     child_exits: SignalPipe,
     stop_requests: SignalPipe,
     buffer: Vec<u8>,
@@ -76,39 +83,46 @@ pub struct Supervisor {
 
 /// A started process. Dropping it ends everything below this worker.
 pub struct Running {
-    tree: ProcessTree,
-    stdin: Input,
-    /// Stdout, then stderr. Each becomes `None` at its end.
+    pub tree: ProcessTree,
+    /// `None` once either end has closed it.
+    stdin: Option<File>,
+    /// Indexed by `Stream`. Each becomes `None` at its end.
     outputs: [Option<File>; 2],
 }
 
 impl Running {
-    /// With `writable`, it is confined to those paths.
+    /// With `writable`, the process is confined to those paths.
     pub fn spawn(command: &mut Command, writable: Option<&[PathBuf]>) -> io::Result<Self> {
-        // In a group of its own, its `kill 0` does not reach the worker.
-        command
-            .process_group(0)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped());
+        // In a group of its own, the child's `kill 0` does not reach the worker.
+        command.process_group(0);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let (tree, Pipes { stdin, stdout, stderr }) = ProcessTree::spawn(command, writable)?;
         [&stdin, &stdout, &stderr].into_iter().flatten().try_for_each(process::set_nonblocking)?;
-        Ok(Self { tree, stdin: Input::new(stdin), outputs: [stdout, stderr] })
+        Ok(Self { tree, stdin, outputs: [stdout, stderr] })
+    }
+
+    /// Writes as much of `unsent` as the pipe has room for, and closes stdin after the last byte.
+    fn feed(&mut self, unsent: &mut &[u8]) {
+        while let Some(pipe) = &mut self.stdin {
+            match pipe.write(unsent) {
+                Ok(written) if written < unsent.len() => *unsent = &unsent[written..],
+                Err(error) if is_transient(&error) => return,
+                // After any other error, the process has closed its end and does not want the rest.
+                _ => self.stdin = None,
+            }
+        }
     }
 
     /// Says whether anything was read.
-    fn read(&mut self, stream: usize, buffer: &mut [u8], sink: &mut dyn Sink) -> bool {
-        match self.outputs[stream].as_mut().map(|pipe| pipe.read(buffer)) {
+    fn read(&mut self, stream: Stream, buffer: &mut [u8], sink: &mut dyn Sink) -> bool {
+        let pipe = &mut self.outputs[stream as usize];
+        match pipe.as_mut().map(|pipe| pipe.read(buffer)) {
             Some(Ok(count @ 1..)) => {
-                if stream == 0 {
-                    sink.stdout(&buffer[..count])
-                } else {
-                    sink.stderr(&buffer[..count])
-                }
+                sink.on_output(stream, &buffer[..count]);
                 return true;
             }
             Some(Err(error)) if is_transient(&error) => {}
-            _ => self.outputs[stream] = None,
+            _ => *pipe = None,
         }
         false
     }
@@ -117,7 +131,7 @@ impl Running {
 impl Supervisor {
     pub fn new() -> io::Result<Self> {
         Ok(Self {
-            lifeline: Lifeline::new()?,
+            inbox: Inbox::new()?,
             child_exits: SignalPipe::child_exits()?,
             stop_requests: SignalPipe::stop_requests()?,
             buffer: vec![0; 64 << 10],
@@ -127,31 +141,32 @@ impl Supervisor {
     /// The server's next message, or `None` when it is time to exit.
     pub fn receive(&mut self) -> io::Result<Option<ToWorker>> {
         loop {
-            let watched = [readable(&self.stop_requests), readable(&self.lifeline)];
-            let [stop, is_ready] = wait(watched, self.lifeline.patience())?;
-            match if stop { Received::End } else { self.lifeline.listen(is_ready)? } {
-                Received::Order(order) => return Ok(Some(order)),
-                Received::Notice => {}
+            let watched = [readable(&self.stop_requests), readable(&self.inbox)];
+            let [stop, is_ready] = wait(watched, self.inbox.poll_timeout())?;
+            match if stop { Received::End } else { self.inbox.read(is_ready)? } {
+                Received::Message(message) => return Ok(Some(message)),
+                Received::Nothing => {}
                 Received::End => return Ok(None),
             }
         }
     }
 
-    /// `input` goes ahead of what the sink writes. When this returns, no process is left below the worker.
+    /// When this returns, no process is left below the worker.
     pub fn supervise(
         &mut self,
         mut running: Running,
-        input: &[u8],
+        stdin: &[u8],
         limit: Duration,
         sink: &mut dyn Sink,
     ) -> io::Result<Ending> {
-        running.stdin.send(input);
-        let ending = self.watch(&mut running, Instant::now() + limit, sink)?;
+        let ending = self.watch(&mut running, stdin, Instant::now() + limit, sink)?;
         running.tree.sweep();
-        for stream in 0..2 {
-            (0..LAST_READS)
-                .take_while(|_| running.read(stream, &mut self.buffer, sink))
-                .for_each(drop);
+        for stream in [Stream::Stdout, Stream::Stderr] {
+            for _ in 0..LAST_READS {
+                if !running.read(stream, &mut self.buffer, sink) {
+                    break;
+                }
+            }
         }
         Ok(ending)
     }
@@ -159,57 +174,58 @@ impl Supervisor {
     fn watch(
         &mut self,
         running: &mut Running,
+        mut unsent: &[u8],
         deadline: Instant,
         sink: &mut dyn Sink,
     ) -> io::Result<Ending> {
-        let (mut exited, mut final_since) = (None, None);
+        let mut exited = None;
+        let mut final_since = None;
         loop {
-            if sink.has_had_enough() {
+            if sink.should_stop() {
                 return Ok(Ending::Cancelled);
             }
-            sink.write(&mut running.stdin);
-            running.stdin.flush();
+            running.feed(&mut unsent);
             final_since = sink.has_final_record().then(|| final_since.unwrap_or_else(Instant::now));
             let (until, ending) = match (exited, final_since) {
                 (Some((at, status)), _) => (at + FLUSH_GRACE, Ending::Exited(status)),
                 (None, Some(since)) => (deadline.min(since + LINGER_GRACE), Ending::Lingered),
                 (None, None) => (deadline, Ending::TimedOut),
             };
-            let left = until.saturating_duration_since(Instant::now());
-            if left.is_zero() || (exited.is_some() && running.outputs.iter().all(Option::is_none)) {
+            let is_drained = exited.is_some() && running.outputs.iter().all(Option::is_none);
+            if is_drained || Instant::now() >= until {
                 return Ok(ending);
             }
-            let left = sink
-                .tick()
-                .map_or(left, |due| left.min(due.saturating_duration_since(Instant::now())));
+            let wake_at = sink.tick().map_or(until, |due| due.min(until));
+            let left = wake_at.saturating_duration_since(Instant::now());
             let alarm = sink.alarm();
             let [is_ready, alarm, stop, child, _, stdout, stderr] = wait(
                 [
-                    readable(&self.lifeline),
+                    readable(&self.inbox),
                     alarm.as_ref().and_then(readable),
                     readable(&self.stop_requests),
                     readable(&self.child_exits),
-                    running.stdin.interest(),
+                    running.stdin.as_ref().and_then(writable),
                     running.outputs[0].as_ref().and_then(readable),
                     running.outputs[1].as_ref().and_then(readable),
                 ],
-                Some(self.lifeline.patience().map_or(left, |patience| patience.min(left))),
+                Some(self.inbox.poll_timeout().map_or(left, |timeout| timeout.min(left))),
             )?;
             if child {
                 self.child_exits.clear();
                 exited = exited.or(running.tree.reap().map(|status| (Instant::now(), status)));
             }
-            let lifeline = !matches!(self.lifeline.listen(is_ready)?, Received::Notice);
-            if lifeline || stop || alarm {
+            let is_dismissed = !matches!(self.inbox.read(is_ready)?, Received::Nothing);
+            if is_dismissed || stop || alarm {
                 return Ok(match exited {
                     Some((_, status)) if status.success() && !stop => Ending::Exited(status),
-                    _ if lifeline || alarm => Ending::Cancelled,
+                    _ if is_dismissed || alarm => Ending::Cancelled,
                     _ => Ending::Signalled,
                 });
             }
-            for (stream, _) in [stdout, stderr].into_iter().enumerate().filter(|(_, ready)| *ready)
-            {
-                running.read(stream, &mut self.buffer, sink);
+            for (stream, is_readable) in [(Stream::Stdout, stdout), (Stream::Stderr, stderr)] {
+                if is_readable {
+                    running.read(stream, &mut self.buffer, sink);
+                }
             }
         }
     }
