@@ -69,6 +69,7 @@ mod spending;
 mod streaming;
 mod tables;
 mod together;
+mod tracing;
 mod turns;
 mod unmerged;
 mod verify;
