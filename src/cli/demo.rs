@@ -12,7 +12,7 @@ use crate::agent::catalog::Catalog;
 use crate::builtin::mcp_session::{McpError, Session, text_of, tool_call};
 use crate::config::DEFAULT_AGENT_VARIABLES;
 use crate::domain::TOOL;
-use crate::experiment::samples::MEMOS;
+use crate::experiment::bundled::MEMOS;
 use crate::sys::files;
 
 pub const AGENT_COMMAND: &str = "__demo-agent";

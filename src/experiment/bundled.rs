@@ -1,11 +1,34 @@
-//! The tasks and plans that are compiled in.
+//! The samples, tasks and plans that are compiled in, so that the binary needs no checkout.
+
+use std::path::PathBuf;
 
 use super::task::{Files, Task};
-use crate::experiment::samples::{MEMOS, MODULE_FILES};
+
+/// File names and texts.
+pub const MEMOS: [(&str, &str); 6] = [
+    ("memo-1.txt", include_str!("../../assets/memos/memo-1.txt")),
+    ("memo-2.txt", include_str!("../../assets/memos/memo-2.txt")),
+    ("memo-3.txt", include_str!("../../assets/memos/memo-3.txt")),
+    ("memo-4.txt", include_str!("../../assets/memos/memo-4.txt")),
+    ("memo-5.txt", include_str!("../../assets/memos/memo-5.txt")),
+    ("memo-6.txt", include_str!("../../assets/memos/memo-6.txt")),
+];
+
+macro_rules! module_files {
+    ($($path:expr),*; $($name:literal),*) => {
+        module_files!($($path,)* $(concat!($name, ".py"), concat!($name, ".md"), concat!("tests/test_", $name, ".py")),*)
+    };
+    ($($path:expr),*) => {
+        &[$(($path, include_str!(concat!("../../assets/modules/", $path)))),*]
+    };
+}
+
+/// The project of eight broken modules: paths and texts.
+const MODULE_FILES: &[(&str, &str)] = module_files!("README.md", "tests/__init__.py"; "slugify", "duration", "roman", "intervals", "csvline", "wrap", "semver", "lru");
 
 pub const TASKS: [&str; 5] = ["memos-6", "memos-30", "fix-8", "one-item", "dependent-steps"];
 
-/// The first is the default.
+/// The first plan is the default.
 pub const PLANS: [(&str, &str); 5] = [
     ("sentence", include_str!("../../assets/experiments/sentence.toml")),
     ("rivals", include_str!("../../assets/experiments/rivals.toml")),
@@ -15,25 +38,18 @@ pub const PLANS: [(&str, &str); 5] = [
 ];
 
 pub fn task(name: &str) -> Option<Task> {
+    let six_memos = MEMOS.map(|(_, text)| text.to_owned());
     let task = match name {
-        "memos-6" => summarise(
-            MEMOS.map(|(_, text)| text.to_owned()).into(),
-            include_str!("../../prompts/tasks/memos.md"),
-        ),
-        "memos-30" => summarise(thirty_memos(), include_str!("../../prompts/tasks/memos.md")),
+        "memos-6" => summarise(&six_memos, include_str!("../../prompts/tasks/memos.md")),
+        "memos-30" => summarise(&thirty_memos(), include_str!("../../prompts/tasks/memos.md")),
         "one-item" => Task {
             control: true,
-            ..summarise(
-                vec![MEMOS[0].1.to_owned()],
-                include_str!("../../prompts/tasks/one-item.md"),
-            )
+            ..summarise(&six_memos[..1], include_str!("../../prompts/tasks/one-item.md"))
         },
         "fix-8" => Task {
             prompt: include_str!("../../prompts/tasks/fix-8.md").trim().into(),
-            files: files(
-                MODULE_FILES.iter().map(|(path, text)| ((*path).to_owned(), (*text).to_owned())),
-            ),
-            // Isolated, so that no file of the agent's can pass for `unittest`.
+            files: files(MODULE_FILES.iter().copied()),
+            // Python runs isolated, so that no file of the agent's can pass for `unittest`.
             check: Some("python3 -I -m unittest discover -s tests -t .".into()),
             tests: vec!["/tests".into()],
             ..Task::default()
@@ -44,24 +60,19 @@ pub fn task(name: &str) -> Option<Task> {
     Some(Task { name: name.to_owned(), ..task })
 }
 
-fn files(texts: impl Iterator<Item = (String, String)>) -> Files {
-    texts.map(|(path, text)| (path.into(), (text.into(), false))).collect()
+fn files(texts: impl IntoIterator<Item = (impl Into<PathBuf>, impl Into<Vec<u8>>)>) -> Files {
+    texts.into_iter().map(|(path, text)| (path.into(), (text.into(), false))).collect()
 }
 
 /// The check is that no memo was missed. It cannot judge a summary's quality.
-fn summarise(memos: Vec<String>, prompt: &str) -> Task {
+fn summarise(memos: &[String], prompt: &str) -> Task {
     let check = format!(
         r#"n=1; while [ $n -le {} ]; do grep -Eq "memo-$n\.txt.*[[:alpha:]]{{3}}.*[[:alpha:]]{{3}}" SUMMARY.md || exit 1; n=$((n + 1)); done"#,
         memos.len()
     );
     Task {
         prompt: prompt.trim().replace("{{count}}", &memos.len().to_string()),
-        files: files(
-            memos
-                .into_iter()
-                .zip(1..)
-                .map(|(text, number)| (format!("memos/memo-{number}.txt"), text)),
-        ),
+        files: files((1..).map(|n| format!("memos/memo-{n}.txt")).zip(memos.to_vec())),
         check: Some(check),
         ..Task::default()
     }
@@ -105,9 +116,7 @@ fn dependent_steps() -> Task {
     ];
     Task {
         prompt: include_str!("../../prompts/tasks/dependent-steps.md").trim().into(),
-        files: files(
-            STEPS.iter().map(|(name, text)| (format!("steps/{name}.txt"), format!("{text}\n"))),
-        ),
+        files: files(STEPS.map(|(name, text)| (format!("steps/{name}.txt"), format!("{text}\n")))),
         check: Some("grep -Eqx '[[:space:]]*25[[:space:]]*' ANSWER.txt".into()),
         control: true,
         ..Task::default()

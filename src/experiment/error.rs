@@ -3,6 +3,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use toml::Spanned;
+
 use super::records::RecordsError;
 use crate::agent::AgentError;
 use crate::config::ConfigError;
@@ -39,6 +41,13 @@ impl ExperimentError {
     pub(super) fn at(path: &Path) -> impl FnOnce(io::Error) -> Self + '_ {
         move |error| Self::Io(path.to_owned(), error)
     }
+}
+
+/// A mistake in a plan file, and the offset of the byte at which it starts.
+pub struct InvalidPlan(pub usize, pub String);
+
+pub fn invalid<T>(at: &Spanned<T>, message: impl ToString) -> InvalidPlan {
+    InvalidPlan(at.span().start, message.to_string())
 }
 
 /// The usual advice on a credential is about a host's MCP config, which a plan does not use.

@@ -1,10 +1,10 @@
 //! Whether a trial measured anything, and why it shows a zero if it does.
 //!
-//! A fault of the harness or the provider must never pass for an agent's choice.
+//! A failure of the harness or the provider must never pass for an agent's choice.
 
 use serde::Serialize;
 
-use super::evidence::{Calls, Evidence};
+use super::log_summary::{Calls, LogSummary, LoggedRefusal};
 use crate::domain::outcome::{Outcome, Reason};
 use crate::domain::wire_name;
 use crate::mcp::listing::Listing;
@@ -32,15 +32,16 @@ pub enum ZeroCause {
     NothingCompleted,
 }
 
-pub struct Case<'a> {
+/// All that was seen of one trial.
+pub struct Observation<'a> {
     pub host: &'a Outcome,
-    pub log: &'a Evidence,
-    pub rivals: &'a [Evidence],
+    pub log: &'a LogSummary,
+    pub rivals: &'a [LogSummary],
     pub intended: &'a Listing,
     pub tool: &'a str,
 }
 
-impl Case<'_> {
+impl Observation<'_> {
     pub fn defect(&self) -> Option<(Defect, String)> {
         self.host_defect().or_else(|| self.serving_defect()).or_else(|| self.subagent_defect())
     }
@@ -48,12 +49,12 @@ impl Case<'_> {
     fn host_defect(&self) -> Option<(Defect, String)> {
         let failure = self.host.failure()?;
         let defect = match failure.reason {
-            // Whether it would have called, or called again, is unknown.
+            // Whether the host would have called, or called again, is unknown.
             Reason::Timeout => Defect::TimeLimit,
             Reason::Auth | Reason::Quota | Reason::RateLimited | Reason::AgentError => {
                 Defect::ProviderFailed
             }
-            // It ran to its end, unless it never got as far as asking its model.
+            // The host ran to its end, unless it never got as far as asking its model.
             Reason::NoAnswer | Reason::PermissionDenied
                 if self.host.usage.tokens().is_some() || self.log.received > 0 =>
             {
@@ -61,10 +62,8 @@ impl Case<'_> {
             }
             _ => Defect::HostFailed,
         };
-        Some((
-            defect,
-            format!("the host failed with {}: {}", wire_name(failure.reason), failure.detail),
-        ))
+        let reason = wire_name(failure.reason);
+        Some((defect, format!("the host failed with {reason}: {}", failure.detail)))
     }
 
     fn serving_defect(&self) -> Option<(Defect, String)> {
@@ -91,19 +90,15 @@ impl Case<'_> {
     }
 
     fn subagent_defect(&self) -> Option<(Defect, String)> {
-        for (field, cause) in &self.log.refusals {
-            match field.split(' ').next() {
-                Some("credential") => {
-                    return Some((Defect::CredentialMissing, format!("{field}: {cause}")));
-                }
-                Some("records" | "recursion" | "internal") => {
-                    return Some((Defect::HarnessFailed, format!("{field}: {cause}")));
-                }
-                _ if cause.contains("not on PATH") => {
-                    return Some((Defect::HarnessFailed, format!("{field}: {cause}")));
-                }
-                _ => {}
-            }
+        for LoggedRefusal { field, cause, is_nested } in &self.log.refusals {
+            let defect = match field.split(' ').next() {
+                Some("credential") => Defect::CredentialMissing,
+                Some("records" | "recursion" | "internal") => Defect::HarnessFailed,
+                // The call log gives a missing program the same field as a wrong argument.
+                _ if *is_nested || cause.contains("not on PATH") => Defect::HarnessFailed,
+                _ => continue,
+            };
+            return Some((defect, format!("{field}: {cause}")));
         }
         let completed = self.log.calls(false).completed;
         self.log.failures.iter().find_map(|reason| {

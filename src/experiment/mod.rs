@@ -6,20 +6,18 @@
 
 pub mod bundled;
 mod error;
-mod evidence;
-mod fault;
+mod host_setup;
 mod judge;
+mod log_summary;
+mod mock_servers;
 pub mod plan;
 pub mod records;
 pub mod report;
 pub mod runner;
-pub mod samples;
-mod stage;
-mod stand_ins;
+pub mod schedule;
 mod statistics;
-mod subject;
 mod task;
 mod trial;
-pub mod trials;
+mod trial_dir;
 
 pub use self::error::ExperimentError;

@@ -1,4 +1,4 @@
-//! A plan file, checked. Every fault is reported by its line.
+//! A plan file, checked. Every mistake is reported by its line.
 
 use std::collections::BTreeMap;
 use std::num::{NonZeroU32, NonZeroUsize};
@@ -8,16 +8,16 @@ use std::time::Duration;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::fault::{Fault, fault};
-use super::stand_ins::{StandInConfig, StandInServer};
+use super::bundled;
+use super::error::{ExperimentError, InvalidPlan, invalid};
+use super::mock_servers::{MockConfig, MockServer};
 use super::task::{Task, TaskConfig};
-use super::{ExperimentError, bundled};
 use crate::config::{self, AgentConfig, ConfigError, PROGRAM};
 use crate::domain::TOOL;
 use crate::hosts::{self, Host};
 use crate::sys::files;
 
-const MOST_TRIALS: usize = 100_000;
+const MAX_TRIALS: usize = 100_000;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -41,11 +41,11 @@ struct PlanFile {
     #[serde(default)]
     task: BTreeMap<String, Spanned<TaskConfig>>,
     #[serde(default)]
-    stand_in: BTreeMap<Spanned<String>, StandInConfig>,
+    stand_in: BTreeMap<Spanned<String>, MockConfig>,
 }
 
 pub struct Plan {
-    /// Where its relative paths start.
+    /// Where the plan's relative paths start.
     pub dir: PathBuf,
     pub records: PathBuf,
     pub seed: Option<u32>,
@@ -53,7 +53,7 @@ pub struct Plan {
     pub time_limit: Duration,
     pub parallel: usize,
     pub hosts: Vec<(&'static Host, AgentConfig)>,
-    /// With none, each host's subagents are its own CLI, set up as it is.
+    /// By default each host's subagents are its own CLI, with the host's settings.
     pub subagent: Option<AgentConfig>,
     pub tasks: Vec<Task>,
     pub variants: Vec<String>,
@@ -64,185 +64,171 @@ pub struct Plan {
     /// The host stops at its model's first reply, and no subagent is launched.
     pub first_turn_only: bool,
     pub descriptions: BTreeMap<String, String>,
-    pub(super) stand_ins: Vec<StandInServer>,
+    /// The name of the tool under test.
+    pub tool: String,
+    pub(super) mocks: Vec<MockServer>,
 }
 
 impl Plan {
     pub fn load(path: &Path) -> Result<Self, ExperimentError> {
         let path = std::path::absolute(path).map_err(ExperimentError::at(path))?;
         let text = config::read_text(&path)?;
-        Self::check(config::parse_toml(&text, &path)?, &path).map_err(|Fault(at, message)| {
+        Self::check(config::parse_toml(&text, &path)?, &path).map_err(|InvalidPlan(at, message)| {
             ConfigError::Invalid { line: config::line_at(at, &text), path, message }.into()
         })
     }
 
-    fn check(file: PlanFile, path: &Path) -> Result<Self, Fault> {
+    fn check(file: PlanFile, path: &Path) -> Result<Self, InvalidPlan> {
         let dir = files::parent(path).to_owned();
-        let mut stand_ins = Vec::new();
+        let mut mocks = Vec::new();
         for (name, config) in file.stand_in {
-            let server = StandInServer::load(&name, config, &dir)?;
-            if server.under_test.is_some()
-                && stand_ins.iter().any(|other: &StandInServer| other.under_test.is_some())
-            {
-                return Err(fault(&name, "only one stand-in can have a tool under test"));
+            let server = MockServer::load(name, config, &dir)?;
+            if server.is_tested() && mocks.iter().any(MockServer::is_tested) {
+                return Err(invalid(&server.name, "only one stand-in can have a tool under test"));
             }
-            stand_ins.push(server);
+            mocks.push(server);
         }
-        let tested = stand_ins.iter().find(|server| server.under_test.is_some());
-        let tool = tested.and_then(|server| server.under_test.as_deref()).unwrap_or(TOOL);
-
-        let mut tasks = Vec::new();
-        for name in levels(Some(file.tasks), "tasks")?.unwrap_or_default() {
-            let (task, at) = match file.task.get(name.get_ref()) {
-                Some(config) => (Task::load(name.get_ref(), config, &dir)?, config.span().start),
-                None => (
-                    bundled::task(name.get_ref())
-                        .ok_or_else(|| unknown(&name, "task", &bundled::TASKS))?,
-                    name.span().start,
-                ),
-            };
-            if names_tool(&task.prompt, tool) {
-                return Err(Fault(
-                    at,
-                    format!(
-                        "the prompt of {} names the tool, so it would measure obedience and not the description",
-                        task.name
-                    ),
-                ));
+        let tested = mocks.iter().find(|server| server.is_tested());
+        let tool = tested.and_then(|server| server.spec.under_test.as_deref()).unwrap_or(TOOL);
+        let tasks = levels(Some(file.tasks), "tasks")?.unwrap_or_default();
+        let tasks = tasks.iter().map(|name| load_task(name, &file.task, tool, &dir));
+        let tasks = tasks.collect::<Result<_, _>>()?;
+        let variants = check_variants(levels(file.variants, "variants")?, &file.descriptions)?;
+        let rule_file = levels(file.rule_file, "rule_file")?.unwrap_or(vec![false]);
+        if let Some(server) = tested {
+            if server.sentence.is_none() && variants != ["default"] {
+                let fix = r#"name the `sentence` that other variants remove or replace, or set variants = ["default"]"#;
+                return Err(invalid(&server.name, fix));
             }
-            tasks.push(task);
-        }
-
-        let variants = levels(file.variants, "variants")?;
-        let mut known = vec!["default", "none"];
-        for name in file.descriptions.keys() {
-            if known.contains(&name.get_ref().as_str()) {
-                return Err(fault(name, "that variant is built in; give this one another name"));
+            if rule_file.contains(&true) && file.rule.is_none() {
+                let fix = "set `rule`, since the default one is about another tool";
+                return Err(invalid(&server.name, fix));
             }
-            known.push(name.get_ref());
-        }
-        if let Some(name) =
-            variants.iter().flatten().find(|name| !known.contains(&name.get_ref().as_str()))
-        {
-            return Err(unknown(name, "variant", &known));
-        }
-        let variants = variants.map_or(vec!["default".to_owned(), "none".to_owned()], |names| {
-            names.into_iter().map(Spanned::into_inner).collect()
-        });
-        if let Some(server) =
-            tested.filter(|server| server.sentence.is_none() && variants != ["default"])
-        {
-            return Err(Fault(server.at, r#"name the `sentence` that other variants remove or replace, or set variants = ["default"]"#.into()));
-        }
-        let has_rule_file = file.rule_file.as_ref().is_some_and(|on| on.get_ref().contains(&true));
-        if let Some(server) = tested.filter(|_| has_rule_file && file.rule.is_none()) {
-            return Err(Fault(
-                server.at,
-                "set `rule`, since the default one is about another tool".into(),
-            ));
         }
 
         if file.hosts.get_ref().is_empty() {
-            return Err(fault(&file.hosts, "name at least one host, as [hosts.NAME]"));
+            return Err(invalid(&file.hosts, "name at least one host, as [hosts.NAME]"));
         }
         let first_turn_only = file.first_turn_only.filter(|is_on| *is_on.get_ref());
         if let Some(key) = &first_turn_only
             && file.hosts.get_ref().keys().any(|name| name.get_ref() != hosts::BUILTIN.name)
         {
-            return Err(fault(key, "only the builtin host can stop after its first turn"));
+            return Err(invalid(key, "only the builtin host can stop after its first turn"));
         }
-        let host = |(name, config): (Spanned<String>, AgentConfig)| {
-            Ok((
-                hosts::measurable().find(|host| host.name == name.get_ref()).ok_or_else(|| {
-                    unknown(
-                        &name,
-                        "host",
-                        &hosts::measurable().map(|host| host.name).collect::<Vec<_>>(),
-                    )
-                })?,
-                config,
-            ))
-        };
-        let time_limit = |limit: Spanned<toml::Value>| {
-            config::duration_of(limit.get_ref())
+        let known: Vec<_> = hosts::measurable().map(|host| host.name).collect();
+        let mut hosts = Vec::new();
+        for (name, config) in file.hosts.into_inner() {
+            let host = hosts::measurable().find(|host| host.name == name.get_ref());
+            hosts.push((host.ok_or_else(|| unknown(&name, "host", &known))?, config));
+        }
+        let time_limit = match file.time_limit {
+            Some(limit) => config::duration_of(limit.get_ref())
                 .filter(|limit| !limit.is_zero())
-                .ok_or_else(|| fault(&limit, r#"expected a duration such as "90s" or "10m""#))
+                .ok_or_else(|| invalid(&limit, r#"expected a duration such as "90s" or "10m""#))?,
+            None => Duration::from_secs(900),
         };
+        let records = file.records.map(|records| config::resolve_path(&records, &dir));
+        let descriptions = file.descriptions.into_iter();
         let plan = Self {
-            records: file.records.map_or_else(
-                || path.with_extension("jsonl"),
-                |records| config::resolve_path(&records, &dir),
-            ),
+            records: records.unwrap_or_else(|| path.with_extension("jsonl")),
             seed: file.seed,
             first_turn_only: first_turn_only.is_some(),
             repetitions: file.repetitions.as_ref().map_or(1, |count| count.get_ref().get()),
-            time_limit: file.time_limit.map_or(Ok(Duration::from_secs(900)), time_limit)?,
             parallel: file.parallel.map_or(1, NonZeroUsize::get),
-            hosts: file.hosts.into_inner().into_iter().map(host).collect::<Result<_, Fault>>()?,
             subagent: file.subagent,
-            rule_file: levels(file.rule_file, "rule_file")?.unwrap_or(vec![false]),
             always_load: levels(file.always_load, "always_load")?.unwrap_or(vec![true]),
-            // Off, because the instructions repeat the sentence and so would vary with it.
+            // The instructions repeat the sentence and would vary with it, so they default to off.
             instructions: levels(file.instructions, "instructions")?.unwrap_or(vec![false]),
             rule: file.rule.unwrap_or_else(|| hosts::PROVISION.to_owned()),
-            descriptions: file
-                .descriptions
-                .into_iter()
-                .map(|(name, text)| (name.into_inner(), text))
-                .collect(),
+            descriptions: descriptions.map(|(name, text)| (name.into_inner(), text)).collect(),
+            tool: tool.to_owned(),
             dir,
+            time_limit,
+            hosts,
             tasks,
             variants,
-            stand_ins,
+            rule_file,
+            mocks,
         };
-        match file
-            .repetitions
-            .filter(|_| plan.conditions().saturating_mul(plan.repetitions as usize) > MOST_TRIALS)
+        if let Some(count) = file.repetitions
+            && plan.conditions().saturating_mul(plan.repetitions as usize) > MAX_TRIALS
         {
-            Some(count) => Err(fault(&count, format!("that makes over {MOST_TRIALS} trials"))),
-            None => Ok(plan),
+            return Err(invalid(&count, format!("that makes over {MAX_TRIALS} trials")));
         }
+        Ok(plan)
     }
 
     pub fn conditions(&self) -> usize {
-        [
-            self.hosts.len(),
-            self.tasks.len(),
-            self.variants.len(),
-            self.rule_file.len(),
-            self.always_load.len(),
-            self.instructions.len(),
-        ]
-        .iter()
-        .product()
+        let treatments = self.variants.len()
+            * self.rule_file.len()
+            * self.always_load.len()
+            * self.instructions.len();
+        self.hosts.len() * self.tasks.len() * treatments
     }
 
-    pub(super) fn tested_stand_in(&self) -> Option<&StandInServer> {
-        self.stand_ins.iter().find(|server| server.under_test.is_some())
-    }
-
-    pub fn tool(&self) -> &str {
-        self.tested_stand_in().and_then(|server| server.under_test.as_deref()).unwrap_or(TOOL)
+    pub(super) fn tested_mock(&self) -> Option<&MockServer> {
+        self.mocks.iter().find(|server| server.is_tested())
     }
 }
 
-fn levels<T: PartialEq>(list: Option<Spanned<Vec<T>>>, key: &str) -> Result<Option<Vec<T>>, Fault> {
+fn load_task(
+    name: &Spanned<String>,
+    own: &BTreeMap<String, Spanned<TaskConfig>>,
+    tool: &str,
+    dir: &Path,
+) -> Result<Task, InvalidPlan> {
+    let config = own.get(name.get_ref());
+    let task = match config {
+        Some(config) => Task::load(name.get_ref(), config, dir)?,
+        None => {
+            bundled::task(name.get_ref()).ok_or_else(|| unknown(name, "task", &bundled::TASKS))?
+        }
+    };
+    if names_tool(&task.prompt, tool) {
+        let message = format!(
+            "the prompt of {name} names the tool, so it would measure obedience and not the description"
+        );
+        return Err(InvalidPlan(config.map_or(name.span(), Spanned::span).start, message));
+    }
+    Ok(task)
+}
+
+fn check_variants(
+    chosen: Option<Vec<Spanned<String>>>,
+    descriptions: &BTreeMap<Spanned<String>, String>,
+) -> Result<Vec<String>, InvalidPlan> {
+    let mut known = vec!["default", "none"];
+    for name in descriptions.keys() {
+        if known.contains(&name.get_ref().as_str()) {
+            return Err(invalid(name, "that variant is built in; give this one another name"));
+        }
+        known.push(name.get_ref());
+    }
+    let Some(chosen) = chosen else { return Ok(vec!["default".into(), "none".into()]) };
+    match chosen.iter().find(|name| !known.contains(&name.get_ref().as_str())) {
+        Some(name) => Err(unknown(name, "variant", &known)),
+        None => Ok(chosen.into_iter().map(Spanned::into_inner).collect()),
+    }
+}
+
+fn levels<T: PartialEq>(
+    list: Option<Spanned<Vec<T>>>,
+    key: &str,
+) -> Result<Option<Vec<T>>, InvalidPlan> {
     let Some(list) = list else { return Ok(None) };
     let values = list.get_ref();
     if values.is_empty() || (1..values.len()).any(|at| values[..at].contains(&values[at])) {
-        return Err(fault(&list, format!("{key} needs at least one value, and each only once")));
+        return Err(invalid(&list, format!("{key} needs at least one value, and each only once")));
     }
     Ok(Some(list.into_inner()))
 }
 
-fn unknown(name: &Spanned<String>, kind: &str, known: &[&str]) -> Fault {
-    fault(
-        name,
-        format!("there is no {kind} {:?}; the choices are {}", name.get_ref(), known.join(", ")),
-    )
+fn unknown(name: &Spanned<String>, kind: &str, known: &[&str]) -> InvalidPlan {
+    let choices = known.join(", ");
+    invalid(name, format!("there is no {kind} {:?}; the choices are {choices}", name.get_ref()))
 }
 
-/// Whatever its case, and whether with spaces, hyphens or underscores.
+/// Case is ignored, as is the difference between spaces, hyphens and underscores.
 fn names_tool(prompt: &str, tool: &str) -> bool {
     let words = |text: &str| {
         let words = text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());

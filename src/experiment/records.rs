@@ -10,20 +10,24 @@ use crate::store::jsonl;
 
 const VERSION: u64 = 1;
 
+pub type Fields = Map<String, Value>;
+
 #[derive(Debug, Default)]
 pub struct Records {
-    pub trials: Vec<Trial>,
+    pub trials: Vec<Record>,
     /// The numbers, from 1, of lines that a crash cut short. They are skipped.
     pub torn_lines: Vec<usize>,
+    /// The position in `trials` of each id.
+    positions: HashMap<String, usize>,
 }
 
 #[derive(Debug)]
-pub struct Trial {
+pub struct Record {
     pub trial_id: String,
     /// Why the trial is invalid: the latest invalidation, else what its own line says.
     pub defect: Option<String>,
-    /// The whole line, as written.
-    pub fields: Map<String, Value>,
+    line: usize,
+    fields: Fields,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -32,14 +36,14 @@ pub enum RecordsError {
     Read { path: PathBuf, source: io::Error },
     #[error("cannot append to {}: {source}", path.display())]
     Append { path: PathBuf, source: io::Error },
-    #[error("{}, line {line}: {fault}", path.display())]
-    Line { path: PathBuf, line: usize, fault: LineFault },
+    #[error("{}, line {line}: {source}", path.display())]
+    Line { path: PathBuf, line: usize, source: LineError },
     #[error("{} has no trial `{trial_id}`, so nothing was flagged", path.display())]
     UnknownTrial { path: PathBuf, trial_id: String },
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum LineFault {
+pub enum LineError {
     #[error("broken JSON at column {0}")]
     Syntax(usize),
     #[error("a record must be a JSON object")]
@@ -52,10 +56,12 @@ pub enum LineFault {
     UnknownTrial(String),
 }
 
-impl Trial {
+impl Record {
     /// A field by its path, such as `calls.total`. Null counts as absent.
     pub fn get(&self, path: &str) -> Option<&Value> {
-        lookup(&self.fields, path)
+        let mut names = path.split('.');
+        let outer = self.fields.get(names.next()?)?;
+        names.try_fold(outer, |value, name| value.get(name)).filter(|value| !value.is_null())
     }
 
     /// A count by its path; 0 if absent.
@@ -71,27 +77,36 @@ impl Trial {
     pub fn is_control(&self) -> bool {
         self.get("control") == Some(&Value::Bool(true))
     }
+
+    fn require<'a, T>(
+        &'a self,
+        field: &'static str,
+        expected: &'static str,
+        convert: impl FnOnce(&'a Value) -> Option<T>,
+    ) -> Result<T, LineError> {
+        self.get(field).and_then(convert).ok_or(LineError::Field { field, expected })
+    }
+
+    fn require_text(&self, field: &'static str) -> Result<String, LineError> {
+        self.require(field, "a string", Value::as_str).map(str::to_owned)
+    }
 }
 
 pub fn read(path: &Path) -> Result<Records, RecordsError> {
     let bytes =
         fs::read(path).map_err(|source| RecordsError::Read { path: path.into(), source })?;
-    let mut reader = Reader::default();
+    let mut records = Records::default();
     for (line, text) in (1..).zip(bytes.split(|byte| *byte == b'\n')) {
-        reader.add(line, text.trim_ascii_end()).map_err(|fault| RecordsError::Line {
-            path: path.into(),
-            line,
-            fault,
-        })?;
+        let added = records.add(line, text.trim_ascii_end());
+        added.map_err(|source| RecordsError::Line { path: path.into(), line, source })?;
     }
-    Ok(reader.records)
+    Ok(records)
 }
 
 /// Appends a flag for each trial, or none if any of them is unknown.
 pub fn invalidate(path: &Path, trial_ids: &[String], defect: &str) -> Result<(), RecordsError> {
-    let trials = read(path)?.trials;
-    let is_known = |id: &String| trials.iter().any(|trial| trial.trial_id == *id);
-    if let Some(unknown) = trial_ids.iter().find(|id| !is_known(id)) {
+    let known = read(path)?.positions;
+    if let Some(unknown) = trial_ids.iter().find(|id| !known.contains_key(*id)) {
         return Err(RecordsError::UnknownTrial { path: path.into(), trial_id: unknown.clone() });
     }
     let ts = jiff::Timestamp::now();
@@ -102,94 +117,62 @@ pub fn invalidate(path: &Path, trial_ids: &[String], defect: &str) -> Result<(),
     })
 }
 
-#[derive(Default)]
-struct Reader {
-    records: Records,
-    places: HashMap<String, Place>,
+/// The members of a JSON object that are not null.
+pub fn without_nulls(object: Value) -> Fields {
+    let Value::Object(mut fields) = object else { return Fields::new() };
+    fields.retain(|_, value| !value.is_null());
+    fields
 }
 
-struct Place {
-    index: usize,
-    line: usize,
-}
-
-impl Reader {
-    fn add(&mut self, line: usize, text: &[u8]) -> Result<(), LineFault> {
+impl Records {
+    fn add(&mut self, line: usize, text: &[u8]) -> Result<(), LineError> {
         if text.is_empty() {
             return Ok(());
         }
         let fields = match serde_json::from_slice(text) {
             Ok(Value::Object(fields)) => fields,
-            Ok(_) => return Err(LineFault::NotAnObject),
-            // Not only the last line: the next append closes a torn line and carries on.
+            Ok(_) => return Err(LineError::NotAnObject),
+            // Any line may be torn, since the next append closes a torn line and carries on.
             Err(error) if error.is_eof() && text.starts_with(b"{") => {
-                self.records.torn_lines.push(line);
+                self.torn_lines.push(line);
                 return Ok(());
             }
-            Err(error) => return Err(LineFault::Syntax(error.column())),
+            Err(error) => return Err(LineError::Syntax(error.column())),
         };
-        require(&fields, "v", "1, the only version known here", |v| (*v == VERSION).then_some(()))?;
-        if fields.contains_key("invalidates") {
-            self.add_flag(&fields)
-        } else {
-            self.add_trial(line, checked_trial(fields)?)
+        let mut record = Record { trial_id: String::new(), defect: None, line, fields };
+        record.require("v", "1, the only version known here", |v| (*v == VERSION).then_some(()))?;
+        if record.fields.contains_key("invalidates") {
+            let id = record.require_text("invalidates")?;
+            let position = self.positions.get(&id).ok_or(LineError::UnknownTrial(id))?;
+            self.trials[*position].defect = Some(record.require_text("defect")?);
+            return Ok(());
         }
-    }
-
-    fn add_flag(&mut self, fields: &Map<String, Value>) -> Result<(), LineFault> {
-        let trial_id = require_text(fields, "invalidates")?;
-        let place = self.places.get(&trial_id).ok_or(LineFault::UnknownTrial(trial_id))?;
-        self.records.trials[place.index].defect = Some(require_text(fields, "defect")?);
-        Ok(())
-    }
-
-    fn add_trial(&mut self, line: usize, trial: Trial) -> Result<(), LineFault> {
-        let place = Place { index: self.records.trials.len(), line };
-        if let Some(earlier) = self.places.insert(trial.trial_id.clone(), place) {
-            return Err(LineFault::Duplicate { trial_id: trial.trial_id, first: earlier.line });
+        record.trial_id = record.require_text("trial_id")?;
+        record.defect = checked_defect(&record)?;
+        if let Some(earlier) = self.positions.insert(record.trial_id.clone(), self.trials.len()) {
+            let first = self.trials[earlier].line;
+            return Err(LineError::Duplicate { trial_id: record.trial_id, first });
         }
-        self.records.trials.push(trial);
+        self.trials.push(record);
         Ok(())
     }
 }
 
-/// Checks the required fields, so that a missing count is never read as a zero.
-fn checked_trial(fields: Map<String, Value>) -> Result<Trial, LineFault> {
-    let trial_id = require_text(&fields, "trial_id")?;
+/// Checks the required fields too, so that a missing count is never read as a zero.
+fn checked_defect(record: &Record) -> Result<Option<String>, LineError> {
     for name in ["host", "task", "variant"] {
-        require_text(&fields, name)?;
+        record.require_text(name)?;
     }
-    require(&fields, "rule_file", "true or false", Value::as_bool)?;
-    require(&fields, "repetition", "a whole number", Value::as_u64)?;
-    let status = require(&fields, "status", "\"valid\" or \"invalid\"", |status| {
+    record.require("rule_file", "true or false", Value::as_bool)?;
+    record.require("repetition", "a whole number", Value::as_u64)?;
+    let status = record.require("status", "\"valid\" or \"invalid\"", |status| {
         status.as_str().filter(|status| ["valid", "invalid"].contains(status))
     })?;
-    let defect = if status == "valid" {
-        for name in ["calls.total", "calls.refused", "calls.launched", "calls.completed"] {
-            require(&fields, name, "a whole number", Value::as_u64)?;
-        }
-        None
-    } else {
-        Some(require_text(&fields, "defect")?)
-    };
-    Ok(Trial { trial_id, defect, fields })
-}
-
-fn require<'a, T>(
-    fields: &'a Map<String, Value>,
-    field: &'static str,
-    expected: &'static str,
-    convert: impl FnOnce(&'a Value) -> Option<T>,
-) -> Result<T, LineFault> {
-    lookup(fields, field).and_then(convert).ok_or(LineFault::Field { field, expected })
-}
-
-fn require_text(fields: &Map<String, Value>, field: &'static str) -> Result<String, LineFault> {
-    require(fields, field, "a string", Value::as_str).map(str::to_owned)
-}
-
-fn lookup<'a>(fields: &'a Map<String, Value>, path: &str) -> Option<&'a Value> {
-    let mut names = path.split('.');
-    let outer = fields.get(names.next()?)?;
-    names.try_fold(outer, |value, name| value.get(name)).filter(|value| !value.is_null())
+    if status == "invalid" {
+        return record.require_text("defect").map(Some);
+    }
+    for name in ["calls.total", "calls.refused", "calls.launched", "calls.completed"] {
+        record.require(name, "a whole number", Value::as_u64)?;
+    }
+    Ok(None)
 }

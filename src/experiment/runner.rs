@@ -6,27 +6,19 @@ use std::sync::Arc;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
+use super::error::ExperimentError;
+use super::host_setup::HostSetup;
 use super::plan::Plan;
-use super::subject::Subject;
-use super::trial::{Experiment, Record};
-use super::trials::{self, Trial};
-use super::{ExperimentError, records};
+use super::records::Fields;
+use super::schedule::Schedule;
+use super::trial::Experiment;
 use crate::config::Settings;
 use crate::run::slot::Order;
 use crate::store::jsonl;
 use crate::sys::{files, process};
 
 /// After this many invalid trials in a row, more would only cost money.
-const MOST_INVALID_IN_A_ROW: usize = 5;
-
-pub struct Agenda {
-    pub seed: u32,
-    /// Neither the plan nor the records had one, so another run would draw another.
-    pub is_seed_drawn: bool,
-    pub total: usize,
-    pub due: Vec<Trial>,
-    pub torn_lines: Vec<usize>,
-}
+const MAX_INVALID_IN_A_ROW: usize = 5;
 
 #[derive(PartialEq)]
 pub enum Ending {
@@ -35,42 +27,8 @@ pub enum Ending {
     KeptFailing,
 }
 
-impl Agenda {
-    /// With `redo_invalid`, a trial with no valid record runs again, under a new id.
-    pub fn of(plan: &Plan, redo_invalid: bool) -> Result<Self, ExperimentError> {
-        let records::Records { trials: done, torn_lines } =
-            if plan.records.exists() { records::read(&plan.records)? } else { Default::default() };
-        let recorded_seed =
-            done.first().and_then(|trial| u32::try_from(trial.fields.get("seed")?.as_u64()?).ok());
-        let known_seed = plan.seed.or(recorded_seed);
-        let seed = known_seed.unwrap_or_else(|| fastrand::u32(..));
-        let mut tries = std::collections::HashMap::<&str, (usize, bool)>::new();
-        for trial in &done {
-            let (count, has_valid) = tries
-                .entry(trial.trial_id.rsplit_once('~').map_or(&trial.trial_id, |(id, _)| id))
-                .or_default();
-            (*count, *has_valid) = (*count + 1, *has_valid || trial.defect.is_none());
-        }
-        let all = trials::shuffled(plan, seed);
-        let due = |trial: &Trial| match tries.get(trial.id.as_str()) {
-            None => Some(trial.clone()),
-            Some((count, false)) if redo_invalid => {
-                Some(Trial { id: format!("{}~{}", trial.id, count + 1), ..trial.clone() })
-            }
-            Some(_) => None,
-        };
-        Ok(Self {
-            seed,
-            is_seed_drawn: known_seed.is_none(),
-            total: all.len(),
-            due: all.iter().filter_map(due).collect(),
-            torn_lines,
-        })
-    }
-}
-
-/// Two runners would pay for each trial twice.
-pub fn claim(plan: &Plan) -> Result<File, ExperimentError> {
+/// Locks the plan, since two runners would pay for each trial twice.
+pub fn lock(plan: &Plan) -> Result<File, ExperimentError> {
     let dir = plan.records.with_extension("trials");
     let folder = files::create_private_dir(&dir)
         .and_then(|()| File::open(&dir))
@@ -81,22 +39,23 @@ pub fn claim(plan: &Plan) -> Result<File, ExperimentError> {
 
 pub async fn run(
     plan: Plan,
-    agenda: Agenda,
+    schedule: Schedule,
     settings: Settings,
     stop_requested: impl Future<Output = ()>,
-    mut on_record: impl FnMut(&Record),
+    mut on_record: impl FnMut(&Fields),
 ) -> Result<Ending, ExperimentError> {
     process::adopt_orphans();
     let settings = Settings { config_dir: plan.dir.clone(), ..settings };
-    let subjects = plan
-        .hosts
-        .iter()
-        .map(|(host, config)| Subject::new(host, config, &plan, &settings))
-        .collect::<Result<_, _>>()?;
-    let experiment = Arc::new(Experiment { plan, subjects, settings, seed: agenda.seed });
-    let (stop, mut due, mut running) =
-        (watch::Sender::new(Order::Continue), agenda.due.into_iter(), JoinSet::new());
-    let (mut ending, mut invalid_in_a_row) = (Ending::Finished, 0);
+    let mut hosts = Vec::new();
+    for (host, config) in &plan.hosts {
+        hosts.push(HostSetup::new(host, config, &plan, &settings)?);
+    }
+    let experiment = Arc::new(Experiment { plan, hosts, seed: schedule.seed });
+    let stop = watch::Sender::new(Order::Continue);
+    let mut due = schedule.due.into_iter();
+    let mut running = JoinSet::new();
+    let mut ending = Ending::Finished;
+    let mut invalid_in_a_row = 0;
     tokio::pin!(stop_requested);
     loop {
         while ending == Ending::Finished
@@ -123,8 +82,7 @@ pub async fn run(
             .map_err(ExperimentError::at(path))?;
         on_record(&record);
         invalid_in_a_row = if record.contains_key("defect") { invalid_in_a_row + 1 } else { 0 };
-        if invalid_in_a_row >= MOST_INVALID_IN_A_ROW && ending == Ending::Finished && due.len() > 0
-        {
+        if invalid_in_a_row >= MAX_INVALID_IN_A_ROW && ending == Ending::Finished && due.len() > 0 {
             ending = Ending::KeptFailing;
         }
     }

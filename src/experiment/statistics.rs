@@ -6,7 +6,7 @@ use serde::Serialize;
 const Z_LEVEL: f64 = 1.959_963_984_540_054;
 const Z_POWER: f64 = 0.841_621_233_572_914_3;
 
-/// SciPy's: a table that is likelier than the observed one by only this share is a tie.
+/// As in SciPy, a table that is likelier than the observed one by only this share is a tie.
 const TIE_TOLERANCE: f64 = 1e-14;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
@@ -40,12 +40,12 @@ impl Proportion {
     pub fn estimate(self) -> Option<Estimate> {
         let Self { hits, n } = self;
         let rate = self.rate()?;
-        let pull = Z_LEVEL.powi(2) / n as f64;
-        let centre = (rate + pull / 2.0) / (1.0 + pull);
-        let reach = (pull * (rate * (1.0 - rate) + pull / 4.0)).sqrt() / (1.0 + pull);
+        let weight = Z_LEVEL.powi(2) / n as f64;
+        let centre = (rate + weight / 2.0) / (1.0 + weight);
+        let half_width = (weight * (rate * (1.0 - rate) + weight / 4.0)).sqrt() / (1.0 + weight);
         // The ends are exact; rounding would leave them a hair inside or outside.
-        let low = if hits == 0 { 0.0 } else { centre - reach };
-        let high = if hits == n { 1.0 } else { centre + reach };
+        let low = if hits == 0 { 0.0 } else { centre - half_width };
+        let high = if hits == n { 1.0 } else { centre + half_width };
         Some(Estimate { hits, n, rate, low, high })
     }
 }
@@ -54,7 +54,8 @@ impl Proportion {
 /// likelier than this one.
 pub fn fisher_exact(a: Proportion, b: Proportion) -> f64 {
     let hits = a.hits + b.hits;
-    let (fewest, most) = (hits.saturating_sub(b.n), hits.min(a.n));
+    let fewest = hits.saturating_sub(b.n);
+    let most = hits.min(a.n);
     let mode = ((hits + 1) * (a.n + 1) / (a.n + b.n + 2)).clamp(fewest, most);
     // P(k + 1 hits in `a`) / P(k hits in `a`), as a fraction of two whole numbers.
     let step = |k: u64| (((a.n - k) * (hits - k)) as f64, ((k + 1) * (b.n + k + 1 - hits)) as f64);
@@ -87,7 +88,7 @@ pub fn fisher_exact(a: Proportion, b: Proportion) -> f64 {
 /// Trials per arm for 80% power at 0.05, were the observed rates the true ones; none if they are
 /// equal. The normal approximation, with Fleiss's continuity correction to suit Fisher's test.
 pub fn trials_needed(a: Proportion, b: Proportion) -> Option<u64> {
-    let (a, b) = (a.rate()?, b.rate()?);
+    let (a, b) = a.rate().zip(b.rate())?;
     let gap = Some((a - b).abs()).filter(|gap| *gap > 0.0)?;
     let variance = |rate: f64| rate * (1.0 - rate);
     let if_equal = (2.0 * variance(a.midpoint(b))).sqrt();

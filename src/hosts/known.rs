@@ -281,7 +281,7 @@ pub const HOSTS: &[Host] = &[
         rules: Paths { user: &[], project: &["AGENTS.md"] },
         skills: Paths { user: &["~/.cursor/skills"], project: &[".cursor/skills"] },
         fixed: STDIO,
-        // An allow list in Cursor's permissions.json would override the one that the user has in the app.
+        // An allow list in Cursor's permissions.json would override the user's own in the app.
         trust: Trust::ByHand("add the tool to its MCP allowlist when it first asks"),
         env_syntax: EnvSyntax::DollarEnv,
         inherits: SDK_DEFAULT,

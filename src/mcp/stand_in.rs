@@ -28,10 +28,10 @@ use crate::store::jsonl;
 pub const COMMAND: &str = "__stand-in";
 /// The arguments of every answered call of the tool under test, beside the call log.
 pub const INBOX: &str = "inbox.jsonl";
-/// The state folder of the runs that answer for a mock server, so that the two call logs stay apart.
+/// The state folder of the runs that answer for a mock server, which have their own call log.
 pub const RUNS_DIR: &str = "consultations";
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct MockSpec {
     pub name: String,
     pub tools: Vec<Value>,

@@ -38,7 +38,7 @@ impl Writer {
     /// Resolves when all that was sent has been written.
     pub async fn flush(&self) {
         let (done, flushed) = oneshot::channel();
-        // Either call fails only if the writing thread is gone, and then nothing is left to wait for.
+        // These calls fail only if the writing thread is gone, which leaves nothing to wait for.
         let _ = self.0.send(Outgoing::Flush(done));
         let _ = flushed.await;
     }

@@ -90,7 +90,9 @@ fn a_trial_is_recorded_from_the_call_log_and_the_check() {
 #[test]
 fn arms_differ_in_their_factors_alone_and_each_trial_starts_fresh() {
     let lab = lab("tasks = ['memos-6']\nrule_file = [false, true]");
-    let (mut seen, mut prompts, mut homes) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
+    let mut seen = Vec::new();
+    let mut prompts = BTreeSet::new();
+    let mut homes = BTreeSet::new();
     let finished = lab.run(&[], |host| {
         let has_sentence = string(&host.list("parallel").1[0]["description"]).contains(SENTENCE);
         let rule = fs::read_to_string(host.project.join("QWEN.md")).unwrap_or_default();

@@ -68,7 +68,8 @@ fn comments_and_other_entries_survive_and_a_second_install_changes_nothing() {
         ("codex", ".codex/config.toml", ".codex/AGENTS.md", toml),
     ] {
         let sandbox = Sandbox::empty();
-        let (path, rules) = (sandbox.home.join(path), sandbox.home.join(rules));
+        let path = sandbox.home.join(path);
+        let rules = sandbox.home.join(rules);
         put(&path, original);
         put(&rules, "My own rule.");
         let install = || {

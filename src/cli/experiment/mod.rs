@@ -11,14 +11,17 @@ pub enum Command {
     Init(run::InitArgs),
     /// Run a plan's trials, or resume them
     Run(run::RunArgs),
-    #[command(flatten)]
-    Records(report::Command),
+    /// Show call rates, intervals and tests from an experiment's records
+    Report(report::ReportArgs),
+    /// Flag trials as invalid, by appending to the records
+    Invalidate(report::InvalidateArgs),
 }
 
 pub fn experiment(command: Command, location: &Location) -> Success {
     match command {
         Command::Init(args) => run::init(&args),
         Command::Run(args) => run::run(&args, location.settings()?),
-        Command::Records(command) => report::run(command),
+        Command::Report(args) => report::report(&args).map(|()| true),
+        Command::Invalidate(args) => report::invalidate(args).map(|()| true),
     }
 }

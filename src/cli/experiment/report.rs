@@ -4,28 +4,21 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use clap::Subcommand;
-
-use crate::cli::{CliError, Success, say, say_json, table};
+use crate::cli::{CliError, say, say_json, table};
 use crate::domain::refusal::Refusal;
 use crate::experiment::records::{self, RecordsError};
 use crate::experiment::report::{Filter, Report, page, tables};
 
-#[derive(Subcommand)]
-pub enum Command {
-    /// Show call rates, intervals and tests from an experiment's records
-    Report(ReportArgs),
-    /// Flag trials as invalid, by appending to the records
-    Invalidate {
-        /// The experiment's JSON Lines file
-        records: PathBuf,
-        /// The trials to flag
-        #[arg(required = true, value_name = "TRIAL_ID")]
-        trial_ids: Vec<String>,
-        /// What was wrong with them
-        #[arg(long, value_name = "TEXT")]
-        defect: String,
-    },
+#[derive(clap::Args)]
+pub struct InvalidateArgs {
+    /// The experiment's JSON Lines file
+    records: PathBuf,
+    /// The trials to flag
+    #[arg(required = true, value_name = "TRIAL_ID")]
+    trial_ids: Vec<String>,
+    /// What was wrong with them
+    #[arg(long, value_name = "TEXT")]
+    defect: String,
 }
 
 #[derive(clap::Args)]
@@ -43,17 +36,7 @@ pub struct ReportArgs {
     filters: Vec<Filter>,
 }
 
-pub fn run(command: Command) -> Success {
-    match command {
-        Command::Report(args) => report(&args)?,
-        Command::Invalidate { records, trial_ids, defect } => {
-            invalidate(&records, trial_ids, defect.trim())?;
-        }
-    }
-    Ok(true)
-}
-
-fn report(args: &ReportArgs) -> Result<(), CliError> {
+pub fn report(args: &ReportArgs) -> Result<(), CliError> {
     let records = records::read(&args.records).map_err(refusal)?;
     let report = Report::new(&records, &args.filters).map_err(|error| {
         Refusal::new("--where", error, "Give a field and a value as the records spell them.")
@@ -65,7 +48,10 @@ fn report(args: &ReportArgs) -> Result<(), CliError> {
         return say_json(&report);
     }
     print(&report)?;
-    args.html.iter().try_for_each(|path| say(&format!("\nWrote {}", path.display())))
+    if let Some(path) = &args.html {
+        say(&format!("\nWrote {}", path.display()))?;
+    }
+    Ok(())
 }
 
 fn print(report: &Report) -> Result<(), CliError> {
@@ -89,13 +75,15 @@ fn write_page(report: &Report, path: &Path, records: &Path) -> Result<(), Refusa
     })
 }
 
-fn invalidate(path: &Path, mut trial_ids: Vec<String>, defect: &str) -> Result<(), CliError> {
+pub fn invalidate(args: InvalidateArgs) -> Result<(), CliError> {
+    let InvalidateArgs { records, mut trial_ids, defect } = args;
+    let defect = defect.trim();
     if defect.is_empty() {
         return Err(Refusal::new("--defect", "it is empty", "Say what was wrong.").into());
     }
     trial_ids.sort();
     trial_ids.dedup();
-    records::invalidate(path, &trial_ids, defect).map_err(refusal)?;
+    records::invalidate(&records, &trial_ids, defect).map_err(refusal)?;
     say(&format!("Flagged as invalid: {}", trial_ids.join(", ")))
 }
 

@@ -7,17 +7,19 @@ use serde_json::Value;
 
 use crate::agent::environment::is_installed;
 use crate::cli::run::progress_bar;
-use crate::cli::{Success, block_on, say};
+use crate::cli::{CliError, Success, block_on, say};
 use crate::config::Settings;
 use crate::domain::refusal::Refusal;
 use crate::domain::text::one_line;
 use crate::experiment::bundled::PLANS;
 use crate::experiment::plan::Plan;
-use crate::experiment::runner::{self, Agenda, Ending};
+use crate::experiment::records::Fields;
+use crate::experiment::runner::{self, Ending};
+use crate::experiment::schedule::Schedule;
 use crate::hosts::{BUILTIN, HOSTS, Host, measurable};
 use crate::sys::signals;
 
-const MOST_LISTED: usize = 20;
+const MAX_LISTED: usize = 20;
 
 #[derive(clap::Args)]
 pub struct InitArgs {
@@ -60,9 +62,8 @@ pub fn init(args: &InitArgs) -> Success {
     };
     let mut hosts: Vec<&Host> = args.host.iter().map(find).collect::<Result<_, _>>()?;
     if hosts.is_empty() {
-        hosts.extend(
-            measurable().filter(|host| host.name != BUILTIN.name && is_installed(host.name)),
-        );
+        let installed = measurable().filter(|host| is_installed(host.name));
+        hosts.extend(installed.filter(|host| host.name != BUILTIN.name));
     }
     if hosts.is_empty() {
         hosts.extend(HOSTS.first());
@@ -71,16 +72,15 @@ pub fn init(args: &InitArgs) -> Success {
         PLANS.iter().find(|(name, _)| *name == args.plan).map_or("", |(_, text)| text).to_owned();
     for host in hosts {
         text += &format!("\n[hosts.{}]\n", host.name);
-        text += &args.model.as_deref().map_or("# model = \"…\"\n".into(), |model| {
-            format!("model = {}\n", Value::from(model))
-        });
-        text +=
-            &match (&args.base_url, host.trial_preset().map_err(Refusal::internal)?.keys.first()) {
-                (None, Some(key)) => format!("credentials.{key} = {{ env = \"{key}\" }}\n"),
-                (url, _) => {
-                    format!("base_url = {}\n", Value::from(url.as_deref().unwrap_or_default()))
-                }
-            };
+        text += &match args.model.as_deref() {
+            Some(model) => format!("model = {}\n", Value::from(model)),
+            None => "# model = \"…\"\n".into(),
+        };
+        let keys = host.trial_preset().map_err(Refusal::internal)?.keys;
+        text += &match (args.base_url.as_deref(), keys.first()) {
+            (None, Some(key)) => format!("credentials.{key} = {{ env = \"{key}\" }}\n"),
+            (url, _) => format!("base_url = {}\n", Value::from(url.unwrap_or_default())),
+        };
     }
     let shown = args.file.display();
     std::fs::File::create_new(&args.file)
@@ -93,33 +93,35 @@ pub fn init(args: &InitArgs) -> Success {
 
 pub fn run(args: &RunArgs, settings: Settings) -> Success {
     let plan = Plan::load(&args.plan)?;
-    let _claim = (!args.dry_run).then(|| runner::claim(&plan)).transpose()?;
-    let agenda = Agenda::of(&plan, args.redo_invalid)?;
-    agenda.torn_lines.iter().try_for_each(|line| {
+    let _lock = if args.dry_run { None } else { Some(runner::lock(&plan)?) };
+    let schedule = Schedule::of(&plan, args.redo_invalid)?;
+    schedule.torn_lines.iter().try_for_each(|line| {
         say(&format!("Warning: record line {line} was cut short, and is skipped."))
     })?;
     say(&format!(
         "{} trials (conditions: {}, repetitions: {}). {} to run, for up to {:?} each.",
-        agenda.total,
+        schedule.total,
         plan.conditions(),
         plan.repetitions,
-        agenda.due.len(),
+        schedule.due.len(),
         plan.time_limit,
     ))?;
-    if args.dry_run && agenda.is_seed_drawn {
+    if args.dry_run && schedule.is_seed_drawn {
         return say("The order is drawn when they run. Set `seed` to fix it now.").map(|()| true);
     }
-    say(&format!("The order is that of seed {}.", agenda.seed))?;
+    say(&format!("The order is that of seed {}.", schedule.seed))?;
     if args.dry_run {
-        let (shown, rest) = agenda.due.split_at(agenda.due.len().min(MOST_LISTED));
+        let (shown, rest) = schedule.due.split_at(schedule.due.len().min(MAX_LISTED));
         shown.iter().try_for_each(|trial| say(&format!("  {}", trial.id)))?;
         if !rest.is_empty() {
             say(&format!("{} more follow.", rest.len()))?;
         }
         return Ok(true);
     }
-    let (records, bar, mut invalid) = (plan.records.clone(), progress_bar(agenda.due.len()), 0);
-    let on_record = |record: &serde_json::Map<String, Value>| {
+    let records = plan.records.clone();
+    let bar = progress_bar(schedule.due.len());
+    let mut invalid = 0;
+    let on_record = |record: &Fields| {
         let text = |key: &str| record.get(key).and_then(Value::as_str).unwrap_or_default();
         let result = match record.get("calls") {
             Some(calls) => format!(
@@ -134,9 +136,8 @@ pub fn run(args: &RunArgs, settings: Settings) -> Success {
         bar.inc(1);
     };
     let ending = block_on(async {
-        Ok::<_, crate::cli::CliError>(
-            runner::run(plan, agenda, settings, signals::stop_requested()?, on_record).await?,
-        )
+        let stop = signals::stop_requested()?;
+        Ok::<_, CliError>(runner::run(plan, schedule, settings, stop, on_record).await?)
     })??;
     bar.finish_and_clear();
     match ending {

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::design::{Design, Level, group_by};
-use crate::experiment::records::Trial;
+use crate::experiment::records::Record;
 use crate::experiment::statistics::{Proportion, fisher_exact, trials_needed};
 
 pub const SAMPLE_SIZE_METHOD: &str = "Per arm, for 80% power at a two-sided 0.05, if the observed \
@@ -52,7 +52,7 @@ fn compare_levels(design: &Design, factor: &'static str) -> Vec<Comparison> {
         _ => &[Unit::Trial, Unit::Condition, Unit::Host],
     };
     let condition = design.factors_besides(factor);
-    let tally_by_unit = |(level, trials): (Level, Vec<&Trial>)| -> Vec<Tally> {
+    let tally_by_unit = |(level, trials): (Level, Vec<&Record>)| -> Vec<Tally> {
         let tally = |unit| Tally { level: level.clone(), called: count(&trials, unit, &condition) };
         units.iter().copied().map(tally).collect()
     };
@@ -70,7 +70,7 @@ fn compare_levels(design: &Design, factor: &'static str) -> Vec<Comparison> {
     comparisons
 }
 
-fn count(trials: &[&Trial], unit: Unit, condition: &[&'static str]) -> Proportion {
+fn count(trials: &[&Record], unit: Unit, condition: &[&'static str]) -> Proportion {
     let fields = match unit {
         Unit::Trial => return trials.iter().map(|trial| trial.called()).collect(),
         Unit::Condition => condition,

@@ -7,7 +7,7 @@ use serde::{Serialize, Serializer};
 use serde_json::Value;
 
 use crate::domain::text::one_line;
-use crate::experiment::records::Trial;
+use crate::experiment::records::Record;
 
 /// What the experimenter changes. One combination of these is an arm.
 const TREATMENTS: [&str; 4] = ["variant", "rule_file", "always_load", "instructions"];
@@ -24,7 +24,7 @@ pub enum Level {
 }
 
 impl Level {
-    pub fn of(trial: &Trial, field: &str) -> Self {
+    pub fn of(trial: &Record, field: &str) -> Self {
         match trial.get(field) {
             Some(Value::Bool(true)) => Self::On,
             Some(Value::Bool(false)) => Self::Off,
@@ -74,9 +74,9 @@ impl Serialize for Combination {
     }
 }
 
-pub type Groups<'a> = BTreeMap<Combination, Vec<&'a Trial>>;
+pub type Groups<'a> = BTreeMap<Combination, Vec<&'a Record>>;
 
-pub fn group_by<'a>(trials: &[&'a Trial], fields: &[&'static str]) -> Groups<'a> {
+pub fn group_by<'a>(trials: &[&'a Record], fields: &[&'static str]) -> Groups<'a> {
     let mut groups = Groups::new();
     for trial in trials {
         let levels = fields.iter().map(|field| (*field, Level::of(trial, field)));
@@ -86,24 +86,24 @@ pub fn group_by<'a>(trials: &[&'a Trial], fields: &[&'static str]) -> Groups<'a>
 }
 
 /// Whether the trials that record `field` disagree on it.
-pub fn varies(trials: &[&Trial], field: &str) -> bool {
+pub fn varies(trials: &[&Record], field: &str) -> bool {
     let mut values = trials.iter().filter_map(|trial| trial.get(field));
     values.next().is_some_and(|first| values.any(|value| value != first))
 }
 
 /// The fields that name an arm: the variant, and any other treatment that varies.
-pub fn arm_fields(trials: &[&Trial]) -> Vec<&'static str> {
+pub fn arm_fields(trials: &[&Record]) -> Vec<&'static str> {
     TREATMENTS.into_iter().filter(|field| *field == "variant" || varies(trials, field)).collect()
 }
 
 /// The trials under comparison, and the factors that vary among them.
 pub struct Design<'a> {
-    pub trials: &'a [&'a Trial],
+    pub trials: &'a [&'a Record],
     pub factors: Vec<&'static str>,
 }
 
 impl<'a> Design<'a> {
-    pub fn of(trials: &'a [&'a Trial]) -> Self {
+    pub fn of(trials: &'a [&'a Record]) -> Self {
         let candidates = TREATMENTS.into_iter().chain(SETTINGS);
         Self { trials, factors: candidates.filter(|field| varies(trials, field)).collect() }
     }
@@ -114,8 +114,8 @@ impl<'a> Design<'a> {
     }
 
     /// The trials at each recorded level of `factor`.
-    pub fn levels(&self, factor: &str) -> BTreeMap<Level, Vec<&'a Trial>> {
-        let mut levels = BTreeMap::<Level, Vec<&Trial>>::new();
+    pub fn levels(&self, factor: &str) -> BTreeMap<Level, Vec<&'a Record>> {
+        let mut levels = BTreeMap::<Level, Vec<&Record>>::new();
         for trial in self.trials {
             levels.entry(Level::of(trial, factor)).or_default().push(trial);
         }

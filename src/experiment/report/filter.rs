@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde_json::Value;
 
-use crate::experiment::records::Trial;
+use crate::experiment::records::Record;
 
 #[derive(Debug, Clone)]
 pub struct Filter {
@@ -41,7 +41,7 @@ impl fmt::Display for Filter {
 
 impl Filter {
     /// The field as it stands after invalidations and defaults.
-    fn found_in(&self, trial: &Trial) -> Option<Value> {
+    fn found_in(&self, trial: &Record) -> Option<Value> {
         match self.field.as_str() {
             "status" if trial.defect.is_some() => Some("invalid".into()),
             "defect" => trial.defect.as_deref().map(Value::from),
@@ -50,7 +50,7 @@ impl Filter {
         }
     }
 
-    fn matches(&self, trial: &Trial) -> bool {
+    fn matches(&self, trial: &Record) -> bool {
         match self.found_in(trial) {
             Some(Value::String(text)) => text == self.value,
             Some(Value::Number(number)) if number.is_f64() => {
@@ -63,15 +63,18 @@ impl Filter {
 }
 
 /// The trials that match on every field. Several values for one field are alternatives.
-pub fn select<'a>(trials: &'a [Trial], filters: &[Filter]) -> Result<Vec<&'a Trial>, FilterError> {
+pub fn select<'a>(
+    trials: &'a [Record],
+    filters: &[Filter],
+) -> Result<Vec<&'a Record>, FilterError> {
     let is_unknown = |filter: &&Filter| trials.iter().all(|trial| filter.found_in(trial).is_none());
     if let Some(unknown) = filters.iter().find(is_unknown) {
         return Err(FilterError::UnknownField(unknown.field.clone()));
     }
-    let passes = |trial: &Trial, field: &str| {
+    let passes = |trial: &Record, field: &str| {
         filters.iter().any(|filter| filter.field == field && filter.matches(trial))
     };
-    let selected: Vec<&Trial> = trials
+    let selected: Vec<&Record> = trials
         .iter()
         .filter(|trial| filters.iter().all(|filter| passes(trial, &filter.field)))
         .collect();

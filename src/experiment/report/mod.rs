@@ -10,7 +10,7 @@ mod warnings;
 
 use serde::Serialize;
 
-use super::records::{Records, Trial};
+use super::records::{Record, Records};
 use comparisons::{Comparison, SampleSize};
 use design::Design;
 pub use filter::{Filter, FilterError};
@@ -38,15 +38,15 @@ struct Totals {
     total: usize,
     valid: usize,
     invalid: usize,
-    /// Of the valid trials.
+    /// How many of the valid trials are controls.
     controls: usize,
 }
 
 impl Report {
     pub fn new(records: &Records, filters: &[Filter]) -> Result<Self, FilterError> {
         let all = filter::select(&records.trials, filters)?;
-        let valid: Vec<&Trial> = all.iter().copied().filter(|t| t.defect.is_none()).collect();
-        let (controls, ordinary): (Vec<&Trial>, Vec<&Trial>) =
+        let valid: Vec<&Record> = all.iter().copied().filter(|t| t.defect.is_none()).collect();
+        let (controls, ordinary): (Vec<&Record>, Vec<&Record>) =
             valid.iter().partition(|trial| trial.is_control());
         let only_controls = all.iter().all(|trial| trial.is_control());
         let design = Design::of(if only_controls { &controls } else { &ordinary });
@@ -59,12 +59,7 @@ impl Report {
         };
         let invalid = rates::losses(&all, &arm);
         let comparisons = comparisons::compare(&design);
-        let warnings = [
-            warnings::torn_lines(&records.torn_lines),
-            warnings::about_comparisons(&design, only_controls),
-            warnings::uneven_arms(&design),
-            warnings::uneven_losses(&invalid),
-        ];
+        let warnings = warnings::all(&records.torn_lines, &design, only_controls, &invalid);
         Ok(Self {
             v: 1,
             filters: filters.iter().map(Filter::to_string).collect(),
@@ -82,7 +77,7 @@ impl Report {
             sample_sizes: comparisons::sample_sizes(&comparisons),
             sample_size_method: comparisons::SAMPLE_SIZE_METHOD,
             comparisons,
-            warnings: warnings.concat(),
+            warnings,
         })
     }
 

@@ -11,8 +11,8 @@ const STYLE: &str = include_str!("plots.css");
 
 const ROW_HEIGHT: usize = 40;
 const AXIS_HEIGHT: usize = 20;
-/// The tables hold the rest.
-const MOST_ROWS: usize = 48;
+/// A plot shows no more groups than this, and the tables hold the rest.
+const MAX_ROWS: usize = 48;
 
 pub fn render(report: &Report) -> String {
     let plots = [
@@ -52,7 +52,7 @@ fn plot(
     if known.is_empty() {
         return None;
     }
-    let shown = &known[..known.len().min(MOST_ROWS)];
+    let shown = &known[..known.len().min(MAX_ROWS)];
     let height = shown.len() * ROW_HEIGHT + AXIS_HEIGHT;
     Some(html! {
         div {
@@ -73,7 +73,8 @@ fn plot(
 }
 
 fn row(top: usize, group: &Group, estimate: Estimate) -> Markup {
-    let (baseline, y) = (top + 15, top + 27);
+    let baseline = top + 15;
+    let y = top + 27;
     let [low, rate, high] =
         [estimate.low, estimate.rate, estimate.high].map(|share| format!("{:.1}%", share * 100.0));
     html! {

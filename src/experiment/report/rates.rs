@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::design::{Combination, group_by};
-use crate::experiment::records::Trial;
+use crate::experiment::records::Record;
 use crate::experiment::statistics::{Estimate, Proportion};
 
 #[derive(Serialize)]
@@ -38,22 +38,22 @@ pub struct Losses {
     pub defects: BTreeMap<String, u64>,
 }
 
-pub fn groups(valid: &[&Trial], fields: &[&'static str]) -> Vec<Group> {
+pub fn groups(valid: &[&Record], fields: &[&'static str]) -> Vec<Group> {
     group_by(valid, fields).into_iter().map(|(group, trials)| measure(group, &trials)).collect()
 }
 
-fn measure(group: Combination, trials: &[&Trial]) -> Group {
+fn measure(group: Combination, trials: &[&Record]) -> Group {
     let recorded = |path: &'static str| trials.iter().filter_map(move |trial| trial.get(path));
     let numbers = |path| recorded(path).filter_map(Value::as_f64).collect::<Vec<f64>>();
     let positive = |path| share(numbers(path).into_iter().map(|count| count > 0.0));
     let sum = |path| trials.iter().map(|trial| trial.count(path)).fold(0, u64::saturating_add);
     let items = Proportion { hits: sum("calls.completed"), n: sum("calls.launched") };
     let rewritten = recorded("tests.rewritten").filter_map(Value::as_array);
+    let can_launch = recorded("first_turn_only").next().is_none();
     Group {
         group,
         called: share(trials.iter().map(|trial| trial.called())),
-        completed: positive("calls.completed")
-            .filter(|_| recorded("first_turn_only").next().is_none()),
+        completed: if can_launch { positive("calls.completed") } else { None },
         items_completed: items.estimate(),
         task_success: share(recorded("task_success").filter_map(Value::as_bool)),
         rival_called: positive("rival_calls"),
@@ -66,8 +66,8 @@ fn measure(group: Combination, trials: &[&Trial]) -> Group {
     }
 }
 
-pub fn losses(all: &[&Trial], arm: &[&'static str]) -> Vec<Losses> {
-    let count = |(group, trials): (Combination, Vec<&Trial>)| {
+pub fn losses(all: &[&Record], arm: &[&'static str]) -> Vec<Losses> {
+    let count = |(group, trials): (Combination, Vec<&Record>)| {
         let defects = occurrences(trials.iter().filter_map(|trial| trial.defect.as_deref()));
         Losses { group, invalid: defects.values().sum(), n: trials.len() as u64, defects }
     };

@@ -37,7 +37,7 @@ const SPENDING: &[Column] = &[
     ("cost", |group| group.mean_cost_usd.map(|dollars| format!("${dollars:.4}"))),
 ];
 
-const SETBACKS: &[Column] = &[
+const PROBLEMS: &[Column] = &[
     ("why nothing completed", |group| {
         let causes = group.zero_causes.iter();
         let causes = causes.map(|(cause, count)| format!("{count} {}", one_line(cause, 40)));
@@ -62,7 +62,7 @@ pub fn all(report: &Report) -> Vec<Table> {
         sample_sizes(report),
         of_groups("Rates by host", "", &report.by_host, RATES),
         of_groups("Rates by task", "", &report.by_task, RATES),
-        of_groups("What went wrong", "Numbers of trials.", &report.arms, SETBACKS),
+        of_groups("What went wrong", "Numbers of trials.", &report.arms, PROBLEMS),
         of_groups("Time and tokens", spending_note, &report.arms, SPENDING),
         invalid(report),
     ];

@@ -14,18 +14,24 @@ use crate::store::history::History;
 use crate::store::runs::RunStore;
 
 #[derive(Default)]
-pub struct Evidence {
+pub struct LogSummary {
     /// The description and instructions of each start.
     pub served: Vec<(String, Option<String>)>,
     pub was_listed: bool,
     pub received: usize,
-    /// The field and cause of each refusal.
-    pub refusals: Vec<(String, String)>,
-    /// Calls of a stand-in that got a result that was not empty.
+    pub refusals: Vec<LoggedRefusal>,
+    /// Calls of a mock server that got a result that was not empty.
     pub answered: usize,
     /// Counts are cumulative, so only a run's last line is kept.
     runs: BTreeMap<String, Counts>,
     pub failures: Vec<Reason>,
+}
+
+pub struct LoggedRefusal {
+    pub field: String,
+    pub cause: String,
+    /// Whether the refused call was a mock server's own, in which the host had no say.
+    pub is_nested: bool,
 }
 
 #[derive(Debug, Clone, Copy, Serialize)]
@@ -36,7 +42,7 @@ pub struct Calls {
     pub completed: usize,
 }
 
-impl Evidence {
+impl LogSummary {
     pub fn read(state_dir: &Path) -> Result<Self, StoreError> {
         let mut found = Self::default();
         call_log::for_each(state_dir, |record| match record.event {
@@ -45,7 +51,9 @@ impl Evidence {
             }
             CallEvent::ToolsListed { .. } => found.was_listed = true,
             CallEvent::CallReceived { .. } => found.received += 1,
-            CallEvent::CallRefused { field, cause, .. } => found.refusals.push((field, cause)),
+            CallEvent::CallRefused { field, cause, .. } => {
+                found.refusals.push(LoggedRefusal { field, cause, is_nested: false })
+            }
             CallEvent::StandInAnswered { is_empty, .. } => found.answered += usize::from(!is_empty),
             CallEvent::CallAnswered { run, .. } => found.runs.extend([(run.run_id, run.counts)]),
             CallEvent::RunEnded { run, failure_reasons } => {
@@ -56,15 +64,16 @@ impl Evidence {
             | CallEvent::CallCancelled { .. }
             | CallEvent::RunStarted { .. } => {}
         })?;
-        let consultations = state_dir.join(stand_in::RUNS_DIR);
-        if consultations.exists() {
-            found.add_consultations(&consultations)?;
+        let nested = state_dir.join(stand_in::RUNS_DIR);
+        if nested.exists() {
+            found.add_nested_runs(&nested)?;
         }
         Ok(found)
     }
 
-    /// One counts only if the relay saw the provider answer, whatever the stand-in logged.
-    fn add_consultations(&mut self, state_dir: &Path) -> Result<(), StoreError> {
+    /// A call counts as answered only if the relay saw the provider answer, whatever the mock
+    /// server logged.
+    fn add_nested_runs(&mut self, state_dir: &Path) -> Result<(), StoreError> {
         let log = Self::read(state_dir)?;
         self.answered = 0;
         for (run_id, _) in log.runs.iter().filter(|(_, counts)| counts.completed > 0) {
@@ -78,23 +87,17 @@ impl Evidence {
             self.answered +=
                 usize::from(outputs.values().any(|output| output.relayed.iter().any(is_answer)));
         }
-        // The host chose only the question, so no other fault may pass for its choice.
+        // The host chose only the question, so no other failure may pass for its choice.
         self.failures.extend(log.failures.into_iter().map(|reason| match reason {
             Reason::Timeout | Reason::ExitCode => Reason::AgentError,
             other => other,
         }));
-        let faults = log.refusals.into_iter().filter(|(field, _)| field != "items");
-        self.refusals.extend(faults.map(|(field, cause)| {
-            if field.starts_with("credential") {
-                (field, cause)
-            } else {
-                ("internal".into(), format!("{field}: {cause}"))
-            }
-        }));
+        let nested = log.refusals.into_iter().filter(|refusal| refusal.field != "items");
+        self.refusals.extend(nested.map(|refusal| LoggedRefusal { is_nested: true, ..refusal }));
         Ok(())
     }
 
-    /// For a stand-in, an answered call counts as one launched and completed.
+    /// For a mock server, an answered call counts as one launched and completed.
     pub fn calls(&self, answered_only: bool) -> Calls {
         let sum = |count: fn(&Counts) -> usize| {
             self.runs.values().map(count).sum::<usize>() + self.answered
