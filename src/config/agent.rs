@@ -7,10 +7,10 @@ use std::path::PathBuf;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use super::VariableName;
 use super::credentials::CredentialSource;
 use super::launcher::Launcher;
 use super::mcp_server::McpServerConfig;
+use super::variable::VariableName;
 
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -105,9 +105,11 @@ impl TryFrom<f64> for Price {
     type Error = &'static str;
 
     fn try_from(price: f64) -> Result<Self, Self::Error> {
-        (price.is_finite() && price >= 0.0)
-            .then_some(Self(price))
-            .ok_or("expected a price of 0 or more")
+        if price.is_finite() && price >= 0.0 {
+            Ok(Self(price))
+        } else {
+            Err("expected a price of 0 or more")
+        }
     }
 }
 
@@ -142,7 +144,7 @@ impl From<Confine> for toml::Value {
 }
 
 impl AgentConfig {
-    /// Its own, and those of its MCP servers.
+    /// The sources of the agent's own credentials, and of its MCP servers'.
     pub fn credential_sources(&self) -> impl Iterator<Item = &CredentialSource> {
         let of_servers = self.mcp_servers.values().flat_map(|server| server.credentials.values());
         self.credentials.values().chain(of_servers)

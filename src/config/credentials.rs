@@ -11,10 +11,12 @@ use serde::Deserialize;
 
 use super::encoding;
 use super::env_file::{self, EnvFileError};
+use super::paths::{resolve_path, resolve_program};
+use super::variable::VariableName;
 use crate::domain::secret::Secret;
 use crate::sys::{capture, files, process};
 
-const COMMAND_LIMIT: Duration = Duration::from_secs(30);
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_VALUE_BYTES: usize = 16 << 10;
 
@@ -35,9 +37,7 @@ impl TryFrom<toml::Value> for CredentialSource {
         let source = || {
             let (kind, value) = value.as_table().filter(|table| table.len() == 1)?.iter().next()?;
             Some(match kind.as_str() {
-                "env" => {
-                    Self::Env(super::VariableName::try_from(value.as_str()?.to_owned()).ok()?.0)
-                }
+                "env" => Self::Env(VariableName::try_from(value.as_str()?.to_owned()).ok()?.0),
                 "file" => Self::File(value.as_str()?.into()),
                 "env_file" => Self::EnvFile(value.as_str()?.into()),
                 "command" => Self::Command(
@@ -95,9 +95,9 @@ impl CredentialSource {
                 }
                 Err(std::env::VarError::NotUnicode(_)) => Err(CredentialError::NotText),
             },
-            Self::File(path) => checked(&read(&super::resolve_path(path, base))?),
+            Self::File(path) => checked(&read(&resolve_path(path, base))?),
             Self::EnvFile(path) => {
-                let path = super::resolve_path(path, base);
+                let path = resolve_path(path, base);
                 let value = env_file::lookup(&read(&path)?, name);
                 checked(&value.map_err(|error| CredentialError::EnvFile(path, error))?)
             }
@@ -105,10 +105,15 @@ impl CredentialSource {
         }
     }
 
-    /// Another variable of the same `.env` file.
+    pub(super) fn reads(&self, real_path: &Path, base: &Path) -> bool {
+        let (Self::File(path) | Self::EnvFile(path)) = self else { return false };
+        resolve_path(path, base).canonicalize().is_ok_and(|path| path == real_path)
+    }
+
+    /// The value of another variable in the same `.env` file.
     pub fn beside(&self, variable: &str, base: &Path) -> Option<String> {
         let Self::EnvFile(path) = self else { return None };
-        env_file::lookup(&read(&super::resolve_path(path, base)).ok()?, variable).ok()
+        env_file::lookup(&read(&resolve_path(path, base)).ok()?, variable).ok()
     }
 }
 
@@ -126,7 +131,7 @@ pub fn checked(value: &str) -> Result<Secret, CredentialError> {
     }
 }
 
-/// What some hosts leave in place of a variable that they do not have.
+/// Whether the value is what some hosts leave in place of a variable that they do not have.
 pub fn is_unexpanded(value: &str) -> bool {
     (value.starts_with("${") || value.starts_with("{env:")) && value.ends_with('}')
 }
@@ -145,7 +150,7 @@ fn run(argv: &[String], base: &Path) -> Result<String, CredentialError> {
     let (program, args) = argv.split_first().ok_or(CredentialError::Empty)?;
     let failed = |cause: String| CredentialError::Command(program.clone(), cause);
     let path = std::env::var_os("PATH").unwrap_or_default();
-    let found = files::find_program(&super::resolve_program(program, base), &path);
+    let found = files::find_program(&resolve_program(program, base), &path);
     let found = found.ok_or_else(|| failed("it was not found".into()))?;
     let variables =
         std::env::vars_os().filter(|(_, value)| !value.to_str().is_some_and(is_unexpanded));
@@ -156,7 +161,7 @@ fn run(argv: &[String], base: &Path) -> Result<String, CredentialError> {
             .envs(variables)
             .env("PATH", files::path_for(&found, &path))
             .current_dir(base),
-        COMMAND_LIMIT,
+        COMMAND_TIMEOUT,
     )
     .map_err(|error| failed(error.to_string()))?;
     if !status.success() {
@@ -165,41 +170,29 @@ fn run(argv: &[String], base: &Path) -> Result<String, CredentialError> {
     String::from_utf8(output).map_err(|_| CredentialError::NotText)
 }
 
-impl super::Settings {
-    /// Whether a file is one that keys are kept in, by its name or as a configured source.
-    pub fn holds_credentials(&self, path: &Path) -> bool {
-        const NAMES: &[&str] = &[
-            ".env",
-            ".envrc",
-            ".netrc",
-            ".npmrc",
-            ".pypirc",
-            ".pgpass",
-            ".git-credentials",
-            ".credentials.json",
-            "auth.json",
-            "credentials",
-            "credentials.json",
-            "oauth_creds.json",
-            "secrets.json",
-            "id_rsa",
-            "id_dsa",
-            "id_ecdsa",
-            "id_ed25519",
-        ];
-        const ENDINGS: &[&str] = &[".env", ".pem", ".key", ".p12", ".pfx"];
-        let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-        let is_source = |source: &CredentialSource| match source {
-            CredentialSource::File(file) | CredentialSource::EnvFile(file) => {
-                super::resolve_path(file, &self.config_dir)
-                    .canonicalize()
-                    .is_ok_and(|file| file == path)
-            }
-            CredentialSource::Env(_) | CredentialSource::Command(_) => false,
-        };
-        NAMES.contains(&name.as_str())
-            || name.starts_with(".env.")
-            || ENDINGS.iter().any(|ending| name.ends_with(ending))
-            || self.agents.values().flat_map(|agent| agent.credential_sources()).any(is_source)
-    }
+pub(super) fn has_credential_name(path: &Path) -> bool {
+    const NAMES: &[&str] = &[
+        ".env",
+        ".envrc",
+        ".netrc",
+        ".npmrc",
+        ".pypirc",
+        ".pgpass",
+        ".git-credentials",
+        ".credentials.json",
+        "auth.json",
+        "credentials",
+        "credentials.json",
+        "oauth_creds.json",
+        "secrets.json",
+        "id_rsa",
+        "id_dsa",
+        "id_ecdsa",
+        "id_ed25519",
+    ];
+    const ENDINGS: &[&str] = &[".env", ".pem", ".key", ".p12", ".pfx"];
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    NAMES.contains(&name.as_str())
+        || name.starts_with(".env.")
+        || ENDINGS.iter().any(|ending| name.ends_with(ending))
 }

@@ -6,7 +6,7 @@ use schemars::{Schema, SchemaGenerator, json_schema};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
-const LONGEST_DURATION: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+const MAX_DURATION: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
 /// Reads `90`, `"90s"`, `"20m"`, `"1h 30m"` or `"30d"`.
 pub fn parse_duration(text: &str) -> Option<Duration> {
@@ -18,7 +18,7 @@ pub fn parse_duration(text: &str) -> Option<Duration> {
             span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok()?
         }
     };
-    Some(parsed.min(LONGEST_DURATION))
+    Some(parsed.min(MAX_DURATION))
 }
 
 pub fn duration_of(value: &toml::Value) -> Option<Duration> {
@@ -31,9 +31,10 @@ pub(super) fn any<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Er
 }
 
 pub(super) fn positive<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
-    Some(any(input)?)
-        .filter(|time| !time.is_zero())
-        .ok_or_else(|| D::Error::custom("expected a duration above 0"))
+    match any(input)? {
+        Duration::ZERO => Err(D::Error::custom("expected a duration above 0")),
+        duration => Ok(duration),
+    }
 }
 
 pub(super) fn schema(_: &mut SchemaGenerator) -> Schema {

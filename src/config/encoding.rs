@@ -21,8 +21,8 @@ pub struct NotText;
 
 /// A byte-order mark decides the encoding. Without one, chardetng does.
 pub fn decode(bytes: &[u8]) -> Result<Decoded<'_>, NotText> {
-    let telling = bytes.split_inclusive(|byte| *byte == b'\n').filter(|line| !line.is_ascii());
-    let sample: Vec<u8> = telling.flatten().copied().take(SAMPLE_BYTES).collect();
+    let non_ascii = bytes.split_inclusive(|byte| *byte == b'\n').filter(|line| !line.is_ascii());
+    let sample: Vec<u8> = non_ascii.flatten().copied().take(SAMPLE_BYTES).collect();
     let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
     detector.feed(&sample, sample.len() < SAMPLE_BYTES);
     let (text, encoding, is_malformed) = detector.guess(None, Utf8Detection::Allow).decode(bytes);

@@ -3,8 +3,8 @@
 //! The usual crates expand `$` inside a value, and quote the value in their errors. Here
 //! nothing is expanded or unescaped, and errors give a line number only.
 
-use super::VariableName;
 use super::encoding::unix_lines;
+use super::variable::VariableName;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum EnvFileError {
@@ -38,7 +38,7 @@ pub fn lookup(text: &str, wanted: &str) -> Result<String, EnvFileError> {
                 let mut ahead = lines.clone();
                 let rest = ahead.by_ref().map(|(_, line)| line);
                 let closed = quoted(&value.trim_start()[1..], quote, rest);
-                // Such as a shell's `BIN="$HOME"/bin`.
+                // Another variable may use a shell's syntax, such as `BIN="$HOME"/bin`.
                 if closed.is_none() && name != wanted {
                     continue;
                 }
@@ -54,7 +54,7 @@ pub fn lookup(text: &str, wanted: &str) -> Result<String, EnvFileError> {
     found.ok_or_else(|| EnvFileError::Missing(wanted.to_owned()))
 }
 
-/// Docker's way to pass a variable on. Any other line with no `=` may be the rest of a broken key.
+/// Docker passes a variable on by its bare name. Any other line with no `=` may be part of a key.
 fn is_bare_name(line: &str) -> bool {
     let name = line.trim_end();
     name.strip_prefix("export ").unwrap_or(name).chars().all(|c| c.is_ascii_uppercase() || c == '_')

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::AgentConfig;
+use super::agent::AgentConfig;
+use crate::domain::text::list;
 
 #[derive(Debug, thiserror::Error)]
 pub enum EscalationError {
@@ -15,7 +16,7 @@ pub enum EscalationError {
 }
 
 /// The agents above this one, weakest first.
-pub fn ladder<'a>(
+pub fn chain<'a>(
     agents: &'a BTreeMap<String, AgentConfig>,
     name: &str,
 ) -> impl Iterator<Item = &'a String> + use<'a> {
@@ -26,11 +27,11 @@ pub fn ladder<'a>(
 pub(super) fn check(agents: &BTreeMap<String, AgentConfig>) -> Result<(), EscalationError> {
     for (name, agent) in agents {
         if let Some(to) = agent.escalate.clone().filter(|to| !agents.contains_key(to)) {
-            let known = crate::domain::text::list(&agents.keys().collect::<Vec<_>>(), 200);
+            let known = list(&agents.keys().collect::<Vec<_>>(), 200);
             return Err(EscalationError::Unknown { from: name.clone(), to, known });
         }
-        if let Some(last) = ladder(agents, name).position(|above| above == name) {
-            let cycle = std::iter::once(name).chain(ladder(agents, name).take(last + 1));
+        if let Some(last) = chain(agents, name).position(|above| above == name) {
+            let cycle = std::iter::once(name).chain(chain(agents, name).take(last + 1));
             return Err(EscalationError::Cycle(cycle.cloned().collect::<Vec<_>>().join(" → ")));
         }
     }

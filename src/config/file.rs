@@ -95,7 +95,8 @@ impl Default for Limits {
 }
 
 fn max_items<'de, D: Deserializer<'de>>(input: D) -> Result<usize, D::Error> {
-    Some(usize::deserialize(input)?)
-        .filter(|count| (1..=MAX_ITEMS_CEILING).contains(count))
-        .ok_or_else(|| D::Error::custom(format!("max_items must be from 1 to {MAX_ITEMS_CEILING}")))
+    match usize::deserialize(input)? {
+        count @ 1..=MAX_ITEMS_CEILING => Ok(count),
+        _ => Err(D::Error::custom(format!("max_items must be from 1 to {MAX_ITEMS_CEILING}"))),
+    }
 }

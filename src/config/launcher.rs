@@ -9,8 +9,8 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{Error, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
-use super::VariableName;
 use super::duration::{self, duration_of};
+use super::variable::VariableName;
 
 const DEFAULT_LOST_AFTER: Duration = Duration::from_secs(30);
 const CHOICES: &str = r#""slurm", or a table with exactly one of slurm, ssh and command"#;
@@ -18,10 +18,10 @@ const CHOICES: &str = r#""slurm", or a table with exactly one of slurm, ssh and 
 #[derive(Debug, Clone)]
 pub struct Launcher {
     pub engine: Engine,
-    /// The binary on the nodes. With none, this one is sent.
+    /// The path of the binary on the nodes. With none, the running binary is sent.
     pub worker: Option<String>,
     pub lost_after: Duration,
-    /// For the launcher's own process.
+    /// The variables that are forwarded to the launcher's own process.
     pub pass_env: Vec<VariableName>,
 }
 
@@ -76,7 +76,7 @@ impl TryFrom<toml::Value> for Amount {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[schemars(rename = "Launcher")]
-struct Keys {
+struct LauncherTable {
     slurm: Option<Slurm>,
     ssh: Option<Ssh>,
     /// Any prefix that carries stdin and stdout.
@@ -88,8 +88,8 @@ struct Keys {
     pass_env: Vec<VariableName>,
 }
 
-impl Keys {
-    fn checked<E: Error>(self) -> Result<Launcher, E> {
+impl LauncherTable {
+    fn validate<E: Error>(self) -> Result<Launcher, E> {
         let engine = match (self.slurm, self.ssh, self.command) {
             (Some(slurm), None, None) => Engine::Slurm(slurm),
             (None, Some(ssh), None) if !ssh.hosts.is_empty() => Engine::Ssh(ssh),
@@ -108,7 +108,7 @@ impl Keys {
     }
 }
 
-/// By hand, since an untagged enum would lose the name and line of a wrong key.
+/// This is written by hand, since an untagged enum would lose the name and line of a wrong key.
 impl<'de> Deserialize<'de> for Launcher {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         struct NameOrTable;
@@ -121,11 +121,15 @@ impl<'de> Deserialize<'de> for Launcher {
             }
 
             fn visit_str<E: Error>(self, name: &str) -> Result<Launcher, E> {
-                Keys { slurm: (name == "slurm").then(Slurm::default), ..Keys::default() }.checked()
+                LauncherTable {
+                    slurm: (name == "slurm").then(Slurm::default),
+                    ..LauncherTable::default()
+                }
+                .validate()
             }
 
             fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<Launcher, A::Error> {
-                Keys::deserialize(MapAccessDeserializer::new(table))?.checked()
+                LauncherTable::deserialize(MapAccessDeserializer::new(table))?.validate()
             }
         }
 
@@ -138,5 +142,5 @@ fn amount_schema(_: &mut SchemaGenerator) -> Schema {
 }
 
 pub(super) fn schema(generator: &mut SchemaGenerator) -> Schema {
-    json_schema!({ "anyOf": [{ "const": "slurm" }, generator.subschema_for::<Keys>()] })
+    json_schema!({ "anyOf": [{ "const": "slurm" }, generator.subschema_for::<LauncherTable>()] })
 }

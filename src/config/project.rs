@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Settings;
+use super::settings::Settings;
 use crate::domain::refusal::Refusal;
 
 #[derive(Debug, thiserror::Error)]
@@ -23,8 +23,8 @@ impl From<TooWide> for Refusal {
     }
 }
 
-/// `/`, the home folder, or one that holds it and is no repository. Hosts start servers there
-/// when they have no better place.
+/// Whether the folder is `/`, the home folder, or one above that which is no repository. Hosts
+/// start servers there when they have no better place.
 fn is_too_wide(folder: &Path) -> bool {
     let holds_home = |home: PathBuf| {
         home == folder || (home.starts_with(folder) && !folder.join(".git").exists())
@@ -43,11 +43,13 @@ impl Settings {
         !self.names_project || self.lacks_project()
     }
 
-    /// The project, under a host with these roots. Their links are resolved.
+    /// The project under a host with these roots, whose links are already resolved.
     pub fn project_among<'a>(&'a self, roots: &'a [PathBuf]) -> &'a Path {
         let is_inside = roots.iter().any(|root| self.project.starts_with(root));
-        let stays = !self.may_follow_roots() || (is_inside && !self.lacks_project());
-        roots.iter().find(|root| !stays && !is_too_wide(root)).unwrap_or(&self.project)
+        if !self.may_follow_roots() || (is_inside && !self.lacks_project()) {
+            return &self.project;
+        }
+        roots.iter().find(|root| !is_too_wide(root)).unwrap_or(&self.project)
     }
 
     /// Refuses to `verb` everything below `folder`, if that is far more than a project.

@@ -14,8 +14,9 @@ impl TryFrom<String> for VariableName {
     fn try_from(name: String) -> Result<Self, Self::Error> {
         let valid = name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
             && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        valid
-            .then_some(Self(name))
-            .ok_or("expected a variable's name (letters, digits and _), not its value")
+        if !valid {
+            return Err("expected a variable's name (letters, digits and _), not its value");
+        }
+        Ok(Self(name))
     }
 }

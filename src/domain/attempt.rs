@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct AttemptId {
     pub index: usize,
-    /// From 1, over all of the run's passes. It counts launches, so an attempt that never
+    /// Counts the item's launches from 1, over all of the run's passes. An attempt that never
     /// launched shares its number with the next.
     #[serde(rename = "attempt")]
     pub number: u32,

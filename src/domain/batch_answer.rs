@@ -1,6 +1,6 @@
 //! Taking a batch's answer apart. An item gets what stands under its own index, or nothing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
@@ -39,9 +39,11 @@ pub fn split(answer: &str, indexes: &[usize]) -> Result<Answers, Unreadable> {
     for (index, value) in members(answer)? {
         found.entry(index).and_modify(|first| *first = Err(Gap::Repeated)).or_insert(Ok(value));
     }
-    let invented: Vec<_> = found.keys().copied().filter(|key| !indexes.contains(key)).collect();
-    let keys: Vec<_> = found.keys().copied().collect();
-    let is_renumbered = [0, 1].into_iter().any(|first| may_count_from(first, &keys, indexes));
+    let asked: HashSet<_> = indexes.iter().collect();
+    let (known, invented): (Vec<usize>, Vec<usize>) =
+        found.keys().partition(|key| asked.contains(key));
+    let is_renumbered =
+        [0, 1].into_iter().any(|first| may_count_from(first, &known, &invented, indexes));
     let own = |index| match found.remove(index) {
         _ if is_renumbered => Err(Gap::Renumbered),
         None => Err(Gap::Skipped),
@@ -52,15 +54,14 @@ pub fn split(answer: &str, indexes: &[usize]) -> Result<Answers, Unreadable> {
 
 /// Answers 1 to 20 for items 0 to 19 would give each item its neighbour's, even with some left out
 /// or repeated. An index that such a count never reaches shows that the real ones were used.
-fn may_count_from(first: usize, keys: &[usize], indexes: &[usize]) -> bool {
+fn may_count_from(first: usize, known: &[usize], invented: &[usize], indexes: &[usize]) -> bool {
     let count = first..first + indexes.len();
-    let (own, invented): (Vec<usize>, Vec<usize>) =
-        keys.iter().partition(|key| indexes.contains(key));
     let is_counted = |key: &usize| count.contains(key);
-    if indexes.iter().all(is_counted) || !own.iter().all(is_counted) {
+    if indexes.iter().all(is_counted) || !known.iter().all(is_counted) {
         return false;
     }
-    let lacks_start = !own.is_empty() && indexes.first().is_some_and(|index| !own.contains(index));
+    let lacks_start =
+        !known.is_empty() && indexes.first().is_some_and(|index| !known.contains(index));
     invented.iter().any(is_counted) || (invented.is_empty() && lacks_start)
 }
 
@@ -95,7 +96,10 @@ fn members(mut text: &str) -> Result<Vec<(usize, Value)>, Unreadable> {
 /// The object that `text` starts with, and its length there. Models put raw line breaks and tabs in
 /// strings, which JSON forbids.
 fn with_controls_escaped(text: &str) -> (String, usize) {
-    let (mut object, mut depth, mut is_quoted, mut is_escaped) = (String::new(), 0, false, false);
+    let mut object = String::new();
+    let mut depth = 0;
+    let mut is_quoted = false;
+    let mut is_escaped = false;
     for (at, c) in text.char_indices() {
         match c {
             _ if is_escaped => is_escaped = false,
@@ -117,7 +121,7 @@ fn with_controls_escaped(text: &str) -> (String, usize) {
     (object, text.len())
 }
 
-/// Unlike a map, it keeps a key that comes twice.
+/// An object's members. Unlike a map, this keeps a key that comes twice.
 #[derive(Default)]
 struct Members(Vec<(usize, Value)>);
 
@@ -136,7 +140,9 @@ impl<'de> Visitor<'de> for Members {
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut object: A) -> Result<Self, A::Error> {
         while let Some((key, value)) = object.next_entry::<String, Value>()? {
-            self.0.extend(key.trim().parse().ok().map(|index| (index, value)));
+            if let Ok(index) = key.trim().parse() {
+                self.0.push((index, value));
+            }
         }
         Ok(self)
     }

@@ -8,15 +8,15 @@ use regex::{Captures, Regex};
 /// JavaScript escapes half of a character where it has cut a text inside an emoji. Each such half
 /// becomes U+FFFD.
 pub fn without_half_characters(json: &str) -> Cow<'_, str> {
+    if !json.contains(r"\ud") && !json.contains(r"\uD") {
+        return json.into();
+    }
     static ESCAPES: LazyLock<Result<Regex, regex::Error>> = LazyLock::new(|| {
         Regex::new(r"(?i-u)\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})")
     });
-    let mend = |escape: &Captures| escape.get(1).map_or(&escape[0], |_| r"\ufffd").to_owned();
-    let may_have_one = json.contains(r"\ud") || json.contains(r"\uD");
-    match may_have_one.then(|| ESCAPES.as_ref()) {
-        Some(Ok(escapes)) => escapes.replace_all(json, mend),
-        _ => json.into(),
-    }
+    let replacement =
+        |escape: &Captures| escape.get(1).map_or(&escape[0], |_| r"\ufffd").to_owned();
+    ESCAPES.as_ref().map_or(json.into(), |escapes| escapes.replace_all(json, replacement))
 }
 
 #[cfg(test)]
@@ -26,10 +26,10 @@ mod tests {
     #[test]
     fn any_string_of_escapes_reads_as_its_utf16_would() {
         let pieces = [(r"\ud83d", 0xd83d), (r"\uDE00", 0xde00), (r"\\", 0x5c), ("u", 0x75)];
-        let mut dice = fastrand::Rng::with_seed(1);
+        let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..500 {
             let (json, units): (String, Vec<u16>) =
-                (0..6).map(|_| dice.choice(pieces).unwrap()).unzip();
+                (0..6).map(|_| rng.choice(pieces).unwrap()).unzip();
             let read =
                 serde_json::from_str::<String>(&without_half_characters(&format!("\"{json}\"")));
             assert_eq!(read.unwrap(), String::from_utf16_lossy(&units), "{json}");

@@ -30,7 +30,7 @@ impl HeadTail {
         }
     }
 
-    /// Leaves it empty.
+    /// Leaves the buffer empty.
     pub fn take(&mut self) -> Captured {
         self.trim();
         let Self { mut head, tail, dropped, .. } =

@@ -2,10 +2,15 @@
 
 use std::borrow::Cow;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Map, Value};
 
+use super::cells::Cells;
+
 pub const MAX_ITEM_BYTES: usize = 1 << 20;
+pub const MAX_COLUMNS: usize = 1000;
+/// A row with more columns than this is shown without its empty cells.
+const MAX_SHOWN_COLUMNS: usize = 100;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -14,12 +19,12 @@ pub struct Item {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub text: Option<String>,
     /// In the order of the run's columns. Trailing cells may be missing.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub cells: Vec<String>,
-    /// For an element of an earlier result: the column that holds it, then those of its keys.
+    #[serde(skip_serializing_if = "Cells::is_empty")]
+    pub cells: Cells,
+    /// For an element of an earlier result: the element's column, then the columns of its keys.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub element: Vec<usize>,
-    /// The project's files that it names, as they were when its pass began.
+    /// The project's files that the item names, as they were when its pass began.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub files: Vec<FileStamp>,
 }
@@ -38,16 +43,26 @@ impl Item {
     }
 
     pub fn cell(&self, column: usize) -> &str {
-        self.cells.get(column).map_or("", String::as_str)
+        self.cells.get(column)
     }
 
     /// What `{{item}}` stands for.
-    pub fn text(&self, columns: &[String]) -> Cow<'_, str> {
+    pub fn full_text(&self, columns: &[String]) -> Cow<'_, str> {
         match (&self.text, columns.len()) {
             (Some(text), _) => Cow::Borrowed(text),
             (None, 0 | 1) => Cow::Borrowed(self.cell(0)),
-            (None, _) => Cow::Owned(Value::Object(self.row(columns)).to_string()),
+            (None, _) => {
+                json_object(columns.iter().enumerate().map(|(at, name)| (name, self.cell(at))))
+            }
         }
+    }
+
+    /// The item as replies and the results file show it.
+    pub fn text(&self, columns: &[String]) -> Cow<'_, str> {
+        if self.text.is_some() || columns.len() <= MAX_SHOWN_COLUMNS {
+            return self.full_text(columns);
+        }
+        json_object(self.cells.filled().filter_map(|(at, cell)| Some((columns.get(at)?, cell))))
     }
 
     pub fn row(&self, columns: &[String]) -> Map<String, Value> {
@@ -56,10 +71,21 @@ impl Item {
     }
 
     pub fn bytes(&self) -> usize {
-        self.text.as_ref().map_or_else(|| self.cells.iter().map(String::len).sum(), String::len)
+        match &self.text {
+            // An element's text only repeats its cells.
+            Some(text) if self.element.is_empty() => text.len(),
+            _ => self.cells.concatenated().len(),
+        }
     }
 
     pub fn file_bytes(&self) -> u64 {
         self.files.iter().map(|file| file.bytes).sum()
     }
+}
+
+fn json_object<'a>(members: impl Iterator<Item = (&'a String, &'a str)>) -> Cow<'static, str> {
+    let mut json = Vec::new();
+    // Writing strings to memory cannot fail.
+    let _ = serde_json::Serializer::new(&mut json).collect_map(members);
+    String::from_utf8(json).unwrap_or_default().into()
 }

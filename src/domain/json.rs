@@ -2,22 +2,22 @@
 
 use serde_json::Value;
 
-/// Keys too. A value that `is_spared` stays as it is, with all that it holds.
+/// Changes keys as well as strings. A value that `is_exempt` stays as it is, with all that it holds.
 pub fn edit_texts(
     value: &mut Value,
-    is_spared: &dyn Fn(&Value) -> bool,
+    is_exempt: &dyn Fn(&Value) -> bool,
     change: &dyn Fn(&mut String),
 ) {
-    if is_spared(value) {
+    if is_exempt(value) {
         return;
     }
     match value {
         Value::String(text) => change(text),
-        Value::Array(all) => all.iter_mut().for_each(|one| edit_texts(one, is_spared, change)),
+        Value::Array(all) => all.iter_mut().for_each(|one| edit_texts(one, is_exempt, change)),
         Value::Object(members) => {
             for (mut key, mut member) in std::mem::take(members) {
                 change(&mut key);
-                edit_texts(&mut member, is_spared, change);
+                edit_texts(&mut member, is_exempt, change);
                 members.insert(key, member);
             }
         }

@@ -2,6 +2,7 @@
 
 pub mod attempt;
 pub mod batch_answer;
+pub mod cells;
 pub mod changes;
 pub mod check;
 pub mod counts;
@@ -26,7 +27,7 @@ use serde::{Deserialize, Serialize};
 
 pub const TOOL: &str = "run_parallel_subagents";
 
-/// In a call's `_meta`, it has the call checked and logged, and nothing launched.
+/// A call with this key in its `_meta` is checked and logged, and launches nothing.
 pub const RECORD_ONLY: &str = "parallel-subagents/record-only";
 
 /// What a subagent may do. Each level includes the one before.

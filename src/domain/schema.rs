@@ -2,13 +2,13 @@
 
 use serde_json::{Deserializer, Value};
 
-use super::text::shorten;
+use super::text::{head, shorten};
 
 /// Well under the 128 levels that the journal's own parser reads.
 pub const MAX_DEPTH: usize = 64;
 /// A schema may go into argv, where one argument has at most 128 KiB.
 const MAX_SCHEMA_BYTES: usize = 64 << 10;
-const MOST_CANDIDATES: usize = 1000;
+const MAX_CANDIDATES: usize = 1000;
 const SHOWN_ERRORS: usize = 5;
 
 #[derive(Debug, thiserror::Error)]
@@ -68,7 +68,7 @@ pub fn candidates(answer: &str) -> Vec<Value> {
             .ok()
     };
     let mut found = in_prose(answer);
-    found.extend(answer.split("```").skip(1).step_by(2).take(MOST_CANDIDATES).filter_map(fenced));
+    found.extend(answer.split("```").skip(1).step_by(2).take(MAX_CANDIDATES).filter_map(fenced));
     // An object that stands alone at the end comes after a fenced draft.
     let rest = answer.rsplit_once("```").map_or("", |(_, rest)| rest);
     found.extend(rest.rfind("\n{").and_then(|at| serde_json::from_str(&rest[at..]).ok()));
@@ -77,7 +77,7 @@ pub fn candidates(answer: &str) -> Vec<Value> {
 
 fn in_prose(mut text: &str) -> Vec<Value> {
     let mut found = Vec::new();
-    for _ in 0..MOST_CANDIDATES {
+    for _ in 0..MAX_CANDIDATES {
         let Some(start) = text.find(['{', '[']) else { break };
         text = &text[start..];
         let mut values = Deserializer::from_str(text).into_iter();
@@ -90,9 +90,7 @@ fn in_prose(mut text: &str) -> Vec<Value> {
             Some(Err(error)) if !error.is_eof() => {
                 let lines_above: usize =
                     text.split_inclusive('\n').take(error.line() - 1).map(str::len).sum();
-                super::text::head(text, (lines_above + error.column()).saturating_sub(1))
-                    .len()
-                    .max(1)
+                head(text, (lines_above + error.column()).saturating_sub(1)).len().max(1)
             }
             _ => break,
         };
@@ -109,7 +107,7 @@ pub fn depth(value: &Value) -> usize {
     }
 }
 
-/// Whether OpenAI's strict mode takes it: every object closed, with all its fields required.
+/// Whether OpenAI's strict mode takes the schema: every object closed, and every field required.
 pub fn is_strict(schema: &Value) -> bool {
     const UNSUPPORTED: [&str; 6] =
         ["allOf", "oneOf", "not", "if", "patternProperties", "uniqueItems"];

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// Has no `Display`, and a `Debug` that hides it. It is serialised only to a worker's stdin.
+/// Has no `Display`, and a `Debug` that hides the value. It is serialised only to a worker's stdin.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Secret(String);

@@ -5,19 +5,19 @@ use std::borrow::Cow;
 #[derive(Debug, PartialEq)]
 pub enum Piece<'a> {
     Text(&'a str),
-    /// `typed` includes the braces.
+    /// `raw` includes the braces.
     Placeholder {
         name: &'a str,
-        typed: &'a str,
+        raw: &'a str,
     },
 }
 
 pub fn pieces(template: &str) -> impl Iterator<Item = Piece<'_>> {
     template.split_inclusive("}}").flat_map(|part| {
         let opening = part.strip_suffix("}}").and_then(|inner| inner.rfind("{{"));
-        let (text, typed) = part.split_at(opening.unwrap_or(part.len()));
+        let (text, raw) = part.split_at(opening.unwrap_or(part.len()));
         let placeholder =
-            opening.map(|_| Piece::Placeholder { name: typed[2..typed.len() - 2].trim(), typed });
+            opening.map(|_| Piece::Placeholder { name: raw[2..raw.len() - 2].trim(), raw });
         std::iter::once(Piece::Text(text)).chain(placeholder)
     })
 }
@@ -33,7 +33,7 @@ pub fn names(template: &str) -> impl Iterator<Item = &str> {
 pub fn fill<'a>(template: &'a str, value_of: impl Fn(&str) -> Option<Cow<'a, str>>) -> String {
     let text = |piece| match piece {
         Piece::Text(text) => Cow::Borrowed(text),
-        Piece::Placeholder { name, typed } => value_of(name).unwrap_or(typed.into()),
+        Piece::Placeholder { name, raw } => value_of(name).unwrap_or(raw.into()),
     };
     pieces(template).map(text).collect()
 }

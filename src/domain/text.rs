@@ -25,7 +25,8 @@ pub fn cut_middle(text: &str, bytes: usize) -> Cow<'_, str> {
     if text.len() <= bytes {
         return text.into();
     }
-    let (start, end) = (head(text, bytes / 2), tail(text, bytes / 2));
+    let start = head(text, bytes / 2);
+    let end = tail(text, bytes / 2);
     format!("{start}{}{end}", omission((text.len() - start.len() - end.len()) as u64)).into()
 }
 

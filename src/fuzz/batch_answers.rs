@@ -13,13 +13,15 @@ pub const CHECKS: &[Check] = &[
     },
 ];
 
-/// Whatever the answers hold, and wherever the whole is cut.
+/// This holds whatever the answers say, and wherever the whole is cut.
 fn no_item_gets_the_answer_of_another(input: &[u8]) {
-    let (mut rng, text) = (choices(input), String::from_utf8_lossy(input));
+    let mut rng = choices(input);
+    let text = String::from_utf8_lossy(input);
     let value = |index: usize| json!({ "for": index, "0": text });
     let keys: Vec<_> = (0..rng.usize(..8)).map(|_| rng.usize(..8)).collect();
     let members: Vec<_> = keys.iter().map(|key| format!(r#""{key}": {}"#, value(*key))).collect();
-    let (whole, indexes) = (format!("{{{}}}", members.join(",")), [2, 3, 5, 6]);
+    let whole = format!("{{{}}}", members.join(","));
+    let indexes = [2, 3, 5, 6];
     for (index, found) in indexes.into_iter().zip(split(&whole, &indexes).unwrap().each) {
         let is_once = keys.iter().filter(|key| **key == index).count() == 1;
         assert!(found.is_err() || (is_once && found == Ok(value(index))));

@@ -17,7 +17,8 @@ pub const CHECKS: &[Check] = &[
 
 fn any_file(input: &[u8]) {
     let Ok(text) = decode(input).map(|decoded| decoded.text) else { return };
-    let (found, unix) = (lookup(&text, "K"), unix_lines(text.clone()));
+    let found = lookup(&text, "K");
+    let unix = unix_lines(text);
     assert_eq!(lookup(&unix.replace('\n', "\r\n"), "K"), found, "line ends matter");
     let overridden = lookup(&format!("{unix}\nK=last"), "K");
     match found {
@@ -36,8 +37,11 @@ fn any_file(input: &[u8]) {
 fn written_value(input: &[u8]) {
     let value = unix_lines(String::from_utf8_lossy(input));
     let is_bare = !value.contains(char::is_whitespace) && !value.starts_with(['"', '\'']);
-    let quotes = ["\"", "'"].into_iter().filter(|quote| !value.contains(quote));
-    for quote in quotes.chain(is_bare.then_some("")) {
+    for quote in ["\"", "'", ""] {
+        let can_be_written = if quote.is_empty() { is_bare } else { !value.contains(quote) };
+        if !can_be_written {
+            continue;
+        }
         let text = format!("A=1\nexport K={quote}{value}{quote} # note\nZ='2'\n");
         assert_eq!(lookup(&text, "K").as_deref(), Ok(&*value));
         assert_eq!(lookup(&text, "Z").as_deref(), Ok("2"));

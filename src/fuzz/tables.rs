@@ -17,6 +17,7 @@ pub const CHECKS: &[Check] = &[
             "name,city\r\nAda,\"London, \"\"UK\"\"\"\r\n\"two\nlines\",é\r\n",
             "sep=;\nA title\n\nName;;City;\na;x;b;\nTotal;;2;\n",
             "\u{feff}# note\nname\tn\n\"Hi\", she said\t1\n",
+            "name,b,c,d,e,f,g,h,i,j,k,l,m,n,o,p,q,r,s\na,,,,,,,,,,,,,,,,,,\n,,,,,,,,,,,,,,,,,b,\n",
             "name, city\na, b|c\n",
             "n\0a\0m\0e\0\n\0a\0\n\0",
             "{\"name\":\"a\",\"n\":[1]}\n{\"city\":null}\n\"b\"\n",
@@ -35,12 +36,13 @@ pub const CHECKS: &[Check] = &[
 
 pub fn load(bytes: &[u8], extension: &str, task: &str) -> Result<Table, Refusal> {
     let dir = super::scratch();
-    let (config, name) = (dir.path().join("config.toml"), format!("items.{extension}"));
+    let config = dir.path().join("config.toml");
+    let name = format!("items.{extension}");
     std::fs::write(&config, "limits.max_items = 100000").unwrap();
     std::fs::write(dir.path().join(&name), bytes).unwrap();
     let settings = Settings::load(Some(&config), Some(dir.path())).unwrap();
-    let work = TaskSpec { task: Some(task.into()), ..TaskSpec::default() };
-    let mut table = items::load(Source::File(name), &work, &[], &settings)?;
+    let spec = TaskSpec { task: Some(task.into()), ..TaskSpec::default() };
+    let mut table = items::load(Source::File(name), &spec, &[], &settings)?;
     table.screen(&Masker::default())?;
     Ok(table)
 }
@@ -57,9 +59,14 @@ fn any_file(input: &[u8]) {
         };
         assert!(!items.is_empty() && columns.len() <= 1000);
         for item in &items {
-            assert!(item.cells.len() <= columns.len(), "a cell has no column: {item:?}");
+            assert!(
+                item.cells.into_iter().count() <= columns.len(),
+                "a cell has no column: {item:?}"
+            );
             assert!(!item.text(&columns).trim().is_empty(), "an item is blank: {item:?}");
             assert_eq!(item.row(&columns).len(), columns.len(), "a column hides another");
+            let stored = serde_json::to_string(item).unwrap();
+            assert_eq!(serde_json::from_str::<Item>(&stored).unwrap(), *item);
         }
         if let ("json", Ok(Value::Array(values))) = (extension, serde_json::from_slice(input)) {
             assert_eq!(items.len(), values.len());
@@ -107,7 +114,7 @@ fn written_table(input: &[u8]) {
             Err(refusal) => panic!("{task}: {refusal}: {written:?}"),
         };
         assert_eq!(table.columns, header, "{task}: {written:?}");
-        let read: Vec<_> = table.items.iter().map(|Item { cells, .. }| cells).collect();
+        let read: Vec<_> = table.items.iter().map(|item| Vec::from_iter(&item.cells)).collect();
         assert_eq!(read, rows, "{task}: {written:?}");
     }
 }

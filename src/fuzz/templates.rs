@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use regex::{Captures, Regex};
 
 use super::{Check, two_texts};
+use crate::domain::cells::Cells;
 use crate::domain::item::Item;
 use crate::domain::template::{self, Piece};
 use crate::plan::placeholders::Placeholders;
@@ -29,7 +30,7 @@ fn columns() -> [String; 1] {
 }
 
 fn item(value: &str) -> Item {
-    Item { cells: vec![format!("cell {value}")], ..Item::from_text(value) }
+    Item { cells: Cells::from_iter([format!("cell {value}")]), ..Item::from_text(value) }
 }
 
 fn task(input: &[u8]) {
@@ -39,8 +40,8 @@ fn task(input: &[u8]) {
         LazyLock::new(|| Regex::new(r"(?s)^(.*)\{\{(.*)\}\}$").unwrap());
 
     let (value, text) = two_texts(input);
-    let typed = |(Piece::Text(typed) | Piece::Placeholder { typed, .. })| typed;
-    assert_eq!(template::pieces(&text).map(typed).collect::<String>(), text);
+    let raw = |(Piece::Text(raw) | Piece::Placeholder { raw, .. })| raw;
+    assert_eq!(template::pieces(&text).map(raw).collect::<String>(), text);
 
     let mut is_used = false;
     let expected = UP_TO_CLOSING.replace_all(&text, |part: &Captures| {
@@ -61,8 +62,10 @@ fn task(input: &[u8]) {
 }
 
 pub fn verify(input: &[u8]) {
-    let ((value, command), columns) = (two_texts(input), columns());
-    let (placeholders, filled) = (Placeholders::new(&columns), item(&value));
+    let (value, command) = two_texts(input);
+    let columns = columns();
+    let placeholders = Placeholders::new(&columns);
+    let filled = item(&value);
     let script = verify::script(&command, &placeholders, &filled);
     let other = verify::script(&command, &placeholders, &item("other"));
     assert_eq!(script.text, other.text, "a value became part of the script");
@@ -79,7 +82,9 @@ pub fn verify(input: &[u8]) {
 
 /// The values that a shell would expand inside double quotes, where they stay one piece.
 fn expanded_whole(script: &str) -> Vec<&str> {
-    let (mut names, mut quote, mut chars) = (Vec::new(), None, script.chars());
+    let mut names = Vec::new();
+    let mut quote = None;
+    let mut chars = script.chars();
     while let Some(c) = chars.next() {
         let rest = chars.as_str();
         match (quote, c) {

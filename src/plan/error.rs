@@ -3,7 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use super::items::ItemsError;
+use super::items_error::ItemsError;
 use crate::agent::AgentError;
 use crate::config::TooWide;
 use crate::domain::mask::MaskError;
@@ -21,6 +21,8 @@ pub enum PlanError {
     RepeatedColumn { line: usize, name: String },
     #[error("no column matches {names}")]
     UnknownColumns { field: &'static str, names: String, columns: String },
+    #[error("its placeholders would be filled in with over 16 MiB for one item")]
+    ExpandsTooFar(&'static str),
     #[error("there is no item {index} among {total}")]
     NoSuchItem { index: usize, total: usize },
     #[error("one call may run {limit} items, and this one would run {count}")]
@@ -79,6 +81,10 @@ pub enum PathProblem {
     Outside,
 }
 
+pub fn not_allowed(field: &'static str, needed: Access) -> PlanError {
+    PlanError::NotAllowed { field, needed }
+}
+
 impl From<PlanError> for Refusal {
     fn from(error: PlanError) -> Self {
         use PlanError::*;
@@ -94,6 +100,7 @@ impl From<PlanError> for Refusal {
             UnknownColumns { field, columns, .. } => {
                 (field, format!("The columns are: {columns}."))
             }
+            ExpandsTooFar(field) => (field, "Name each long value once.".into()),
             NoSuchItem { total, .. } => {
                 ("only", format!("Use indexes from 0 to {}.", total.saturating_sub(1)))
             }

@@ -1,6 +1,6 @@
 //! Paths that a call names. They stay inside the project after links are resolved.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use super::error::{PathProblem, PlanError};
 use crate::domain::template;
@@ -23,9 +23,7 @@ pub fn inside_project(
     let path = files::resolve_links(&project.join(typed.trim()))
         .map_err(|error| refuse(PathProblem::Unresolved(error)))?;
     match path.strip_prefix(project) {
-        Ok(relative)
-            if relative.components().any(|part| part == Component::Normal(".git".as_ref())) =>
-        {
+        Ok(relative) if relative.iter().any(|part| part == ".git") => {
             Err(refuse(PathProblem::InGit))
         }
         Ok(_) => Ok(path),
@@ -43,19 +41,19 @@ pub fn check_protect(patterns: &[String], project: &Path) -> Result<(), PlanErro
     Protected::new(patterns, project).map(drop).map_err(PlanError::Protect)
 }
 
-/// A pattern that matches nothing may be meant to forbid a new file, or may be a slip.
-pub fn idle_protect_warning(patterns: &[String], project: &Path) -> Option<String> {
-    let is_idle = |pattern: &&String| {
+/// A pattern that matches nothing may be meant to forbid a new file, or may be a typo.
+pub fn unmatched_protect_warning(patterns: &[String], project: &Path) -> Option<String> {
+    let is_unmatched = |pattern: &&String| {
         template::names(pattern).next().is_none()
             && !project.join(pattern).exists()
             && Protected::new(std::slice::from_ref(*pattern), project)
                 .is_ok_and(|protected| !protected.covers_any(project))
     };
-    let idle: Vec<_> = patterns.iter().filter(is_idle).collect();
-    (!idle.is_empty()).then(|| {
+    let unmatched: Vec<_> = patterns.iter().filter(is_unmatched).collect();
+    (!unmatched.is_empty()).then(|| {
         format!(
             "These protect patterns match no file in the project, so they only forbid new ones: {}.",
-            list(&idle, 200)
+            list(&unmatched, 200)
         )
     })
 }

@@ -1,8 +1,10 @@
 //! Filling `{{item}}` and `{{column}}` in from an item.
 
 use std::borrow::Cow;
+use std::cell::OnceCell;
+use std::collections::{HashMap, HashSet};
 
-use super::PlanError;
+use super::error::PlanError;
 use crate::domain::item::Item;
 use crate::domain::request::TaskSpec;
 use crate::domain::template;
@@ -13,47 +15,51 @@ pub const WHOLE_ITEM: &str = "item";
 
 pub struct Placeholders<'a> {
     columns: &'a [String],
-    keys: Vec<String>,
+    /// Built on first use, since most texts that are filled in, such as `agent`, name no column.
+    index: OnceCell<ColumnIndex<'a>>,
+}
+
+struct ColumnIndex<'a> {
+    by_name: HashMap<&'a str, usize>,
+    by_key: HashMap<String, usize>,
+    name_bytes: usize,
 }
 
 /// A name as it is compared: `First Name`, `first_name` and `FirstName` are one column.
 pub fn column_key(name: &str) -> String {
-    key_chars(name).collect()
+    name.chars().filter(|c| !c.is_whitespace() && *c != '_').flat_map(char::to_lowercase).collect()
 }
 
-pub fn is_same_column(a: &str, b: &str) -> bool {
-    key_chars(a).eq(key_chars(b))
-}
-
-fn key_chars(name: &str) -> impl Iterator<Item = char> {
-    name.chars().filter(|c| !c.is_whitespace() && *c != '_').flat_map(char::to_lowercase)
-}
-
-/// The keys of all that a call's placeholders name.
-pub fn keys_named_by(work: &TaskSpec) -> Vec<String> {
-    let texts = [&work.task, &work.verify, &work.agent, &work.model].into_iter().flatten();
-    let mut keys: Vec<_> = texts
-        .chain(&work.protect)
-        .flat_map(|text| template::names(text))
-        .map(column_key)
-        .filter(|key| !key.is_empty())
-        .collect();
-    keys.sort();
-    keys.dedup();
-    keys
+/// The `column_key` of every placeholder in the call.
+pub fn keys_named_by(spec: &TaskSpec) -> HashSet<String> {
+    let texts = [&spec.task, &spec.verify, &spec.agent, &spec.model].into_iter().flatten();
+    let names = texts.chain(&spec.protect).flat_map(|text| template::names(text));
+    names.map(column_key).filter(|key| !key.is_empty()).collect()
 }
 
 impl<'a> Placeholders<'a> {
     pub fn new(columns: &'a [String]) -> Self {
-        Self { columns, keys: columns.iter().map(|name| column_key(name)).collect() }
+        Self { columns, index: OnceCell::new() }
     }
 
-    fn column(&self, name: &str) -> Option<usize> {
-        let key = column_key(name);
-        self.columns
-            .iter()
-            .position(|column| column == name)
-            .or_else(|| self.keys.iter().position(|known| *known == key))
+    fn index(&self) -> &ColumnIndex<'a> {
+        // Columns are taken in reverse, so that the first of two with the same key is kept.
+        let columns = || self.columns.iter().enumerate().rev();
+        self.index.get_or_init(|| ColumnIndex {
+            by_name: columns().map(|(column, name)| (name.as_str(), column)).collect(),
+            by_key: columns().map(|(column, name)| (column_key(name), column)).collect(),
+            name_bytes: self.columns.iter().map(String::len).sum(),
+        })
+    }
+
+    pub(super) fn column(&self, name: &str) -> Option<usize> {
+        let ColumnIndex { by_name, by_key, .. } = self.index();
+        by_name.get(name).or_else(|| by_key.get(&column_key(name))).copied()
+    }
+
+    /// What the column names add to the text of a whole row.
+    pub(super) fn name_bytes(&self) -> usize {
+        self.index().name_bytes
     }
 
     pub fn knows(&self, name: &str) -> bool {
@@ -69,23 +75,28 @@ impl<'a> Placeholders<'a> {
     }
 
     pub fn whole<'i>(&self, item: &'i Item) -> Cow<'i, str> {
-        item.text(self.columns)
+        item.full_text(self.columns)
     }
 
     pub fn whole_as_json(&self, item: &Item) -> serde_json::Value {
-        match item.text.is_none() && self.columns.len() > 1 {
-            true => item.row(self.columns).into(),
-            false => self.whole(item).into(),
+        if item.text.is_none() && self.columns.len() > 1 {
+            item.row(self.columns).into()
+        } else {
+            self.whole(item).into()
         }
     }
 
-    /// What tells an item from the other elements of its result, if the text leaves that out.
+    /// The name and value of the item's element, if `text` names no part of that element. Without
+    /// them, all elements of one result would get the same prompt.
     pub fn unnamed_element<'i>(&self, text: &str, item: &'i Item) -> Option<(&'a str, &'i str)> {
-        let names_it = |name| match self.column(name) {
+        let is_in_element = |name| match self.column(name) {
             Some(column) => item.element.contains(&column),
             None => self.knows(name),
         };
-        let column = *item.element.first().filter(|_| !template::names(text).any(names_it))?;
+        let column = *item.element.first()?;
+        if template::names(text).any(is_in_element) {
+            return None;
+        }
         Some((self.columns.get(column)?, item.cell(column)))
     }
 
@@ -97,49 +108,49 @@ impl<'a> Placeholders<'a> {
         template::names(text).any(|name| self.knows(name))
     }
 
-    pub fn agent_and_model(&self, work: &TaskSpec, item: &Item) -> (String, Option<String>) {
+    pub fn agent_and_model(&self, spec: &TaskSpec, item: &Item) -> (String, Option<String>) {
         let filled =
             |text: &Option<String>| Some(self.fill(text.as_deref()?, item).trim().to_owned());
         (
-            filled(&work.agent).unwrap_or_default(),
-            filled(&work.model).filter(|model| !model.is_empty()),
+            filled(&spec.agent).unwrap_or_default(),
+            filled(&spec.model).filter(|model| !model.is_empty()),
         )
     }
 
-    /// Whether an unknown name is a slip of the hand away from a column's. One with a sigil, such
+    /// Whether an unknown name is a typo of a column's name. A name with a sigil, such
     /// as `{{.Name}}` or `{{#name}}`, belongs to some other template language.
     pub(super) fn is_near_miss(&self, name: &str) -> bool {
         let typed = column_key(name);
         let is_near = |key: &String| {
             let lengths = (typed.chars().count(), key.chars().count());
-            let slips = match lengths {
+            let max_distance = match lengths {
                 (8.., 8..) => 2,
                 (3.., _) | (_, 3..) => 1,
                 _ => 0,
             };
-            lengths.0.abs_diff(lengths.1) <= slips
+            lengths.0.abs_diff(lengths.1) <= max_distance
                 && lengths.0 <= 100
-                && strsim::osa_distance(&typed, key) <= slips
+                && strsim::osa_distance(&typed, key) <= max_distance
         };
-        name.starts_with(char::is_alphanumeric) && self.keys.iter().any(is_near)
+        name.starts_with(char::is_alphanumeric) && self.index().by_key.keys().any(is_near)
     }
 
     /// A mistyped column would send every subagent a question with a hole in it, at full price.
-    pub fn check(&self, work: &TaskSpec, warnings: &mut Vec<String>) -> Result<(), PlanError> {
-        let typed = |names: &[&str]| {
+    pub fn check(&self, spec: &TaskSpec, warnings: &mut Vec<String>) -> Result<(), PlanError> {
+        let in_braces = |names: &[&str]| {
             list(&names.iter().map(|name| format!("{{{{{name}}}}}")).collect::<Vec<_>>(), 200)
         };
-        // A pattern with a hole in it would protect nothing. `{{a,b},{c,d}}` is a pattern's own.
-        let names = work.protect.iter().flat_map(|pattern| template::names(pattern));
-        let holes: Vec<_> =
+        // An unfilled pattern would protect nothing. `{{a,b},{c,d}}` is glob syntax, and stays.
+        let names = spec.protect.iter().flat_map(|pattern| template::names(pattern));
+        let unknown: Vec<_> =
             names.filter(|name| !self.knows(name) && !name.contains([',', '}'])).collect();
-        if !holes.is_empty() {
+        if !unknown.is_empty() {
             let columns =
                 if self.columns.is_empty() { WHOLE_ITEM.into() } else { list(self.columns, 1000) };
-            let names = typed(&holes);
+            let names = in_braces(&unknown);
             return Err(PlanError::UnknownColumns { field: "protect", names, columns });
         }
-        for (field, text) in [("task", &work.task), ("verify", &work.verify)] {
+        for (field, text) in [("task", &spec.task), ("verify", &spec.verify)] {
             let text = text.as_deref().unwrap_or_default();
             let unknown: Vec<_> = template::names(text).filter(|name| !self.knows(name)).collect();
             if self.columns.is_empty() || unknown.is_empty() {
@@ -150,11 +161,15 @@ impl<'a> Placeholders<'a> {
             let mut mistyped = unknown.clone();
             mistyped.retain(|name| has_no_column || self.is_near_miss(name));
             if !mistyped.is_empty() {
-                return Err(PlanError::UnknownColumns { field, names: typed(&mistyped), columns });
+                return Err(PlanError::UnknownColumns {
+                    field,
+                    names: in_braces(&mistyped),
+                    columns,
+                });
             }
             warnings.push(format!(
                 "In {field}, no column matches {}, so it stays as typed. The columns are: {columns}.",
-                typed(&unknown)
+                in_braces(&unknown)
             ));
         }
         Ok(())

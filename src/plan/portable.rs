@@ -1,64 +1,33 @@
-//! A plan as it is sent to another process, which so resolves no credential a second time.
-
-use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
+//! A plan as it is sent to another process, so that no credential is resolved a second time.
 
 use serde::{Deserialize, Serialize};
 
-use super::{Pairing, Plan, PlanError, Roles};
+use super::error::PlanError;
+use super::validated::Plan;
 use crate::agent::route::Route;
-use crate::agent::spec::{AgentSpec, masker_for};
-use crate::domain::request::TaskSpec;
+use crate::agent::spec::masker_for;
 
 #[derive(Serialize, Deserialize)]
 pub struct PortablePlan {
-    work: TaskSpec,
-    /// An agent alone is sent without its routes, which a node must not get.
-    agents: Vec<(String, Vec<Route>, AgentSpec)>,
-    max_parallel: usize,
-    timeout: Duration,
-    pairings: BTreeSet<Pairing>,
-    roles: Roles,
-    max_cost_usd: Option<f64>,
+    plan: Plan,
+    /// Each agent's routes. An agent is serialised without them, since a node must not get them.
+    routes: Vec<Vec<Route>>,
 }
 
 impl From<Plan> for PortablePlan {
     fn from(plan: Plan) -> Self {
-        let Plan { work, agents, max_parallel, timeout, pairings, roles, max_cost_usd, .. } = plan;
-        let agents = agents.into_iter().map(|(name, agent)| (name, agent.routes.clone(), agent));
-        Self {
-            work,
-            agents: agents.collect(),
-            max_parallel,
-            timeout,
-            pairings,
-            roles,
-            max_cost_usd,
-        }
+        Self { routes: plan.agents.values().map(|agent| agent.routes.clone()).collect(), plan }
     }
 }
 
 impl TryFrom<PortablePlan> for Plan {
     type Error = PlanError;
 
-    fn try_from(sent: PortablePlan) -> Result<Self, PlanError> {
-        let PortablePlan { work, agents, max_parallel, timeout, pairings, roles, max_cost_usd } =
-            sent;
-        let agents: BTreeMap<_, _> = agents
-            .into_iter()
-            .map(|(name, routes, agent)| (name, AgentSpec { routes, ..agent }))
-            .collect();
-        let masker = masker_for(&agents)?;
-        Ok(Self {
-            work,
-            agents,
-            max_parallel,
-            timeout,
-            masker,
-            warnings: Vec::new(),
-            pairings,
-            roles,
-            max_cost_usd,
-        })
+    fn try_from(PortablePlan { mut plan, routes }: PortablePlan) -> Result<Self, PlanError> {
+        for (agent, routes) in plan.agents.values_mut().zip(routes) {
+            agent.routes = routes;
+        }
+        plan.masker = masker_for(&plan.agents)?;
+        Ok(plan)
     }
 }

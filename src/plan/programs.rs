@@ -1,17 +1,18 @@
 //! The programs that a shell command is certain to need, so that a missing one costs no subagent.
 //!
-//! It reads only as far as it can be sure: any earlier command might install the next one's
+//! A command is read only as far as is certain: an earlier step might install the next one's
 //! program, and quotes or expansions might mean anything.
 
-/// They change nothing about which programs exist.
-const HARMLESS: [&str; 2] = ["cd", "set"];
+/// These builtins change nothing about which programs exist.
+const INERT_BUILTINS: [&str; 2] = ["cd", "set"];
 
 pub fn needed_by(command: &str) -> Vec<String> {
     let mut programs = Vec::new();
     if command.contains("||") {
         return programs;
     }
-    let (mut program, mut has_moved) = (None, false);
+    let mut program = None;
+    let mut has_changed_dir = false;
     let lines = command.trim().lines();
     let mut words = lines.flat_map(|line| line.split([' ', '\t']).chain(["&&"])).peekable();
     while let Some(typed) = words.next() {
@@ -19,12 +20,12 @@ pub fn needed_by(command: &str) -> Vec<String> {
         match (program, word) {
             (_, "") | (None, "&&") => {}
             (Some(_), "|") => program = None,
-            (Some(name), "&&") if HARMLESS.contains(&name) => program = None,
+            (Some(name), "&&") if INERT_BUILTINS.contains(&name) => program = None,
             (_, word) if !is_plain(word) => break,
             (Some(_), _) => {}
             (None, word) if word.starts_with("PATH=") => break,
             (None, word) if word.contains('=') => {}
-            // It is a function that is being defined.
+            // The word names a function that is being defined.
             (None, _)
                 if words.peek().is_none_or(|next| next.is_empty() || next.starts_with('(')) =>
             {
@@ -32,14 +33,15 @@ pub fn needed_by(command: &str) -> Vec<String> {
             }
             (None, word) => {
                 let is_relative = word.contains('/') && !word.starts_with('/');
-                if !(HARMLESS.contains(&word) || (is_relative && has_moved)) {
+                if !(INERT_BUILTINS.contains(&word) || (is_relative && has_changed_dir)) {
                     programs.push(word.to_owned());
                 }
-                (program, has_moved) = (Some(word), has_moved || word == "cd");
+                program = Some(word);
+                has_changed_dir |= word == "cd";
             }
         }
         if word != typed {
-            if !program.is_some_and(|name| HARMLESS.contains(&name)) {
+            if !program.is_some_and(|name| INERT_BUILTINS.contains(&name)) {
                 break;
             }
             program = None;

@@ -1,6 +1,6 @@
 //! The text that a subagent is given.
 
-use serde_json::Map;
+use serde_json::{Map, Value};
 
 use super::placeholders::Placeholders;
 use crate::domain::item::Item;
@@ -23,54 +23,50 @@ const UNANSWERED: &str = include_str!("../../prompts/unanswered.md").trim_ascii(
 const NOT_KEPT: &str = include_str!("../../prompts/not-kept.md");
 const DISCARDED: &str = include_str!("../../prompts/discarded.md");
 
-/// With the item's values in place.
-pub fn for_item(work: &TaskSpec, placeholders: &Placeholders, item: &Item) -> String {
-    let prompt = match &work.task {
+/// The prompt with the item's values in place of their placeholders.
+pub fn for_item(spec: &TaskSpec, placeholders: &Placeholders, item: &Item) -> String {
+    let prompt = match &spec.task {
         Some(task) if placeholders.are_used_by(task) => {
-            let element = placeholders.unnamed_element(task, item);
-            let element = element.map(|(name, value)| format!("\n\n{name}: {value}"));
-            placeholders.fill(task, item) + &element.unwrap_or_default()
+            placeholders.fill(task, item) + &element_note(task, placeholders, item)
         }
         Some(task) => format!("{task}\n\n{}", placeholders.whole(item)),
         None => placeholders.whole(item).into_owned(),
     };
-    prompt + &schema_note(work)
+    prompt + &schema_note(spec)
 }
 
 /// What a batch's prompt starts with, whichever items it holds.
-pub fn batch_opening(work: &TaskSpec) -> String {
-    let form = work.result_schema.as_ref().map_or_else(
+pub fn batch_opening(spec: &TaskSpec) -> String {
+    let form = spec.result_schema.as_ref().map_or_else(
         || "a string.".to_owned(),
         |schema| format!("a JSON value that matches this JSON Schema:\n{schema}"),
     );
     let rules = template::fill(BATCH, |name| (name == "form").then_some(form.as_str().into()));
-    format!("{}\n\n{rules}\n", work.task.as_deref().unwrap_or("Do what the item says."))
+    format!("{}\n\n{rules}\n", spec.task.as_deref().unwrap_or("Do what the item says."))
 }
 
-/// As JSON on one line, an item cannot pass for another.
+/// An item is written as JSON on one line, so that it cannot pass for another item.
 pub fn batch_line(
-    work: &TaskSpec,
+    spec: &TaskSpec,
     placeholders: &Placeholders,
     index: usize,
     item: &Item,
 ) -> String {
-    let task = work.task.as_deref().unwrap_or_default();
+    let task = spec.task.as_deref().unwrap_or_default();
     let named =
         template::names(task).filter_map(|name| Some((name, placeholders.value(name, item)?)));
     let mut values: Map<_, _> =
         named.map(|(name, value)| (name.to_owned(), value.into())).collect();
-    let line = match values.is_empty() {
-        true => placeholders.whole_as_json(item),
-        false => {
-            let element = placeholders.unnamed_element(task, item);
-            values.extend(element.map(|(name, value)| (name.to_owned(), value.into())));
-            values.into()
-        }
-    };
-    format!("{index}: {line}\n")
+    if values.is_empty() {
+        return format!("{index}: {}\n", placeholders.whole_as_json(item));
+    }
+    if let Some((name, value)) = placeholders.unnamed_element(task, item) {
+        values.insert(name.to_owned(), value.into());
+    }
+    format!("{index}: {}\n", Value::Object(values))
 }
 
-/// For a stronger agent, after what it is told of the failure.
+/// Shows a stronger agent the answer that failed.
 pub fn escalation(answer: &str) -> String {
     template::fill(ESCALATION, |_| Some(cut_middle(answer, MAX_SHOWN_ANSWER)))
 }
@@ -78,7 +74,7 @@ pub fn escalation(answer: &str) -> String {
 /// The whole conversation as one prompt, for an agent that does not remember it.
 pub fn replay(
     opening: String,
-    work: &TaskSpec,
+    spec: &TaskSpec,
     placeholders: &Placeholders,
     item: &Item,
     exchanges: &[Exchange],
@@ -88,7 +84,7 @@ pub fn replay(
         let answer = exchange.end.as_ref().map_or("", |end| &end.outcome.answer);
         template::fill(if answer.is_empty() { UNANSWERED } else { FOLLOW_UP }, |name| match name {
             "answer" => Some(answer.into()),
-            _ => Some(follow_up(work, placeholders, item, exchange).into()),
+            _ => Some(follow_up(spec, placeholders, item, exchange).into()),
         })
     });
     let parts = [opening].into_iter().chain(turns).chain(earlier.map(retry));
@@ -96,7 +92,7 @@ pub fn replay(
 }
 
 pub fn follow_up(
-    work: &TaskSpec,
+    spec: &TaskSpec,
     placeholders: &Placeholders,
     item: &Item,
     exchange: &Exchange,
@@ -107,7 +103,7 @@ pub fn follow_up(
         Some(Reason::SecretInChanges) => NOT_KEPT,
         _ => "",
     };
-    format!("{notice}{}{}", placeholders.fill(&exchange.message, item), schema_note(work))
+    format!("{notice}{}{}", placeholders.fill(&exchange.message, item), schema_note(spec))
 }
 
 pub fn retry(failure: &Failure) -> String {
@@ -117,12 +113,13 @@ pub fn retry(failure: &Failure) -> String {
     })
 }
 
-pub(super) fn schema_note(work: &TaskSpec) -> String {
-    let note = |schema: &serde_json::Value| {
-        template::fill(RESULT_SCHEMA, |_| Some(schema.to_string().into()))
-    };
-    work.result_schema
-        .as_ref()
-        .map(|schema| format!("\n\n{}", note(schema).trim_end()))
-        .unwrap_or_default()
+pub(super) fn element_note(task: &str, placeholders: &Placeholders, item: &Item) -> String {
+    let element = placeholders.unnamed_element(task, item);
+    element.map(|(name, value)| format!("\n\n{name}: {value}")).unwrap_or_default()
+}
+
+pub(super) fn schema_note(spec: &TaskSpec) -> String {
+    let Some(schema) = &spec.result_schema else { return String::new() };
+    let note = template::fill(RESULT_SCHEMA, |_| Some(schema.to_string().into()));
+    format!("\n\n{}", note.trim_end())
 }

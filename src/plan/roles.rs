@@ -4,48 +4,51 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::error::PlanError;
 use super::placeholders::Placeholders;
-use super::{Pairing, PlanError};
 use crate::agent::catalog::Catalog;
 use crate::config::{AgentConfig, Settings, escalation};
 use crate::domain::digest;
 use crate::domain::request::TaskSpec;
 
+/// An agent, and the model that the call names for it.
+pub type Pairing = (String, Option<String>);
+
 #[derive(Default, Serialize, Deserialize)]
 pub struct Roles {
-    /// For each agent that escalates, those above it.
-    ladders: BTreeMap<String, Vec<String>>,
+    /// For each agent, the stronger agents that it escalates to, weakest first.
+    escalation_chains: BTreeMap<String, Vec<String>>,
     pub combiner: Option<Pairing>,
     /// By agent, a digest of the settings that shape its answers.
     pub setups: BTreeMap<String, String>,
 }
 
 impl Roles {
-    /// Adds what they take to the items' own `pairings`.
+    /// Also adds the stronger agents and the combiner to `pairings`.
     pub(super) fn fill(
         pairings: &mut BTreeSet<Pairing>,
-        work: &TaskSpec,
+        spec: &TaskSpec,
         placeholders: &Placeholders,
         settings: &Settings,
         catalog: &Catalog,
     ) -> Result<Self, PlanError> {
         let mut roles = Self::default();
         for (name, _) in pairings.clone() {
-            let ladder: Vec<_> = escalation::ladder(&settings.agents, &name).cloned().collect();
-            pairings.extend(ladder.iter().map(|above| (above.clone(), None)));
-            for agent in ladder.iter().chain([&name]) {
+            let chain: Vec<_> = escalation::chain(&settings.agents, &name).cloned().collect();
+            pairings.extend(chain.iter().map(|above| (above.clone(), None)));
+            for agent in chain.iter().chain([&name]) {
                 roles.setups.insert(agent.clone(), setup_digest(catalog.config(agent)?));
             }
-            roles.ladders.extend((!ladder.is_empty()).then_some((name, ladder)));
+            roles.escalation_chains.insert(name, chain);
         }
-        if work.combine.is_some() {
+        if spec.combine.is_some() {
             let fixed = |text: &Option<String>| {
                 text.as_ref()
                     .filter(|text| !placeholders.are_used_by(text))
                     .map(|text| text.trim().into())
             };
-            let combiner = match (fixed(&work.agent), catalog.default_name()) {
-                (Some(agent), _) => Some((agent, fixed(&work.model))),
+            let combiner = match (fixed(&spec.agent), catalog.default_name()) {
+                (Some(agent), _) => Some((agent, fixed(&spec.model))),
                 (None, Some(default)) => Some((default, None)),
                 (None, None) => pairings.first().cloned(),
             };
@@ -56,12 +59,12 @@ impl Roles {
     }
 
     pub(super) fn absorb(&mut self, other: Self) {
-        self.ladders.extend(other.ladders);
+        self.escalation_chains.extend(other.escalation_chains);
         self.setups.extend(other.setups);
     }
 
     pub fn ladder(&self, agent: &str) -> &[String] {
-        self.ladders.get(agent).map_or(&[], Vec::as_slice)
+        self.escalation_chains.get(agent).map_or(&[], Vec::as_slice)
     }
 }
 
@@ -73,7 +76,8 @@ fn setup_digest(config: AgentConfig) -> String {
         let env: Vec<_> = server.env.into_iter().map(|(name, value)| (name.0, value)).collect();
         (name, server.command, env, server.tools)
     });
-    let (effort, servers) = (config.reasoning_effort, servers.collect::<Vec<_>>());
+    let servers: Vec<_> = servers.collect();
+    let effort = config.reasoning_effort;
     let setup = (preset, preset_file, command, args, model, base_url, tools, env, effort, servers);
     digest(&serde_json::to_vec(&setup).unwrap_or_default())
 }

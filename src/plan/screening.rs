@@ -1,6 +1,6 @@
 //! Keeping credentials out of a refusal, which may come before any agent is resolved.
 
-use super::PlanError;
+use super::error::PlanError;
 use crate::agent::catalog::Catalog;
 use crate::agent::{AgentError, known_keys};
 use crate::config::Settings;
@@ -8,15 +8,17 @@ use crate::domain::refusal::Refusal;
 
 /// `arguments` holds all that the caller sent but the items, which no refusal quotes.
 pub fn refusal(mut refusal: Refusal, arguments: &[u8], settings: &Settings) -> Refusal {
-    let (real, placeholders): (Vec<_>, Vec<_>) =
+    let (real, dummies): (Vec<_>, Vec<_>) =
         known_keys::values(settings).into_iter().partition(|(_, value)| known_keys::is_real(value));
-    let maskers = [real, placeholders].map(|values| known_keys::masker_of(&values));
-    // The refusal may quote just a part of that argument, which no mask would find.
-    if let Some(name) = maskers[0].find(arguments) {
+    let real = known_keys::masker_of(&real);
+    let dummies = known_keys::masker_of(&dummies);
+    // The refusal may quote just a part of an argument, which no mask would find.
+    if let Some(name) = real.find(arguments) {
         return PlanError::CredentialInArguments(name.into()).into();
     }
     for text in [&mut refusal.field, &mut refusal.cause, &mut refusal.fix] {
-        maskers.iter().for_each(|masker| _ = masker.mask(text));
+        real.mask(text);
+        dummies.mask(text);
     }
     refusal
 }

@@ -1,7 +1,7 @@
 //! Filling placeholders into `verify` without ever making a value part of the script.
 //!
-//! Each becomes a reference to a variable, quoted to suit its place. A shell does not parse
-//! what a variable expands to, so even a wrong guess about the quoting runs nothing.
+//! Each placeholder becomes a reference to a variable, quoted to suit its place. A shell does not
+//! parse what a variable expands to, so even a wrong guess about the quoting runs nothing.
 
 use super::placeholders::Placeholders;
 use super::programs;
@@ -10,21 +10,19 @@ use crate::domain::template::{self, Piece};
 use crate::worker::protocol::Script;
 
 pub fn script(command: &str, placeholders: &Placeholders, item: &Item) -> Script {
-    let (mut script, mut quoting) = (
-        Script { programs: programs::needed_by(command), ..Script::default() },
-        Quoting::default(),
-    );
+    let mut script = Script { programs: programs::needed_by(command), ..Script::default() };
+    let mut quoting = Quoting::default();
     for piece in template::pieces(command) {
-        let (value, typed) = match piece {
+        let (value, raw) = match piece {
             Piece::Text(text) => (None, text),
-            Piece::Placeholder { name, typed } => (placeholders.value(name, item), typed),
+            Piece::Placeholder { name, raw } => (placeholders.value(name, item), raw),
         };
         let Some(value) = value else {
-            typed.chars().for_each(|c| quoting.read(c));
-            script.text.push_str(typed);
+            raw.chars().for_each(|c| quoting.read(c));
+            script.text.push_str(raw);
             continue;
         };
-        quoting.defuse(&mut script.text);
+        quoting.end_escape(&mut script.text);
         let name = format!("PARALLEL_VALUE_{}", script.values.len());
         script.text.push_str(&match quoting.open.last() {
             Some('"') => format!("${{{name}}}"),
@@ -49,11 +47,11 @@ struct Quoting {
 
 impl Quoting {
     /// Keeps a last `\` or `$` from acting on the reference that follows it.
-    fn defuse(&mut self, script: &mut String) {
+    fn end_escape(&mut self, script: &mut String) {
         if std::mem::take(&mut self.is_expanding) {
             script.insert(script.len() - 1, '\\');
         } else if std::mem::take(&mut self.is_escaped) {
-            // As before a letter: it stays inside double quotes, and goes outside them.
+            // As before a letter, a backslash is kept inside double quotes and dropped outside them.
             script.pop();
             script.push_str(if self.open.last() == Some(&'"') { r"\\" } else { "" });
         }

@@ -1,6 +1,8 @@
 //! What the user's working tree has changed since it left a ref.
 
+use std::collections::HashMap;
 use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::WorkspaceError;
@@ -8,7 +10,9 @@ use super::git::Git;
 use crate::domain::text::{list, shorten};
 
 /// The user's settings must not change what a diff says, or have it run a program.
-const PLAIN: [&str; 4] = ["--no-ext-diff", "--no-textconv", "--no-color", "--patch"];
+const PLAIN_PATCH: [&str; 4] = ["--no-ext-diff", "--no-textconv", "--no-color", "--patch"];
+/// Git tries every pathspec on every file, so for more files than this it is asked for all diffs.
+const MAX_PATHSPECS: usize = 200;
 
 #[derive(Debug, thiserror::Error)]
 pub enum BranchError {
@@ -40,9 +44,21 @@ pub struct Branch<'a> {
 
 pub struct ChangedFile {
     pub path: PathBuf,
-    /// If it was renamed.
+    /// The path before a rename.
     pub old_path: Option<PathBuf>,
     is_tracked: bool,
+}
+
+impl ChangedFile {
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.old_path.as_deref().into_iter().chain([self.path.as_path()])
+    }
+
+    /// The first line of the file's diff, unless git has to quote a path there.
+    fn diff_header(&self) -> String {
+        let old_path = self.old_path.as_ref().unwrap_or(&self.path);
+        format!("diff --git a/{} b/{}\n", old_path.display(), self.path.display())
+    }
 }
 
 impl<'a> Branch<'a> {
@@ -71,12 +87,13 @@ impl<'a> Branch<'a> {
         Ok(Git::users(self.project)?.env("GIT_LITERAL_PATHSPECS", "1"))
     }
 
-    /// Committed, uncommitted, new and deleted, by path. Unlike `git diff`, this leaves the index alone.
+    /// Lists committed, uncommitted, new and deleted files, sorted by path. Unlike `git diff`, this
+    /// leaves the index alone.
     pub fn changed_files(&self) -> Result<Vec<ChangedFile>, BranchError> {
-        use std::os::unix::ffi::OsStrExt;
         // With counts, git compares contents, and leaves out a file that was only touched.
         let args = ["diff-index", "--numstat", "-z", "-M", "--relative", &self.merge_base, "--"];
-        let (mut fields, mut files) = (self.git()?.paths(&args)?.into_iter(), Vec::new());
+        let mut fields = self.git()?.paths(&args)?.into_iter();
+        let mut files = Vec::new();
         while let Some(counts) = fields.next() {
             let named = counts.as_os_str().as_bytes().splitn(3, |byte| *byte == b'\t').nth(2);
             let (old_path, path) = match named.filter(|name| !name.is_empty()) {
@@ -93,20 +110,60 @@ impl<'a> Branch<'a> {
         Ok(files)
     }
 
-    pub fn diff(&self, file: &ChangedFile) -> Result<String, BranchError> {
-        let (command, rest) = match file.is_tracked {
-            true => ("diff-index", vec!["-M", "--relative", &self.merge_base, "--"]),
-            false => ("diff", vec!["--no-index", "--", "/dev/null"]),
-        };
-        let words = ["-c", "core.quotePath=false", command].into_iter().chain(PLAIN).chain(rest);
-        let paths = file.old_path.iter().chain([&file.path]).map(|path| path.as_os_str());
-        let args: Vec<_> = words.map(OsStr::new).chain(paths).collect();
-        let output = self.git()?.output(&args, &[])?;
-        // 1 means that they differ.
-        if !matches!(output.status.code(), Some(0 | 1)) {
-            let said = String::from_utf8_lossy(&output.stderr).trim().to_owned();
-            return Err(WorkspaceError::Git(command.into(), said).into());
+    /// The diff of each file, from a number of git processes that does not grow with the files.
+    pub fn diffs(&self, files: &[ChangedFile]) -> Result<Vec<String>, BranchError> {
+        let (tracked, untracked): (Vec<_>, Vec<_>) = files.iter().partition(|file| file.is_tracked);
+        let mut by_header = HashMap::<String, String>::new();
+        for group in [tracked, untracked] {
+            let patch = self.patch(&group)?;
+            let mut lines = patch.split_inclusive('\n').peekable();
+            while let Some(header) = lines.next() {
+                // A file whose type has changed has two sections under the same header.
+                let diff = by_header.entry(header.to_owned()).or_default();
+                diff.push_str(header);
+                while let Some(line) = lines.next_if(|line| !line.starts_with("diff --git ")) {
+                    diff.push_str(line);
+                }
+            }
         }
-        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+        let diff_of = |file: &ChangedFile| match by_header.remove(&file.diff_header()) {
+            Some(diff) => Ok(diff),
+            None => self.patch(&[file]),
+        };
+        files.iter().map(diff_of).collect()
+    }
+
+    /// The files are all tracked or all untracked. The patch may cover other files as well.
+    fn patch(&self, files: &[&ChangedFile]) -> Result<String, BranchError> {
+        let Some(first) = files.first() else { return Ok(String::new()) };
+        let diff_index = ["-c", "core.quotePath=false", "diff-index", "-M", "--relative"];
+        let mut args: Vec<_> = diff_index.into_iter().chain(PLAIN_PATCH).map(OsStr::new).collect();
+        let patch = if first.is_tracked {
+            args.extend([self.merge_base.as_str(), "--"].map(OsStr::new));
+            if files.len() <= MAX_PATHSPECS {
+                args.extend(files.iter().flat_map(|file| file.paths()).map(Path::as_os_str));
+            }
+            self.git()?.run(&args)?
+        } else {
+            let scratch = tempfile::tempdir().map_err(WorkspaceError::at(&std::env::temp_dir()))?;
+            let index = scratch.path().join("index");
+            self.write_index(&index, files)?;
+            let empty_tree = self.git()?.line(&["hash-object", "-t", "tree", "/dev/null"])?;
+            args.push(OsStr::new(&empty_tree));
+            self.git()?.env("GIT_INDEX_FILE", &index).run(&args)?
+        };
+        Ok(String::from_utf8_lossy(&patch).into_owned())
+    }
+
+    /// Writes an index that lists only these files, and adds nothing to the user's repository.
+    /// Its entries have no size or time, so git ignores their mode and id and reads the files.
+    fn write_index(&self, index: &Path, files: &[&ChangedFile]) -> Result<(), WorkspaceError> {
+        let prefix = self.git()?.line(&["rev-parse", "--show-prefix"])?;
+        let entry = |file: &&ChangedFile| {
+            format!("100644 {}\t{prefix}{}\0", self.merge_base, file.path.display())
+        };
+        let entries: String = files.iter().map(entry).collect();
+        let args = ["-c", "core.splitIndex=false", "update-index", "-z", "--index-info"];
+        self.git()?.env("GIT_INDEX_FILE", index).feed(&args, entries.as_bytes()).map(drop)
     }
 }

@@ -165,6 +165,89 @@ fn changed_files_are_those_since_the_merge_base_each_with_its_diff() {
 }
 
 #[test]
+fn diffs_are_as_git_gives_them_and_take_no_more_processes_for_more_files() {
+    let project = project();
+    let git = system_tool("git");
+    // The sandbox links to the real git, and a script must not be written through that link.
+    std::fs::remove_file(project.bin.join("git")).unwrap();
+    project.script("git", &format!(r#"echo >>"$HOME/gits"; exec {} "$@""#, git.display()));
+    let changed = || {
+        let arguments = ["--items-glob", "changed:main", "-t", "{{diff}}", "--dry-run", "--json"];
+        let plan = project.cli(&[&["--project", "src", "run"], &arguments[..]].concat()).json();
+        let diffs = array(&plan["items"]).iter().map(|item| string(&item["prompt"]));
+        let processes = complete_lines(&project.home.join("gits")).len();
+        put(&project.home.join("gits"), "");
+        (diffs.collect::<String>(), processes)
+    };
+    project.sh(
+        r#"cd src; for n in $(seq 250); do echo $n >old$n; done; echo 1 >'q"'; git add -A; git commit -qm more
+        git config core.splitIndex true; echo 2 >>'q"'; rm a.py; ln -s b.py a.py; chmod +x b.py
+        echo 'diff --git a/b.py b/b.py' >'new é'; : >empty; ln -s empty link; printf '\0' >tool; chmod +x tool"#,
+    );
+    put(&project.home.join("gits"), "");
+    let (_, for_few) = changed();
+    project.sh("cd src; for n in $(seq 250); do echo more >>old$n; echo new $n >new$n; done");
+    let repository = project.repository();
+    put(&project.home.join("gits"), "");
+    let (diffs, for_many) = changed();
+
+    assert!(for_few > 0 && for_many == for_few, "{for_few} processes, and then {for_many}");
+    assert_eq!(project.repository(), repository);
+    let by_git =
+        project.sh("cd src; git add -N .; git -c core.quotePath=false diff --relative main");
+    assert_eq!(diffs.trim_end(), by_git.trim_end());
+}
+
+/// Runs these items with an agent that always gives `answer`.
+fn run_with_answer(project: &Project, mut call: Value, answer: Value) -> String {
+    project.write("says-review", answer.to_string());
+    call["task"] = "review".into();
+    project.serve().call(call).run_id().to_owned()
+}
+
+#[test]
+fn a_long_value_is_copied_into_elements_only_if_the_task_names_it() {
+    let project = project();
+    let item = |name| json!({"name": name, "body": "x".repeat(500_000), "team": "web"});
+    let findings: Vec<_> = (0..300).map(|line| json!({"line": line})).collect();
+    let call = json!({"items": [item("a"), item("b")]});
+    let id = run_with_answer(&project, call, json!({"findings": findings}));
+    let mut server = project.serve();
+    let pilot =
+        |task| json!({"task": task, "items_file": format!("run:{id}/findings"), "only": [301]});
+
+    let reply = server.call(pilot("{{name}}:{{line}}"));
+    assert_eq!(reply.results()[301]["answer"], "b:1");
+    assert_eq!(reply.results()[301]["item"], r#"{"name":"b","team":"web","line":1}"#);
+    assert_mentions(&reply.warnings(), &["does not name them: body."]);
+    assert!(project.stored_text().len() < 10 << 20);
+    assert_mentions(&server.refusal(pilot("{{body}} {{line}}")), &["items_file", "256 MiB"]);
+}
+
+#[test]
+fn a_diff_that_was_cut_does_not_keep_its_findings_from_running() {
+    let project = project();
+    project.put("big.lock", "\"some\" line\n".repeat(100_000));
+    let answer = json!({"findings": [{"line": 7}], "notes": "n".repeat(10_000)});
+    let id = run_with_answer(&project, json!({"items_glob": "changed:main"}), answer);
+    let mut server = project.serve();
+    for (field, task) in [("/findings", "{{item}}:{{line}}"), ("", "{{item}}:7")] {
+        let reply = server.call(json!({"task": task, "items_file": format!("run:{id}{field}")}));
+        assert_eq!(reply.answers(), ["big.lock:7"]);
+    }
+    let call = json!({"task": "review\n{{diff}}", "items_file": format!("run:{id}/findings")});
+    server.call(call).assert_finished(1, 0);
+}
+
+#[test]
+fn an_answer_with_too_many_keys_is_refused() {
+    let project = project();
+    let answer = (0..10_000).map(|number| (format!("key{number}"), number)).collect();
+    run_with_answer(&project, json!({"items": ["a"]}), answer);
+    assert_mentions(&project.serve().refusal(json!({"items_file": "run:last"})), &["1000", "keys"]);
+}
+
+#[test]
 fn a_pattern_that_matches_no_changed_file_says_so() {
     let project = project();
     project.put("src/a.py", "changed\n");

@@ -153,6 +153,26 @@ fn each_limit_is_refused_by_name() {
 }
 
 #[test]
+fn a_text_that_repeats_a_long_value_too_often_is_refused() {
+    let sandbox = sandbox_with("t.csv", format!("id,text\n1,{}\n", "x".repeat(1_000_000)));
+    let mut server = sandbox.serve();
+    for field in ["task", "verify", "agent", "model", "protect"] {
+        for placeholder in ["{{item}}", "{{text}}"] {
+            let call = json!({"items_file": "t.csv", field: placeholder.repeat(1000)});
+            assert_mentions(&server.refusal(call), &[field, "16 MiB"]);
+        }
+    }
+    assert!(sandbox.launches().is_empty());
+
+    server
+        .call(json!({"items_file": "t.csv", "task": "{{id}}".repeat(1000)}))
+        .assert_finished(1, 0);
+    let follow_up =
+        json!({"run_id": "last", "action": "continue", "task": "{{text}}".repeat(1000)});
+    assert_mentions(&server.refusal(follow_up), &["task", "16 MiB"]);
+}
+
+#[test]
 fn a_file_outside_the_project_or_with_credentials_is_refused() {
     let sandbox = sandbox_with(".env", "KEY=made-up-key");
     symlink(sandbox.write("outside.txt", "a"), sandbox.project.join("out.txt")).unwrap();

@@ -236,6 +236,35 @@ fn max_items_limits_what_a_call_launches() {
 }
 
 #[test]
+fn empty_cells_take_no_room_in_the_state_folder() {
+    let names: Vec<_> = (0..600).map(|column| format!("k{column}")).collect();
+    let row = |at: usize| format!("{}v{at}{}\n", ",".repeat(at), ",".repeat(599 - at));
+    let csv = format!("{}\n{}", names.join(","), (0..600).map(row).collect::<String>());
+    let jsonl = (0..600).map(|at| format!("{{\"k{at}\":\"v{at}\"}}\n")).collect();
+    for (name, text) in [("t.csv", csv), ("t.jsonl", jsonl)] {
+        let sandbox = sandbox_with(name, text);
+        let mut server = sandbox.serve();
+        let task = "<{{k299}}|{{k300}}|{{K_301}}>";
+        let pilot = server.call(json!({"items_file": name, "task": task, "only": [300]}));
+        assert_eq!(pilot.results()[300]["answer"], "<|v300|>");
+        assert_eq!(pilot.results()[599]["item"], r#"{"k599":"v599"}"#);
+        assert!(sandbox.stored_text().len() < 300_000, "{name}");
+
+        server.call(json!({"run_id": "last", "output_file": "out.csv"}));
+        let export = text_of(&sandbox.project.join("out.csv"));
+        assert_mentions(&export, &[&format!("\n40,{},", row(40).trim_end())]);
+    }
+}
+
+#[test]
+fn a_header_that_would_be_repeated_past_the_limit_is_refused() {
+    let sandbox =
+        sandbox_with("t.csv", format!("id,{}\n{}", "n".repeat(500_000), "1,a\n".repeat(3000)));
+    let refusal = sandbox.serve().refusal(json!({"items_file": "t.csv", "only": [0]}));
+    assert_mentions(&refusal, &["line 1", "1 GiB"]);
+}
+
+#[test]
 fn blank_lines_are_no_items() {
     assert_refused("t.csv", format!("id,text\n{}", "\n".repeat(3 << 20)), &["no items"]);
 }

@@ -1,16 +1,20 @@
 //! `items_file`: reading the file, and telling which kind it is.
 
+use std::char::REPLACEMENT_CHARACTER;
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
 use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
 
-use super::{ItemsError, Table, delimited, json};
-use crate::config::Settings;
+use super::table::Table;
+use super::{delimited, json};
 use crate::config::encoding::{self, Decoded};
+use crate::config::{Settings, line_at};
 use crate::domain::item::Item;
 use crate::domain::text::{counted, shorten};
+use crate::plan::items_error::ItemsError;
 use crate::plan::placeholders::WHOLE_ITEM;
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
@@ -18,12 +22,12 @@ const MAX_FILE_BYTES: u64 = 64 << 20;
 /// items is refused from its start.
 const FIRST_STEP_BYTES: u64 = 2 << 20;
 
-/// `path` is where `typed` leads. `wanted` holds the keys of the columns that the call names.
+/// `path` is `typed` with its links resolved.
 pub(super) fn read(
     table: &mut Table,
     typed: &str,
     path: &Path,
-    wanted: &[String],
+    used_keys: &HashSet<String>,
     settings: &Settings,
 ) -> Result<(), ItemsError> {
     let shown = || shorten(typed, 200).into_owned();
@@ -41,13 +45,14 @@ pub(super) fn read(
     }
     let extension = typed.extension().unwrap_or_default().to_string_lossy().to_lowercase();
     let mut file = File::open(path).map_err(unreadable)?.take(MAX_FILE_BYTES);
-    let (mut bytes, mut step) = (Vec::new(), FIRST_STEP_BYTES);
+    let mut bytes = Vec::new();
+    let mut step = FIRST_STEP_BYTES;
     loop {
         let is_whole =
             file.by_ref().take(step).read_to_end(&mut bytes).map_err(unreadable)? < step as usize;
         let mut attempt = table.clone();
-        match parse(&mut attempt, &bytes, is_whole, &extension, wanted) {
-            // Any other fault in a part may come from where it was cut.
+        match parse(&mut attempt, &bytes, is_whole, &extension, used_keys) {
+            // Any other error may only mean that the step ended in the middle of an item.
             Err(error) if is_whole || error.is_over_limit() => {
                 return Err(ItemsError::InFile(shown(), error.into()));
             }
@@ -68,14 +73,14 @@ fn parse(
     bytes: &[u8],
     is_whole: bool,
     extension: &str,
-    wanted: &[String],
+    used_keys: &HashSet<String>,
 ) -> Result<(), ItemsError> {
     if bytes.starts_with(b"PK\x03\x04") {
         return Err(ItemsError::Archive);
     }
     let decoded = encoding::decode(bytes)?;
     if is_whole {
-        check_intact(bytes, &decoded)?;
+        check_encoding(bytes, &decoded)?;
     }
     let text = encoding::unix_lines(decoded.text);
     // Files that were joined each bring their BOM.
@@ -84,11 +89,11 @@ fn parse(
     // Old tools end a file with Ctrl-Z, and saving twice can add a second BOM.
     let text = text.trim_end_matches(['\u{1a}', '\0']).trim_start_matches('\u{feff}');
     match extension {
-        "csv" | "tsv" | "tab" => delimited::read(table, text, wanted, extension != "csv"),
+        "csv" | "tsv" | "tab" => delimited::read(table, text, used_keys, extension != "csv"),
         "json" | "jsonl" | "ndjson" => json::read(table, text, extension == "json"),
         // Spreadsheets save tables as .txt too.
-        _ if delimited::is_meant(text, wanted) => delimited::read(table, text, wanted, true),
-        _ => read_lines(table, text, wanted),
+        _ if delimited::is_table(text, used_keys) => delimited::read(table, text, used_keys, true),
+        _ => read_lines(table, text, used_keys),
     }?;
     let has_bom = Encoding::for_bom(bytes).is_some();
     // A lone £ or ½ is too little to tell Windows-1252 from its neighbours.
@@ -103,8 +108,12 @@ fn parse(
     Ok(())
 }
 
-fn read_lines(table: &mut Table, text: &str, wanted: &[String]) -> Result<(), ItemsError> {
-    if wanted.iter().any(|key| key != WHOLE_ITEM) {
+fn read_lines(
+    table: &mut Table,
+    text: &str,
+    used_keys: &HashSet<String>,
+) -> Result<(), ItemsError> {
+    if used_keys.iter().any(|key| key != WHOLE_ITEM) {
         table.warnings.push(
             "items_file was read as one item per line, with no columns, so any placeholder but {{item}} stays as typed.".into(),
         );
@@ -114,27 +123,25 @@ fn read_lines(table: &mut Table, text: &str, wanted: &[String]) -> Result<(), It
 }
 
 /// Refuses text that no one encoding reads whole, since some of it would be garbled.
-fn check_intact(bytes: &[u8], decoded: &Decoded) -> Result<(), ItemsError> {
-    let line_after = |text: &str| 1 + text.matches('\n').count();
+fn check_encoding(bytes: &[u8], decoded: &Decoded) -> Result<(), ItemsError> {
+    let damaged = |text: &str, encoding: &'static Encoding| {
+        let line = line_at(text.find(REPLACEMENT_CHARACTER).unwrap_or(0), text);
+        ItemsError::Damaged { line, encoding: encoding.name() }
+    };
     if decoded.is_malformed {
-        let line = line_after(decoded.text.split('\u{fffd}').next().unwrap_or_default());
-        return Err(ItemsError::Damaged { line, encoding: decoded.encoding.name() });
+        return Err(damaged(&decoded.text, decoded.encoding));
     }
     if decoded.encoding == UTF_8 || Encoding::for_bom(bytes).is_some() {
         return Ok(());
     }
-    // UTF-8 with a few stray bytes, as when rows from two programs are joined.
-    let (mut accents, mut strays) = (0, 0);
-    for chunk in bytes.utf8_chunks() {
-        accents += chunk.valid().chars().filter(|c| !c.is_ascii()).count();
-        strays += usize::from(!chunk.invalid().is_empty());
+    // The detector rules UTF-8 out at the first stray byte, as when rows from two programs are
+    // joined. Legacy text is valid UTF-8 here and there by chance, but never for the most part.
+    let as_utf8 = String::from_utf8_lossy(bytes);
+    let strays = as_utf8.matches(REPLACEMENT_CHARACTER).count();
+    if as_utf8.matches(|c: char| !c.is_ascii()).count() >= 2 * strays {
+        return Err(damaged(&as_utf8, UTF_8));
     }
-    match bytes.utf8_chunks().next().filter(|_| accents >= strays) {
-        Some(start) => {
-            Err(ItemsError::Damaged { line: line_after(start.valid()), encoding: UTF_8.name() })
-        }
-        None => Ok(()),
-    }
+    Ok(())
 }
 
 fn describe(table: &Table, encoding: &'static Encoding, has_bom: bool) -> String {

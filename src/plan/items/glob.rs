@@ -1,16 +1,21 @@
 //! `items_glob`: one item per matching project file.
 
-use std::path::Path;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
 
 use globset::{GlobBuilder, GlobMatcher};
 use ignore::WalkBuilder;
 
-use super::{ItemsError, Table};
+use super::table::Table;
 use crate::config::Settings;
 use crate::domain::item::Item;
-use crate::domain::text::{list, shorten};
+use crate::domain::text::shorten;
+use crate::plan::items_error::ItemsError;
 
-/// With the pattern as it reads from the project's top.
+pub(super) const SKIPPED: &str =
+    "items_glob skipped credential files, links out of the project or names that are not UTF-8";
+
+/// Also returns the pattern, relative to the project.
 pub(super) fn compile<'a>(
     typed: &'a str,
     project: &Path,
@@ -33,9 +38,8 @@ pub(super) fn read(table: &mut Table, typed: &str, settings: &Settings) -> Resul
     let (glob, pattern) = compile(typed, project)?;
 
     // Only folders on the way to the pattern's fixed start, or below it, are entered.
-    let is_literal =
-        |part: &&std::ffi::OsStr| !part.to_string_lossy().contains(['*', '?', '[', '{', '\\']);
-    let start = project.join(pattern.iter().take_while(is_literal).collect::<std::path::PathBuf>());
+    let is_literal = |part: &&OsStr| !part.to_string_lossy().contains(['*', '?', '[', '{', '\\']);
+    let start = project.join(pattern.iter().take_while(is_literal).collect::<PathBuf>());
     settings.check_reach(&start, "walk")?;
     let walk = WalkBuilder::new(project)
         .hidden(false)
@@ -64,15 +68,13 @@ pub(super) fn read(table: &mut Table, typed: &str, settings: &Settings) -> Resul
         }
         let is_safe = real
             .is_some_and(|real| real.starts_with(project) && !settings.holds_credentials(&real));
-        match relative.to_str().filter(|_| is_safe) {
-            Some(name) => table.push(Item::from_text(name))?,
-            None => skipped.push(relative.to_string_lossy().into_owned()),
+        match relative.to_str() {
+            Some(name) if is_safe => table.push(Item::from_text(name))?,
+            _ => skipped.push(relative.to_string_lossy().into_owned()),
         }
     }
-    if !skipped.is_empty() {
-        skipped.sort();
-        table.warnings.push(format!("items_glob skipped credential files, links out of the project or names that are not UTF-8: {}.", list(&skipped, 200)));
-    }
+    skipped.sort();
+    table.warn_of(SKIPPED, &skipped);
     if table.items.is_empty() {
         return Err(ItemsError::NoMatch(shorten(typed, 200).into()));
     }

@@ -7,8 +7,22 @@ use serde::de::{Error, IgnoredAny, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 use serde_json::{Deserializer, Value};
 
-use super::{ItemsError, Table, as_text};
+use super::table::{Table, as_text};
 use crate::domain::item::MAX_ITEM_BYTES;
+use crate::plan::items_error::ItemsError;
+
+pub(super) fn read_inline(table: &mut Table, values: &[Value]) -> Result<(), ItemsError> {
+    if let Some(limit) = table.launch_limit
+        && values.len() > limit
+    {
+        return Err(ItemsError::TooMany { limit, count: Some(values.len()) });
+    }
+    for value in values {
+        table.check_depth(value)?;
+        table.push_json(as_text(value), value)?;
+    }
+    Ok(())
+}
 
 pub(super) fn read(table: &mut Table, text: &str, is_one_document: bool) -> Result<(), ItemsError> {
     let is_one_value = |text| serde_json::from_str::<IgnoredAny>(text).is_ok();
@@ -16,7 +30,8 @@ pub(super) fn read(table: &mut Table, text: &str, is_one_document: bool) -> Resu
     let first_line_is_whole =
         || text.trim().split_once('\n').is_some_and(|(line, _)| is_one_value(line));
     if text.trim_start().starts_with('[') && (is_one_document || !first_line_is_whole()) {
-        let (mut input, mut error) = (Deserializer::from_str(text), None);
+        let mut input = Deserializer::from_str(text);
+        let mut error = None;
         let read =
             input.deserialize_seq(Elements { table, error: &mut error }).and_then(|()| input.end());
         return error.map_or(read.map_err(Into::into), Err);
@@ -27,10 +42,11 @@ pub(super) fn read(table: &mut Table, text: &str, is_one_document: bool) -> Resu
     Deserializer::from_str(text).into_iter().try_for_each(|raw| push(table, raw?))
 }
 
-/// Its size is checked before it is parsed, since a `Value` takes some 35 times its text.
+/// Checks the size before parsing, since a `Value` takes some 35 times its text.
 fn push(table: &mut Table, raw: &RawValue) -> Result<(), ItemsError> {
-    let (index, text) = (table.items.len(), raw.get());
-    if text.len() > MAX_ITEM_BYTES && least_compact_bytes(text) > MAX_ITEM_BYTES {
+    let index = table.items.len();
+    let text = raw.get();
+    if text.len() > MAX_ITEM_BYTES && min_compact_bytes(text) > MAX_ITEM_BYTES {
         return Err(ItemsError::ItemTooLarge(index));
     }
     let mut value: Value =
@@ -39,16 +55,16 @@ fn push(table: &mut Table, raw: &RawValue) -> Result<(), ItemsError> {
     if let Value::Object(row) = &mut value {
         for (name, raw) in serde_json::from_str::<HashMap<String, &RawValue>>(text)? {
             if let Some(cell) = row.get_mut(&name) {
-                *cell = as_typed(cell, raw.get())?.into();
+                *cell = verbatim_text(cell, raw.get())?.into();
             }
         }
     }
-    table.push_text(as_typed(&value, text)?, value.as_object())
+    table.push_json(verbatim_text(&value, text)?, &value)
 }
 
 /// The text of `value`, which was parsed from `json`. Parsing rounds a long number and turns 1.10
 /// into 1.1, so numbers are copied, and only strings and white space are brought into one form.
-fn as_typed(value: &Value, mut json: &str) -> serde_json::Result<String> {
+fn verbatim_text(value: &Value, mut json: &str) -> serde_json::Result<String> {
     if value.is_null() || value.is_string() {
         return Ok(as_text(value));
     }
@@ -63,8 +79,8 @@ fn as_typed(value: &Value, mut json: &str) -> serde_json::Result<String> {
     }
 }
 
-/// What is left at least, once indentation, escapes and a string's own quotes are gone.
-fn least_compact_bytes(json: &str) -> usize {
+/// A lower bound on the size, once indentation, escapes and a string's own quotes are gone.
+fn min_compact_bytes(json: &str) -> usize {
     let visible = json.bytes().filter(|byte| !byte.is_ascii_whitespace()).count();
     visible.saturating_sub(2 + json.matches('\\').count() + 4 * json.matches("\\u").count())
 }

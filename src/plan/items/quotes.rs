@@ -6,15 +6,18 @@
 use std::borrow::Cow;
 
 pub struct Quoted<'a> {
-    /// RFC 4180, with each line where it was.
+    /// The text as RFC 4180 has it, with each line where it was.
     pub text: Cow<'a, str>,
     /// The line of a quote that is never properly closed. `text` ends with that quote.
     pub unclosed: Option<usize>,
 }
 
-pub fn regularise(text: &str, delimiter: char) -> Quoted<'_> {
+pub fn normalize(text: &str, delimiter: char) -> Quoted<'_> {
     let ends = [delimiter, '\n'];
-    let (mut regular, mut copied, mut at, mut unclosed) = (String::new(), 0, 0, None);
+    let mut normalized = String::new();
+    let mut copied = 0;
+    let mut at = 0;
+    let mut unclosed = None;
     let mut end = text.len();
     while let Some(opening) = text[at..].find('"').map(|found| at + found) {
         at = opening + 1;
@@ -30,23 +33,24 @@ pub fn regularise(text: &str, delimiter: char) -> Quoted<'_> {
                 at = text.len() - after.len();
                 quoted.into()
             }
-            // On one line it is text that starts with a quotation.
+            // A cell on one line that goes on after its closing quote starts with a quotation.
             Some((quoted, _)) if !quoted.contains('\n') => {
                 at = text[at..].find(ends).map_or(text.len(), |length| at + length);
                 format!("\"{}\"", text[cell_start..at].replace('"', "\"\"")).into()
             }
             _ => {
-                (end, unclosed) = (at, Some(1 + before.matches('\n').count()));
+                end = at;
+                unclosed = Some(1 + before.matches('\n').count());
                 break;
             }
         };
         if cell != text[cell_start..at] {
-            regular.extend([&text[copied..cell_start], &cell]);
+            normalized.extend([&text[copied..cell_start], &cell]);
             copied = at;
         }
     }
     let rest = &text[copied..end];
-    Quoted { text: if copied == 0 { rest.into() } else { (regular + rest).into() }, unclosed }
+    Quoted { text: if copied == 0 { rest.into() } else { (normalized + rest).into() }, unclosed }
 }
 
 fn closing_quote(inside: &str) -> Option<usize> {

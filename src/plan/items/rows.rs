@@ -2,18 +2,19 @@
 
 use csv::{ReaderBuilder, StringRecord, Terminator};
 
-use super::ItemsError;
 use super::quotes::Quoted;
+use crate::plan::items_error::ItemsError;
 
 /// The delimiter of a table with one column. Text never holds it.
 pub const ONE_COLUMN: char = '\0';
 
-#[derive(Debug, Clone, PartialEq)]
 pub struct Row {
-    /// Where it starts, from 1.
+    /// The line on which the row starts, from 1.
     pub line: usize,
     pub last_line: usize,
-    pub cells: Vec<String>,
+    pub cells: StringRecord,
+    /// The number of cells up to the last that is not blank.
+    pub width: usize,
 }
 
 impl Row {
@@ -21,27 +22,23 @@ impl Row {
         self.cells.iter().filter(|cell| !cell.trim().is_empty()).count()
     }
 
-    /// Its cells up to the last that is not empty.
-    pub fn extent(&self) -> usize {
-        self.cells.iter().rposition(|cell| !cell.trim().is_empty()).map_or(0, |last| last + 1)
-    }
-
     pub fn cell(&self, column: usize) -> &str {
         self.cells.get(column).map_or("", |cell| cell.trim())
     }
 
-    /// Whether a blank row lies between the two.
+    /// Whether a blank row lies between this row and `above`.
     pub fn is_apart_from(&self, above: &Self) -> bool {
         self.line > above.last_line + 1
     }
 
-    /// As in a sentence, a space follows each delimiter.
+    /// Whether a space follows each delimiter, as in a sentence.
     pub fn is_spaced(&self) -> bool {
-        self.extent() > 1 && self.cells[1..self.extent()].iter().all(|cell| cell.starts_with(' '))
+        self.width > 1
+            && self.cells.iter().take(self.width).skip(1).all(|cell| cell.starts_with(' '))
     }
 }
 
-/// Those that are not blank. The text has Unix line ends, and the delimiter is ASCII.
+/// The rows that are not blank. The text has Unix line ends, and the delimiter is ASCII.
 pub fn rows<'a>(
     quoted: &'a Quoted,
     delimiter: char,
@@ -56,16 +53,20 @@ pub fn rows<'a>(
     let mut record = StringRecord::new();
     let mut next = move || {
         while reader.read_record(&mut record)? {
-            let (end, next_line) = (reader.position().byte() as usize, reader.position().line());
-            if let Some(line) = quoted.unclosed.filter(|_| end == text.len()) {
+            let end = reader.position().byte() as usize;
+            let next_line = reader.position().line();
+            if let Some(line) = quoted.unclosed
+                && end == text.len()
+            {
                 return Err(ItemsError::UnclosedQuote(line));
             }
             if !record.as_slice().trim().is_empty() {
                 // The record's own position is that of the blank lines before it.
                 let last_line = next_line as usize - usize::from(text[..end].ends_with(b"\n"));
                 let line = last_line - record.as_slice().matches('\n').count();
-                let cells = record.iter().map(str::to_owned).collect();
-                return Ok(Some(Row { line, last_line, cells }));
+                let blanks = record.iter().rev().take_while(|cell| cell.trim().is_empty()).count();
+                let width = record.len() - blanks;
+                return Ok(Some(Row { line, last_line, cells: record.clone(), width }));
             }
         }
         Ok(None)

@@ -1,11 +1,9 @@
 //! The files that items name, which `refresh` compares and a forecast weighs.
 
 use std::collections::{HashMap, HashSet};
-use std::ffi::{OsStr, OsString};
 use std::fs;
-use std::path::Path;
 
-use super::Table;
+use super::table::Table;
 use crate::config::Settings;
 use crate::domain::digest;
 use crate::domain::item::{FileStamp, Item};
@@ -16,40 +14,52 @@ const MAX_HASHED_BYTES: u64 = 16 << 20;
 
 pub struct Stamper<'a> {
     settings: &'a Settings,
-    /// Most cells are plainly not paths, and a table may have millions. These spare asking the disk.
-    top_names: HashSet<OsString>,
+    /// The project's top-level names, in lower case. A table may have millions of cells, and one
+    /// that starts with none of these names is known to be no path without asking the disk.
+    top_names: HashSet<String>,
     known: HashMap<String, FileStamp>,
 }
 
 impl Table {
     pub fn stamp_files(&mut self, settings: &Settings) {
         let mut stamper = Stamper::new(settings);
-        self.items.iter_mut().for_each(|item| item.files = stamper.files_of(item));
+        for item in &mut self.items {
+            item.files = stamper.files_of(item);
+        }
     }
 }
 
 impl<'a> Stamper<'a> {
     pub fn new(settings: &'a Settings) -> Self {
         let top = fs::read_dir(&settings.project).into_iter().flatten().flatten();
-        Self { settings, top_names: top.map(|it| it.file_name()).collect(), known: HashMap::new() }
+        let top_names = top.map(|entry| entry.file_name().to_string_lossy().to_lowercase());
+        Self { settings, top_names: top_names.collect(), known: HashMap::new() }
     }
 
     pub fn files_of(&mut self, item: &Item) -> Vec<FileStamp> {
-        let mut files = Vec::new();
-        for text in item.text.iter().chain(&item.cells).map(|text| text.trim()) {
-            let found = self.find(text).or_else(|| self.find(without_line(text)?));
-            files.extend(found.filter(|file| !files.contains(file)));
-        }
-        files
+        let cells = item.cells.filled().map(|(_, cell)| cell);
+        let texts = item.text.as_deref().into_iter().chain(cells).map(str::trim);
+        let files =
+            texts.filter_map(|text| self.find(text).or_else(|| self.find(without_line(text)?)));
+        let mut seen = HashSet::new();
+        files.filter(|file| seen.insert(file.path.clone())).collect()
     }
 
     fn find(&mut self, text: &str) -> Option<FileStamp> {
-        if !text.contains(['.', '/']) && !self.top_names.contains(OsStr::new(text)) {
+        if text.len() > MAX_PATH_BYTES || !self.may_be_path(text) {
             return None;
         }
         let file = self.known.get(text).cloned().or_else(|| stamp(text, self.settings))?;
         self.known.insert(text.to_owned(), file.clone());
         Some(file)
+    }
+
+    fn may_be_path(&self, text: &str) -> bool {
+        let first = text.split('/').next().unwrap_or_default();
+        matches!(first, "" | "." | "..")
+            || self.top_names.contains(&first.to_lowercase())
+            // Some disks find a name under another Unicode form than the one that they list.
+            || (!first.is_ascii() && text.contains(['.', '/']))
     }
 }
 
@@ -60,14 +70,14 @@ fn without_line(text: &str) -> Option<&str> {
 }
 
 fn stamp(text: &str, settings: &Settings) -> Option<FileStamp> {
-    let typed = Some(Path::new(text)).filter(|_| text.len() <= MAX_PATH_BYTES)?;
-    let path = settings.project.join(typed);
+    let path = settings.project.join(text);
     let metadata = path.metadata().ok().filter(fs::Metadata::is_file)?;
     let path = path.canonicalize().ok().filter(|path| !settings.holds_credentials(path))?;
     let relative = path.strip_prefix(&settings.project).ok()?.to_str()?.to_owned();
-    let digest = match metadata.len() <= MAX_HASHED_BYTES {
-        true => digest(&fs::read(&path).ok()?),
-        false => digest(format!("{} {:?}", metadata.len(), metadata.modified().ok()?).as_bytes()),
+    let digest = if metadata.len() <= MAX_HASHED_BYTES {
+        digest(&fs::read(&path).ok()?)
+    } else {
+        digest(format!("{} {:?}", metadata.len(), metadata.modified().ok()?).as_bytes())
     };
     Some(FileStamp { path: relative, bytes: metadata.len(), digest })
 }

@@ -1,40 +1,43 @@
 //! Working out a table's delimiter from its first rows. A doubt is refused, not guessed at.
 
+use std::collections::HashSet;
+
 use super::rows::{ONE_COLUMN, Row, rows};
-use super::{ItemsError, header, quotes};
+use super::{header, quotes};
+use crate::plan::items_error::ItemsError;
 
 const DELIMITERS: [char; 4] = [',', ';', '\t', '|'];
 const SAMPLE_ROWS: usize = 200;
 const SAMPLE_BYTES: usize = 2 << 20;
 
-pub struct Layout {
+pub struct Dialect {
     pub delimiter: char,
     pub header: Row,
-    /// How many of the wanted columns the header has.
+    /// How many of the call's placeholders name a cell of the header.
     pub named: usize,
     /// The rows above the header.
     pub titles: Vec<Row>,
     /// The line of an earlier row that could be the header too.
-    rival: Option<usize>,
+    alternative: Option<usize>,
     /// The share of the sampled rows, in percent, that have the header's cells.
     agreement: usize,
 }
 
-/// There is none if the text has no whole row.
+/// Returns `None` if the text has no whole row.
 pub fn detect(
     text: &str,
-    wanted: &[String],
+    used_keys: &HashSet<String>,
     prefers_tab: bool,
-) -> Result<Option<Layout>, ItemsError> {
-    match best_fit(sample(text), wanted, prefers_tab)? {
-        Some(Layout { rival: Some(upper), header, .. }) => {
+) -> Result<Option<Dialect>, ItemsError> {
+    match best_fit(sample(text), used_keys, prefers_tab)? {
+        Some(Dialect { alternative: Some(upper), header, .. }) => {
             Err(ItemsError::TwoHeaders { upper, lower: header.line })
         }
-        layout => Ok(layout),
+        dialect => Ok(dialect),
     }
 }
 
-/// Whole lines, which reach well past any blank rows at the top.
+/// The text's first lines, reaching well past any blank rows at the top.
 fn sample(text: &str) -> &str {
     let is_filler = |byte: u8| matches!(byte, b'\n' | b' ' | b',' | b';' | b'\t' | b'|');
     let end = text.bytes().position(|byte| !is_filler(byte)).unwrap_or(0) + SAMPLE_BYTES;
@@ -44,31 +47,31 @@ fn sample(text: &str) -> &str {
 
 fn best_fit(
     text: &str,
-    wanted: &[String],
+    used_keys: &HashSet<String>,
     prefers_tab: bool,
-) -> Result<Option<Layout>, ItemsError> {
-    // Excel's hint. It reads as a title row below.
+) -> Result<Option<Dialect>, ItemsError> {
+    // Excel names the delimiter on the first line, which is later skipped as a title.
     let hinted = text
         .strip_prefix("sep=")
         .and_then(|rest| rest.chars().next())
         .filter(|hint| DELIMITERS.contains(hint));
-    let mut tables: Vec<Layout> = DELIMITERS
+    let mut tables: Vec<Dialect> = DELIMITERS
         .into_iter()
         .filter(|delimiter| hinted.is_none_or(|hint| hint == *delimiter))
         .filter(|delimiter| text.contains(*delimiter))
-        .filter_map(|delimiter| Layout::of(text, delimiter, wanted))
-        .filter(|layout| layout.header.cells.len() > 1)
+        .filter_map(|delimiter| Dialect::of(text, delimiter, used_keys))
+        .filter(|dialect| dialect.header.cells.len() > 1)
         .collect();
-    let rank = |layout: &Layout| {
+    let rank = |dialect: &Dialect| {
         (
-            layout.named,
-            layout.agreement > 50,
-            std::cmp::Reverse(layout.header.line),
-            layout.agreement,
+            dialect.named,
+            dialect.agreement > 50,
+            std::cmp::Reverse(dialect.header.line),
+            dialect.agreement,
         )
     };
-    tables.sort_by_key(|layout| (rank(layout), prefers_tab && layout.delimiter == '\t'));
-    let (table, column) = match (tables.pop(), Layout::of(text, ONE_COLUMN, wanted)) {
+    tables.sort_by_key(|dialect| (rank(dialect), prefers_tab && dialect.delimiter == '\t'));
+    let (table, column) = match (tables.pop(), Dialect::of(text, ONE_COLUMN, used_keys)) {
         (Some(table), Some(column)) => (table, column),
         (table, column) => return Ok(table.or(column)),
     };
@@ -86,24 +89,24 @@ fn best_fit(
     }
 }
 
-impl Layout {
-    fn of(text: &str, delimiter: char, wanted: &[String]) -> Option<Self> {
-        let quoted = quotes::regularise(text, delimiter);
+impl Dialect {
+    fn of(text: &str, delimiter: char, used_keys: &HashSet<String>) -> Option<Self> {
+        let quoted = quotes::normalize(text, delimiter);
         let mut rows: Vec<Row> =
             rows(&quoted, delimiter).map_while(Result::ok).take(SAMPLE_ROWS).collect();
-        let choice = header::choose(&rows, wanted)?;
+        let choice = header::choose(&rows, used_keys)?;
         let body = rows.split_off(choice.header + 1);
         let header = rows.pop()?;
         let agreeing = body
             .iter()
-            .filter(|row| row.cells.len() >= header.extent() && row.extent() <= header.cells.len())
+            .filter(|row| row.cells.len() >= header.width && row.width <= header.cells.len())
             .count();
-        let lone = if rows.is_empty() { 100 } else { 0 };
+        let without_body = if rows.is_empty() { 100 } else { 0 };
         Some(Self {
             delimiter,
-            named: header::named(&header, wanted),
-            agreement: (agreeing * 100).checked_div(body.len()).unwrap_or(lone),
-            rival: choice.rival.map(|at| rows[at].line),
+            named: header::count_named(&header, used_keys),
+            agreement: (agreeing * 100).checked_div(body.len()).unwrap_or(without_body),
+            alternative: choice.alternative.map(|at| rows[at].line),
             titles: rows,
             header,
         })

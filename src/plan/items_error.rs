@@ -6,13 +6,18 @@
 use std::io;
 use std::path::PathBuf;
 
-use super::MAX_COLUMNS;
 use crate::config::encoding::NotText;
 use crate::config::{MAX_ITEMS_CEILING, TooWide};
+use crate::domain::item::MAX_COLUMNS;
 use crate::domain::schema::MAX_DEPTH;
 use crate::domain::text::list;
 use crate::store::StoreError;
 use crate::workspace::branch::BranchError;
+
+/// The most that an earlier run's values may take, once copied into each element of a result.
+pub const MAX_COPIED_BYTES: usize = 256 << 20;
+/// The most that a table's column names may take, once written into the text of each row.
+pub const MAX_REPEATED_NAME_BYTES: usize = 1 << 30;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ItemsError {
@@ -44,6 +49,8 @@ pub enum ItemsError {
     RunIsLive(String),
     #[error("that run's results have no array named {field:?}")]
     UnknownField { field: String, arrays: Vec<String> },
+    #[error("the values that the task names would take over 256 MiB, copied into each element")]
+    TooMuchCopied,
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error(transparent)]
@@ -94,10 +101,12 @@ pub enum ItemsError {
     Ragged { line: usize, cells: usize, header_line: usize, columns: usize, delimiter: char },
     #[error("line {0} has over {MAX_COLUMNS} columns")]
     TooManyColumns(usize),
+    #[error("the names on line {0} would take over 1 GiB, repeated for each row")]
+    NamesTooLong(usize),
 }
 
 impl ItemsError {
-    /// Whether the start of a file is enough to show it.
+    /// Whether the start of a file is enough to show this error.
     pub(super) fn is_over_limit(&self) -> bool {
         match self {
             Self::OnLine(_, error) => error.is_over_limit(),
@@ -138,6 +147,10 @@ impl ItemsError {
             }
             Self::Changes(error) => return error.fix(),
             Self::RunIsLive(_) => "Wait for it with its run_id, then send this again.",
+            Self::TooMuchCopied => {
+                "Name only the elements' own fields, or put long texts in files and name their paths."
+            }
+            Self::NamesTooLong(_) => "Shorten them, or split the file.",
             Self::Store(_) => "Use another run.",
             Self::TooMany { .. } => {
                 "Choose some with `only`, split the job, or raise max_items under [limits] in the config."

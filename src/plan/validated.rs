@@ -1,0 +1,296 @@
+//! The plan: a call's settings and agents, resolved and checked against its items.
+
+use std::borrow::Borrow;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::error::PlanError;
+use super::expansion::ValueSizes;
+use super::items::Table;
+use super::placeholders::Placeholders;
+use super::roles::{Pairing, Roles};
+use super::selection::check_launches;
+use super::{checks, paths, rounds, screening};
+use crate::agent::catalog::Catalog;
+use crate::agent::spec::{AgentSpec, masker_for};
+use crate::config::Settings;
+use crate::domain::Access;
+use crate::domain::item::Item;
+use crate::domain::layout::Layout;
+use crate::domain::mask::Masker;
+use crate::domain::request::TaskSpec;
+use crate::domain::schema::ResultSchema;
+use crate::store::StoreError;
+use crate::store::event::{AgentSummary, Pass};
+
+#[derive(Serialize, Deserialize)]
+pub struct Plan {
+    /// The call's settings, with the default agent filled in.
+    pub work: TaskSpec,
+    pub agents: BTreeMap<String, AgentSpec>,
+    pub max_parallel: usize,
+    pub timeout: Duration,
+    #[serde(skip)]
+    pub masker: Masker,
+    #[serde(skip)]
+    pub warnings: Vec<String>,
+    /// Every agent and model that may be launched.
+    pub pairings: BTreeSet<Pairing>,
+    pub roles: Roles,
+    pub max_cost_usd: Option<f64>,
+    value_sizes: ValueSizes,
+}
+
+impl Plan {
+    /// The plan for launching these items of an earlier run.
+    pub fn new(
+        work: TaskSpec,
+        columns: &[String],
+        items: impl Iterator<Item = Result<impl Borrow<Item>, StoreError>>,
+        settings: &Settings,
+        catalog: &Catalog,
+    ) -> Result<Self, PlanError> {
+        let mut count = 0;
+        let items = items.inspect(|_| count += 1);
+        let mut plan = Self::resolve(work, columns, items, settings, catalog)?;
+        check_launches(count, settings)?;
+        Placeholders::new(columns).check(&plan.work, &mut plan.warnings)?;
+        Ok(plan)
+    }
+
+    /// The plan for a new run. Items are stored, so a credential in one is masked, for the
+    /// subagent too.
+    pub fn for_table(
+        work: TaskSpec,
+        table: &mut Table,
+        settings: &Settings,
+        catalog: &Catalog,
+    ) -> Result<Self, PlanError> {
+        check_launches(table.launch_count, settings)?;
+        if let Some(typed) = &work.output_file {
+            paths::output_file(typed, &settings.project, table.refreshed_run.as_deref())?;
+        }
+        let mut plan =
+            Self::resolve(work, &table.columns, table.items.iter().map(Ok), settings, catalog)?;
+        // Masking comes before any check that quotes a column's name.
+        table.screen(&plan.masker)?;
+        Placeholders::new(&table.columns).check(&plan.work, &mut plan.warnings)?;
+        plan.warnings.append(&mut table.warnings);
+        let rest = table.items.len().saturating_sub(table.launch_count);
+        let limit = settings.limits.max_items;
+        if rest > limit {
+            plan.warnings.push(format!(
+                "The other {rest} items are more than max_items, so a retry needs `only`, with up to {limit} at a time."
+            ));
+        }
+        Ok(plan)
+    }
+
+    fn resolve(
+        mut work: TaskSpec,
+        columns: &[String],
+        items: impl Iterator<Item = Result<impl Borrow<Item>, StoreError>>,
+        settings: &Settings,
+        catalog: &Catalog,
+    ) -> Result<Self, PlanError> {
+        let mut warnings = Vec::new();
+        let placeholders = Placeholders::new(columns);
+        if let Some(schema) = &work.result_schema {
+            ResultSchema::new(schema)?;
+        }
+        if work.verify_all.as_ref().is_some_and(|command| placeholders.are_used_by(command)) {
+            return Err(PlanError::PlaceholderInVerifyAll);
+        }
+        let default_agent = catalog.default_name();
+        work.agent = Some(work.agent.or(default_agent).ok_or_else(|| catalog.no_default())?);
+        let mut pairings = BTreeSet::new();
+        let mut value_sizes = ValueSizes::new(columns);
+        for item in items {
+            let item = item?;
+            value_sizes.add(item.borrow());
+            value_sizes.check("agent", &work.agent, &placeholders)?;
+            value_sizes.check("model", &work.model, &placeholders)?;
+            pairings.insert(placeholders.agent_and_model(&work, item.borrow()));
+        }
+        value_sizes.check("task", &work.task, &placeholders)?;
+        value_sizes.check("verify", &work.verify, &placeholders)?;
+        value_sizes.check("protect", &work.protect, &placeholders)?;
+        let access = checks::access_for(&work, settings)?;
+        for (name, _) in &pairings {
+            screening::check_agent(name, catalog, settings)?;
+        }
+        let roles = Roles::fill(&mut pairings, &work, &placeholders, settings, catalog)?;
+        let limit = settings.limits.combine_bytes.get();
+        let least = rounds::least_limit(&work);
+        if work.combine.is_some() && limit < least {
+            return Err(PlanError::NoRoomToCombine { limit, least });
+        }
+        let mut agents = BTreeMap::new();
+        for name in pairings.iter().map(|(name, _)| name).collect::<BTreeSet<_>>() {
+            let config = catalog.config(name)?;
+            let agent = AgentSpec::resolve(name, config, access, settings, &mut warnings)?;
+            checks::check_restriction(name, &agent, &work, settings, &mut warnings)?;
+            checks::check_installation(name, &agent, &mut warnings)?;
+            agents.insert(name.clone(), agent);
+        }
+        let mut unpriced = BTreeSet::new();
+        for (name, model) in &pairings {
+            let Some(agent) = agents.get_mut(name) else { continue };
+            agent.learn_prices(model.as_deref());
+            if !agent.can_tell_cost(model.as_deref()) {
+                unpriced.insert(name);
+            }
+        }
+        for name in unpriced {
+            if work.max_cost_usd.is_some() {
+                return Err(PlanError::UnknownCost(name.clone()));
+            }
+            if settings.limits.max_cost_usd.is_some() {
+                warnings.push(format!("max_cost_usd may not hold for {name}, whose cost is not known beforehand. Give it `prices`, or set max_tokens."));
+            }
+        }
+        let masker = masker_for(&agents)?;
+        let limits = &settings.limits;
+        let max_parallel =
+            capped("max_parallel", work.max_parallel, limits.max_parallel.get(), &mut warnings);
+        let timeout = work.timeout_seconds.map(Duration::from_secs);
+        let timeout = capped("timeout_seconds", timeout, limits.timeout, &mut warnings);
+        let max_cost_usd = match limits.max_cost_usd {
+            Some(limit) => Some(capped("max_cost_usd", work.max_cost_usd, limit, &mut warnings)),
+            None => work.max_cost_usd,
+        };
+        let mut plan = Self {
+            max_parallel,
+            timeout,
+            max_cost_usd,
+            work,
+            roles,
+            agents,
+            masker,
+            warnings,
+            pairings,
+            value_sizes,
+        };
+        // This comes before any refusal that quotes a model's name.
+        plan.refuse_credentials_in_arguments()?;
+        for (name, model) in &plan.pairings {
+            let agent = &plan.agents[name];
+            checks::check_model(name, agent, model.as_deref())?;
+            let model = model.as_deref().or(agent.model.as_deref());
+            agent.check_vendor(model).map_err(|error| error.of(name))?;
+        }
+        if plan.needs_workspaces() {
+            settings.check_reach(&settings.project, "copy")?;
+        }
+        if plan.work.edit {
+            plan.warnings
+                .extend(paths::unmatched_protect_warning(&plan.work.protect, &settings.project));
+        }
+        Ok(plan)
+    }
+
+    /// The task is stored and the model goes into argv, so neither may hold a key.
+    fn refuse_credentials_in_arguments(&self) -> Result<(), PlanError> {
+        let arguments = serde_json::to_vec(&(&self.work, &self.pairings))?;
+        let found = self.masker.find(&arguments);
+        found.map_or(Ok(()), |name| Err(PlanError::CredentialInArguments(name.into())))
+    }
+
+    /// Checks a follow-up's message as a task is checked.
+    pub fn check_follow_up(&mut self, message: &str, columns: &[String]) -> Result<(), PlanError> {
+        if let Some(name) = self.masker.find(message.as_bytes()) {
+            return Err(PlanError::CredentialInArguments(name.into()));
+        }
+        // A message need not name any column, since its subagent knows the item.
+        let task = Some(format!("{{{{item}}}}{message}"));
+        let placeholders = Placeholders::new(columns);
+        self.value_sizes.check("task", &task, &placeholders)?;
+        placeholders.check(&TaskSpec { task, ..TaskSpec::default() }, &mut self.warnings)
+    }
+
+    /// Takes in the agents of a plan for other items of the same pass.
+    pub fn absorb(&mut self, other: Self) -> Result<(), PlanError> {
+        self.agents.extend(other.agents);
+        self.pairings.extend(other.pairings);
+        self.roles.absorb(other.roles);
+        self.value_sizes.absorb(other.value_sizes);
+        self.masker = masker_for(&self.agents)?;
+        for warning in other.warnings {
+            if !self.warnings.contains(&warning) {
+                self.warnings.push(warning);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn needs_workspaces(&self) -> bool {
+        self.work.edit
+            || self.has_remote_agents()
+            || self.agents.values().any(AgentSpec::is_unrestricted)
+    }
+
+    pub fn has_remote_agents(&self) -> bool {
+        self.agents.values().any(AgentSpec::is_remote)
+    }
+
+    /// The variables that the user named for these agents.
+    pub fn variable_names(&self) -> Vec<String> {
+        let names =
+            self.agents.values().flat_map(|agent| agent.env.keys().chain(agent.credentials.keys()));
+        names.cloned().collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    pub fn pass(&self, only: Vec<usize>, variant: &str) -> Pass {
+        let summary = |(name, model): &Pairing| {
+            let agent = &self.agents[name];
+            let model = model.as_deref().or(agent.model.as_deref());
+            AgentSummary {
+                name: name.clone(),
+                has_base_url: agent.base_url.is_some(),
+                model: model.map(str::to_owned),
+                account: Some(agent.paid_by(model)),
+                account_id: Some(agent.account_id(model)),
+                keys: agent.key_list(),
+                access: agent
+                    .preset
+                    .as_ref()
+                    .map(|preset| if preset.unrestricted { Access::Run } else { agent.access }),
+            }
+        };
+        Pass {
+            work: self.work.clone(),
+            only,
+            max_parallel: self.max_parallel,
+            setups: self.roles.setups.clone(),
+            layouts: self.layouts(),
+            description_variant: variant.to_owned(),
+            agents: self.pairings.iter().take(20).map(summary).collect(),
+            warnings: self.warnings.clone(),
+            ..Pass::default()
+        }
+    }
+
+    pub fn layout_of(&self, agent: &str) -> Layout {
+        let preset = self.agents.get(agent).and_then(|agent| agent.preset.as_ref());
+        preset.map(|preset| preset.layout).unwrap_or_default()
+    }
+
+    fn layouts(&self) -> BTreeMap<String, Layout> {
+        let all = self.agents.keys().map(|name| (name.clone(), self.layout_of(name)));
+        all.filter(|(_, layout)| *layout != Layout::InPlace).collect()
+    }
+}
+
+fn capped<T: PartialOrd + Copy + std::fmt::Debug>(
+    field: &str,
+    asked: Option<T>,
+    limit: T,
+    warnings: &mut Vec<String>,
+) -> T {
+    if asked.is_some_and(|asked| asked > limit) {
+        warnings.push(format!("{field} was lowered to the user's limit, {limit:?}."));
+    }
+    asked.filter(|asked| *asked < limit).unwrap_or(limit)
+}
