@@ -9,7 +9,7 @@ pub const LINK_MODE: u32 = 0o120_000;
 /// One state of a file.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Version {
-    /// Names its bytes, or a link's target, among the run's blobs.
+    /// The name, among the run's blobs, of the file's bytes or the link's target.
     pub blob: String,
     /// Permission bits, or `LINK_MODE`.
     pub mode: u32,
@@ -32,14 +32,14 @@ impl Version {
     }
 }
 
-/// Equal in all that git tracks.
+/// Whether two versions are equal in all that git tracks.
 pub fn is_same(a: Option<&Version>, b: Option<&Version>) -> bool {
     let tracked =
         |version: &Version| (version.blob.clone(), version.is_link(), version.is_executable());
     a.map(tracked) == b.map(tracked)
 }
 
-/// What it takes to put a removed folder back as it was. A new one has neither.
+/// The mode and owner with which to put a removed folder back. A new folder has neither.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Folder {
@@ -56,10 +56,10 @@ pub struct FileChange {
     pub path: String,
     pub old: Option<Version>,
     pub new: Option<Version>,
-    /// The folders above it that come or go with it, nearest first.
+    /// The folders that come or go with the file, nearest first.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub folders: Option<Vec<Folder>>,
-    /// Where the submodule or nested repository that holds it stood, when the item started.
+    /// Where the submodule or nested repository that holds the file stood when the item started.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub nested: Option<Box<Position>>,
 }
@@ -81,7 +81,7 @@ impl FileChange {
 pub struct Changes {
     /// Every changed path, mergeable or not.
     pub paths: Vec<String>,
-    /// Those that could be merged. None are kept if any holds a credential.
+    /// The changes that could be merged. None are kept if any holds a credential.
     pub files: Vec<FileChange>,
     /// The patch's file name in the run's folder.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -92,15 +92,11 @@ pub struct Changes {
 }
 
 impl Changes {
-    /// Each once, in the order in which they were first changed.
+    /// Each changed path once, in the order of its first change.
     pub fn paths_of(turns: &[Self]) -> Vec<String> {
         let mut seen = std::collections::HashSet::new();
-        turns
-            .iter()
-            .flat_map(|turn| &turn.paths)
-            .filter(|path| seen.insert(*path))
-            .cloned()
-            .collect()
+        let paths = turns.iter().flat_map(|turn| &turn.paths);
+        paths.filter(|path| seen.insert(*path)).cloned().collect()
     }
 }
 

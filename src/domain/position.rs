@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-/// The default is unknown, and nothing counts as a move from there.
+/// The default position is unknown, and nothing counts as a move from it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Position {
@@ -12,9 +12,9 @@ pub struct Position {
     pub exists: bool,
     /// The top of the repository around the project.
     pub repository: Option<PathBuf>,
-    /// `None` when detached.
+    /// This is `None` when HEAD is detached.
     pub branch: Option<String>,
-    /// `None` before the branch's first commit.
+    /// This is `None` before the branch's first commit.
     pub commit: Option<String>,
     /// What git was in the middle of, such as `rebase`.
     pub operation: Option<String>,

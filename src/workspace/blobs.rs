@@ -1,10 +1,11 @@
 //! File contents that a run keeps, named by their hash.
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
-use super::{Result, WorkspaceError};
+use super::disk;
+use super::error::{Result, WorkspaceError};
 use crate::domain::changes::{Changes, FileChange};
 use crate::domain::digest;
 use crate::sys::files::{self, Durability};
@@ -19,8 +20,8 @@ pub fn names(changes: &[FileChange]) -> BTreeSet<PathBuf> {
     versions.map(|version| Path::new(FOLDER).join(&version.blob)).collect()
 }
 
-/// Those of an attempt, with its patch and ignored files. An old version that held a credential
-/// has a name, but no file.
+/// An attempt's blobs, patch and ignored files. An old version that held a credential has a name,
+/// but no file.
 pub fn stored_with(changes: &Changes) -> impl Iterator<Item = PathBuf> {
     let others = changes.patch.iter().chain(&changes.ignored);
     names(&changes.files).into_iter().chain(others.map(Into::into))
@@ -49,31 +50,22 @@ impl Blobs {
         let blob = digest(bytes);
         let path = self.path(&blob);
         if !path.exists() {
-            files::create_private_dir(&self.0)
-                .and_then(|()| {
-                    files::write_atomically(&path, files::PRIVATE, Durability::Synced, |file| {
-                        file.write_all(bytes)
-                    })
-                })
-                .map_err(WorkspaceError::at(&path))?;
+            disk::store(&path, bytes, files::PRIVATE, Durability::Synced)?;
         }
         Ok(blob)
     }
 
-    /// Checked against its name, since it is about to replace a file of the user's.
+    /// The bytes are checked against their hash, since they may replace a file of the user's.
     pub fn get(&self, blob: &str) -> Result<Vec<u8>> {
         let path = self.path(blob);
-        let checked = |bytes: Vec<u8>| {
-            if digest(&bytes) == blob {
-                Ok(bytes)
-            } else {
-                Err(std::io::Error::other("it is damaged"))
-            }
-        };
-        fs::read(&path).and_then(checked).map_err(WorkspaceError::at(&path))
+        let bytes = fs::read(&path).map_err(WorkspaceError::at(&path))?;
+        if digest(&bytes) != blob {
+            return Err(WorkspaceError::Io(path, io::Error::other("it is damaged")));
+        }
+        Ok(bytes)
     }
 
     pub fn sync(&self) -> Result<()> {
-        fs::File::open(&self.0).and_then(|dir| dir.sync_all()).map_err(WorkspaceError::at(&self.0))
+        disk::sync_folder(&self.0)
     }
 }

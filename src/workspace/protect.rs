@@ -4,16 +4,14 @@ use std::path::{Component, Path, PathBuf};
 
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 
-use super::checkout::Checkout;
-use super::relocate;
 use crate::sys::names;
 
 pub struct Protected(GlobSet);
 
 impl Protected {
-    /// Patterns are read generously, since one that misses protects nothing: with no slash it
-    /// matches at any depth, a folder covers all below it, a link covers what it leads to, and
-    /// brackets also stand for themselves. Case counts only if it does on the project's disk.
+    /// A pattern that misses protects nothing, so patterns are read generously: one with no slash
+    /// matches at any depth, a folder covers all below it, a link covers its target, and brackets
+    /// also stand for themselves. Case counts only where the project's disk counts it.
     pub fn new(patterns: &[String], project: &Path) -> Result<Self, globset::Error> {
         let mut set = GlobSetBuilder::new();
         let ignores_case = !patterns.is_empty() && names::ignores_case(project);
@@ -22,7 +20,7 @@ impl Protected {
         };
         for typed in patterns.iter().map(|typed| typed.trim()) {
             let path = Path::new(typed);
-            let relative = plain(path.strip_prefix(project).unwrap_or(path));
+            let relative = cleaned(path.strip_prefix(project).unwrap_or(path));
             let anywhere = if typed.trim_end_matches('/').contains('/') { "" } else { "**/" };
             let own = format!("{anywhere}{}", relative.display());
             let resolved =
@@ -49,23 +47,13 @@ impl Protected {
         path.ancestors().any(|path| self.0.is_match(path))
     }
 
-    /// Whether it covers anything that the project has, and does not ignore.
+    /// Whether a pattern matches any file of the project that is not ignored.
     pub fn covers_any(&self, project: &Path) -> bool {
         let mut walk = ignore::WalkBuilder::new(project);
         walk.hidden(false).parents(false).ignore(false).require_git(false);
         let mut entries = walk.filter_entry(|entry| entry.file_name() != ".git").build().flatten();
-        entries.any(|entry| entry.path().strip_prefix(project).is_ok_and(|it| self.0.is_match(it)))
-    }
-}
-
-impl Checkout {
-    /// Another machine cannot see the project, so there links are followed in the workspace.
-    pub fn protected(&self, patterns: &[String]) -> Result<Protected, globset::Error> {
-        if !self.source.is_on_node {
-            return Protected::new(patterns, &self.source.project());
-        }
-        let inward = |pattern: &String| relocate::text(pattern, &self.source.root, &self.tree);
-        Protected::new(&patterns.iter().map(inward).collect::<Vec<_>>(), &self.project())
+        entries
+            .any(|entry| entry.path().strip_prefix(project).is_ok_and(|path| self.0.is_match(path)))
     }
 }
 
@@ -78,25 +66,25 @@ pub fn is_outside(typed: &str, project: &Path) -> bool {
         && through_links(path, project).is_none()
 }
 
-/// With no `.`, `..` or needless slash, which an item's value may bring.
-fn plain(path: &Path) -> PathBuf {
-    let mut plain = PathBuf::new();
+/// Removes `.`, `..` and needless slashes, which an item's value may bring.
+fn cleaned(path: &Path) -> PathBuf {
+    let mut cleaned = PathBuf::new();
     for part in path.components() {
         match part {
-            Component::ParentDir if plain.file_name().is_some() => _ = plain.pop(),
-            Component::ParentDir | Component::Normal(_) => plain.push(part),
+            Component::ParentDir if cleaned.file_name().is_some() => _ = cleaned.pop(),
+            Component::ParentDir | Component::Normal(_) => cleaned.push(part),
             Component::CurDir | Component::RootDir | Component::Prefix(_) => {}
         }
     }
-    plain
+    cleaned
 }
 
 /// The pattern from the project's top, with the links resolved in as much of it as exists.
 fn through_links(pattern: &Path, project: &Path) -> Option<String> {
     let full = project.join(pattern);
-    let (start, real) = full.ancestors().find_map(|it| Some((it, it.canonicalize().ok()?)))?;
+    let (start, real) = full.ancestors().find_map(|dir| Some((dir, dir.canonicalize().ok()?)))?;
     let inside = globset::escape(real.strip_prefix(project).ok()?.to_str()?);
-    let whole = plain(&Path::new(&inside).join(full.strip_prefix(start).ok()?));
+    let whole = cleaned(&Path::new(&inside).join(full.strip_prefix(start).ok()?));
     Some(whole.to_str()?.to_owned())
 }
 

@@ -1,6 +1,8 @@
 //! Pointing paths at another copy of the project.
 
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::borrow::Cow;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 /// Compilers' options that take a path with no space between, besides those of one letter.
@@ -8,27 +10,32 @@ const LONG_OPTIONS: [&str; 7] =
     ["isystem", "iquote", "idirafter", "isysroot", "iframework", "include", "imacros"];
 
 /// Replaces `from` where it stands as a whole path or as the start of one.
-pub fn bytes(text: &[u8], from: &Path, to: &Path) -> Vec<u8> {
-    let (from, to) = (from.as_os_str().as_bytes(), to.as_os_str().as_bytes());
-    let (mut result, mut copied) = (Vec::new(), 0);
+pub fn bytes<'a>(text: &'a [u8], from: &Path, to: &Path) -> Cow<'a, [u8]> {
+    let from = from.as_os_str().as_bytes();
+    let mut result = Vec::new();
+    let mut copied = 0;
     for start in memchr::memmem::find_iter(text, from) {
         let rest = &text[start + from.len()..];
         // A full stop continues a name, as in `app.old`, unless it ends a sentence.
-        let goes_on = rest.strip_prefix(b".").unwrap_or(rest).first().is_some_and(is_name);
-        if !goes_on && may_start_after(&text[..start]) {
-            result.extend([&text[copied..start], to].concat());
+        let name_continues = rest.strip_prefix(b".").unwrap_or(rest).first().is_some_and(is_name);
+        if !name_continues && may_start_after(&text[..start]) {
+            result.extend(&text[copied..start]);
+            result.extend(to.as_os_str().as_bytes());
             copied = start + from.len();
         }
     }
+    if copied == 0 {
+        return text.into();
+    }
     result.extend(&text[copied..]);
-    result
+    result.into()
 }
 
 fn is_name(byte: &u8) -> bool {
     byte.is_ascii_alphanumeric() || !byte.is_ascii() || b"_-".contains(byte)
 }
 
-/// A name runs on into what follows it. An option such as `-I` does not, nor does `${DIR:-`.
+/// A path cannot start straight after a name, but it can after an option (`-I`) or `${DIR:-`.
 fn may_start_after(text: &[u8]) -> bool {
     let length = text.iter().rev().take_while(|byte| is_name(byte)).count();
     let (before, word) = text.split_at(text.len() - length);
@@ -42,8 +49,8 @@ fn may_start_after(text: &[u8]) -> bool {
     }
 }
 
-/// Whether `text` has that path, or one below it.
-pub fn is_named(text: &[u8], path: &Path) -> bool {
+/// Whether `text` mentions `path`, or a path below it.
+pub fn mentions(text: &[u8], path: &Path) -> bool {
     bytes(text, path, Path::new("")).len() != text.len()
 }
 
@@ -52,7 +59,7 @@ pub fn text(text: &str, from: &Path, to: &Path) -> String {
 }
 
 pub fn path(path: &Path, from: &Path, to: &Path) -> PathBuf {
-    std::ffi::OsString::from_vec(bytes(path.as_os_str().as_bytes(), from, to)).into()
+    OsStr::from_bytes(&bytes(path.as_os_str().as_bytes(), from, to)).into()
 }
 
 #[cfg(test)]

@@ -353,3 +353,23 @@ fn a_nested_repository_that_moves_holds_the_edits_to_its_own_files() {
         }
     }
 }
+
+#[test]
+fn a_log_of_short_lines_costs_about_its_own_size_and_has_a_patch_that_git_applies() {
+    const LOG_BYTES: u64 = 20_000_000;
+    let project = Project::committed(&[("a", "a\n")]);
+    let log = format!("yes | head -c {LOG_BYTES} >'a log'; echo more >>a");
+    let mut server = project.serve();
+    let items = [&log, "mark captured; gate finish"];
+    let id = server.start(editing(&items, json!({"max_parallel": 1, "hold": true})));
+    project.wait_for_marks("captured", 1);
+    let peak = process::peak_memory(server.workers()[0]);
+    project.open("finish");
+
+    let patch = server.reply(id).item(0)["patch_file"].clone();
+
+    assert!(peak < 4 * LOG_BYTES, "a peak of {peak} bytes");
+    assert_mentions(&text_of(string(&patch).as_ref()), &["+more"]);
+    project.sh(&format!("git apply '{}'", string(&patch)));
+    assert!(project.text("a log") == "y\n".repeat(LOG_BYTES as usize / 2));
+}

@@ -178,7 +178,7 @@ fn a_patch_applies_whatever_the_names_and_kinds_of_change() {
 #[test]
 fn patches_of_seeded_text_edits_apply_to_give_the_merged_files() {
     let mut rng = fastrand::Rng::with_seed(13);
-    let pieces = ["a\n", "b\n", "c\n", "\n", "d\r\n", "-- e\n", "\\ f\n", "g"];
+    let pieces = ["a\n", "b\n", "c\n", "\n", "d\r\n", "-- e\n", "\\ f\n", "g", "h\ri\n"];
     let project = Project::plain(&[]);
     for name in 0..200 {
         let (mut old, mut new) = (String::new(), String::new());

@@ -1,62 +1,68 @@
 //! Planning an undo, among what the run's other items did to the same files.
 
 use std::collections::{BTreeMap, HashMap};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use super::Merge;
+use super::additions::{self, Edit};
+use super::modes::merged_mode;
+use super::plan::{Author, Merge};
+use super::text;
 use crate::domain::changes::{FileChange, Version, is_same};
-use crate::workspace::additions::{self, Edit};
-use crate::workspace::{Result, WorkspaceError, text_merge};
+use crate::workspace::error::{Result, WorkspaceError};
 
 /// Something that a version of a file has, some number of times.
 #[derive(PartialEq, Eq, Hash)]
 enum Feature {
     Existence,
     Executable,
-    Line(Vec<u8>),
+    LineHash(u64),
 }
 
 impl Merge<'_> {
-    /// Reverses the `steps` by which an item landed, all or none. `after` must have named it.
+    /// Reverses the `steps` by which an item landed, all or none. `after` must have named the item.
     pub fn take_back(&mut self, index: usize, steps: &[FileChange]) -> Result<()> {
-        let mut reversed = Vec::new();
-        let spellings =
-            self.spellings_in(&steps.iter().map(FileChange::reversed).collect::<Vec<_>>());
-        for step in steps {
-            let current = self.current_among(&step.path, &spellings)?;
-            let new = match self.without_blocks(index, step, current.as_ref())? {
+        let mut reversed: Vec<_> = steps.iter().map(FileChange::reversed).collect();
+        self.spellings.set_incoming(&reversed);
+        for (step, undo) in steps.iter().zip(&mut reversed) {
+            let current = self.current(&step.path)?;
+            undo.new = match self.without_blocks(index, step, current.as_ref())? {
                 Some(version) => version,
-                None => self.merged(None, &step.reversed(), current.as_ref())?,
+                None => self.merged(undo, current.as_ref(), None)?,
             };
-            reversed.push(FileChange { old: current, new, ..step.clone() });
+            undo.old = current;
         }
         self.plan(reversed)?;
         for step in steps {
-            self.landed.entry(step.path.clone()).or_default().retain(|(other, _)| *other != index);
+            self.landed.entry(step.path.clone()).or_default().remove(&index);
         }
+        tracing::debug!(index, steps = steps.len(), "planned an undo");
         Ok(())
     }
 
-    /// A file in which the plan takes away an edit that this item made too. Having landed second,
-    /// the item has no step for that edit.
+    /// A file in which the plan removes an edit that item `index` made too. That item landed
+    /// second, so its `steps` lack the edit.
     pub fn deprives(&self, index: usize, steps: &[FileChange]) -> Result<Option<String>> {
-        for (path, planned) in &self.planned {
+        let steps: HashMap<_, _> = steps.iter().map(|step| (&step.path, step)).collect();
+        for path in self.landed_paths.get(&index).into_iter().flatten() {
+            let Some(planned) = self.planned.get(path) else { continue };
             let Some(own) = self.change_of(index, path) else { continue };
-            let step = steps.iter().find(|step| step.path == *path);
-            let mut borrowed = HashMap::new();
-            self.count(&mut borrowed, own)?;
-            step.map_or(Ok(()), |step| self.count(&mut borrowed, &step.reversed()))?;
-            borrowed.retain(|_, count| *count != 0);
+            let mut shared = HashMap::new();
+            self.count_features(&mut shared, own)?;
+            if let Some(step) = steps.get(path) {
+                self.count_features(&mut shared, &step.reversed())?;
+            }
+            shared.retain(|_, count| *count != 0);
             // Lines that were only moved are not counted.
-            if borrowed.is_empty() && step.is_some() {
+            if shared.is_empty() && steps.contains_key(path) {
                 continue;
             }
             let mut undone = HashMap::new();
-            self.count(&mut undone, planned)?;
-            let is_opposed = |(feature, count): (&Feature, &isize)| {
+            self.count_features(&mut undone, planned)?;
+            let is_undone = |(feature, count): (&Feature, &isize)| {
                 undone.get(feature).is_some_and(|undone| undone.signum() == -count.signum())
             };
-            if (borrowed.is_empty() || borrowed.iter().any(is_opposed))
-                && !self.has(index, own, planned.new.as_ref())?
+            if (shared.is_empty() || shared.iter().any(is_undone))
+                && !self.is_applied(index, own, planned.new.as_ref())?
             {
                 return Ok(Some(path.clone()));
             }
@@ -64,7 +70,7 @@ impl Merge<'_> {
         Ok(None)
     }
 
-    /// The changes of several turns as one, without what others did to those files in between.
+    /// The changes of several turns as one, without what other items did to the files in between.
     pub fn squash(&self, turns: impl IntoIterator<Item = FileChange>) -> Result<Vec<FileChange>> {
         let mut squashed = BTreeMap::<String, FileChange>::new();
         for change in turns {
@@ -73,8 +79,8 @@ impl Merge<'_> {
                 continue;
             };
             earlier.folders.clone_from(&change.folders);
-            earlier.new = match self.merged(None, &change, earlier.new.as_ref()) {
-                // It built on what they did.
+            earlier.new = match self.merged(&change, earlier.new.as_ref(), None) {
+                // The later turn built on what the other items did.
                 Err(WorkspaceError::Conflict(..)) => change.new,
                 merged => merged?,
             };
@@ -83,33 +89,36 @@ impl Merge<'_> {
     }
 
     fn change_of(&self, index: usize, path: &str) -> Option<&FileChange> {
-        self.landed.get(path)?.iter().find(|(other, _)| *other == index).map(|(_, change)| change)
+        self.landed.get(path)?.get(&index)?.first()
     }
 
-    /// Whether `version` has all of an item's change.
-    fn has(&self, index: usize, change: &FileChange, version: Option<&Version>) -> Result<bool> {
-        match self.merged_with(Some(index), change, version, true) {
-            Ok(merged) => Ok(is_same(merged.as_ref(), version)),
+    /// Whether `to` has all of an item's change.
+    fn is_applied(&self, index: usize, change: &FileChange, to: Option<&Version>) -> Result<bool> {
+        match self.merged(change, to, Some(Author { index, keeps_additions: true })) {
             Err(WorkspaceError::Conflict(..)) => Ok(false),
-            Err(error) => Err(error),
+            merged => Ok(is_same(merged?.as_ref(), to)),
         }
     }
 
     /// Adds what a change gains, and subtracts what it loses.
-    fn count(&self, counts: &mut HashMap<Feature, isize>, change: &FileChange) -> Result<()> {
-        for (version, sign) in [(&change.old, -1), (&change.new, 1)] {
+    fn count_features(&self, counts: &mut HashMap<Feature, isize>, of: &FileChange) -> Result<()> {
+        let hasher = BuildHasherDefault::<DefaultHasher>::new();
+        for (version, sign) in [(&of.old, -1), (&of.new, 1)] {
             let Some(version) = version else { continue };
-            let text = self.text(Some(version))?;
-            let lines = text.split(|byte| *byte == b'\n').map(|line| Feature::Line(line.to_vec()));
-            let executable = version.is_executable().then_some(Feature::Executable);
-            for feature in lines.chain(executable).chain([Feature::Existence]) {
-                *counts.entry(feature).or_default() += sign;
+            let mut count = |feature| *counts.entry(feature).or_default() += sign;
+            count(Feature::Existence);
+            if version.is_executable() {
+                count(Feature::Executable);
+            }
+            for line in self.text(Some(version))?.split(|byte| *byte == b'\n') {
+                count(Feature::LineHash(hasher.hash_one(line)));
             }
         }
         Ok(())
     }
 
-    /// The file less the item's blocks, which git would not tell from those that touch them.
+    /// The file less the item's blocks, which git could not tell from the blocks that touch them.
+    /// The outer `None` leaves the file to a three-way merge, and the inner `None` deletes it.
     fn without_blocks(
         &self,
         index: usize,
@@ -121,30 +130,30 @@ impl Merge<'_> {
         else {
             return Ok(None);
         };
-        let is_alone = self.landed.get(&step.path).is_none_or(|items| items.len() == 1);
-        // A new file that has grown since is the user's to remove, unless other items share it.
-        let is_whole_file =
-            own.old.is_none() && (is_alone && step.old.is_none() || !self.is_union(&step.path)?);
-        let has_link = [own.old.as_ref(), Some(current), Some(landed)]
-            .into_iter()
-            .flatten()
-            .any(Version::is_link);
-        if current.blob == landed.blob || has_link || is_whole_file {
+        let has_link =
+            current.is_link() || landed.is_link() || own.old.iter().any(Version::is_link);
+        if current.blob == landed.blob || has_link {
             return Ok(None);
         }
-        let (old, new) = (self.text(own.old.as_ref())?, self.text(own.new.as_ref())?);
-        let (now, before) = (self.text(Some(current))?, self.text(step.old.as_ref())?);
+        // A new file that has grown since is the user's to remove, unless other items share it.
+        let is_shared = self.landed[&step.path].values().flatten().nth(1).is_some();
+        let was_created_alone = !is_shared && step.old.is_none();
+        if own.old.is_none() && (was_created_alone || !self.is_union(&step.path)?) {
+            return Ok(None);
+        }
+        let [old, new] = self.texts(own)?;
+        let now = self.text(Some(current))?;
+        let before = self.text(step.old.as_ref())?;
         let edit = Edit { index, old: &old, new: &new };
-        let rest = self.with_others(&step.path, index, |others| {
-            additions::withdraw(&now, edit, &before, others)
-        })?;
-        let Some(text) = rest.map_or(Ok(None), |rest| text_merge::complete(&rest, false))? else {
+        let withdraw = |others: &[Edit]| additions::withdraw(&now, edit, &before, others);
+        let Some(rest) = self.with_other_edits(&step.path, index, withdraw)? else {
             return Ok(None);
         };
+        let Some(text) = text::merge_rest(&rest, false)? else { return Ok(None) };
         if text.is_empty() && own.old.is_none() {
             return Ok(Some(None));
         }
-        let mode = super::merged_mode(current, landed, step.old.as_ref().unwrap_or(landed));
+        let mode = merged_mode(current, landed, step.old.as_ref().unwrap_or(landed));
         Ok(Some(Some(Version::new(self.tree.blobs.put(&text)?, mode))))
     }
 }

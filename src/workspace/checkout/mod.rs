@@ -1,0 +1,335 @@
+//! One slot's private copy of the project, reset between items.
+//!
+//! A checkout has two repositories. Ours, outside the tree, writes the snapshot's files. The
+//! subagent gets a clean one for each item, so nothing that it does with git reaches anyone else.
+
+mod file_watch;
+pub(super) mod inventory;
+mod parent_watch;
+mod subagent_git;
+pub mod verify;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+use std::{fs, io, mem};
+
+use file_watch::FileWatch;
+use inventory::{Inventory, Status};
+use parent_watch::ParentWatch;
+use subagent_git::{GIT_DIR, INDEX, Pristine};
+
+use super::build_artifacts::{is_package_folder, is_rebuildable};
+use super::disk::{self, remove_tree};
+use super::error::{Conflict, Result, WorkspaceError};
+use super::git::Git;
+use super::snapshot::{SLOT_PREFIX, Source};
+use super::toolchain::layout::Layout;
+use super::toolchain::parent_dirs;
+use crate::domain::changes::LINK_MODE;
+use crate::sys::files;
+
+pub struct Checkout {
+    pub(super) source: Source,
+    /// The folder that holds the tree and our repository.
+    pub(super) slot: PathBuf,
+    /// The copy of the source's root.
+    pub tree: PathBuf,
+    /// The snapshot that the tree was last reset to.
+    commit: Option<String>,
+    pub(super) inventory: Inventory,
+    /// The snapshot's links that have another target in the checkout.
+    moved_links: BTreeSet<PathBuf>,
+    /// Paths that are neither cleaned away nor counted as edits.
+    kept: BTreeSet<PathBuf>,
+    /// What `[workspace] setup` made.
+    pub(super) setup_output: Vec<PathBuf>,
+    /// Watches the installed packages, from before the first item.
+    package_watch: Option<FileWatch>,
+    /// Watches the other copies of ignored files, from the last reset.
+    pub(super) copy_watch: FileWatch,
+    /// Watches `setup_output`, less packages and caches, from the last reset.
+    pub(super) setup_watch: FileWatch,
+    pub(super) parent_watch: ParentWatch,
+    pristine_git: Option<Pristine>,
+    /// A status that is known to be current, which spares the next reset a scan.
+    cached_status: Option<Status>,
+    /// Until its changes are saved, the folder is not removed.
+    pub has_unsaved_work: bool,
+}
+
+impl Checkout {
+    pub fn create(source: &Source) -> Result<Self> {
+        let slot = tempfile::Builder::new().prefix(SLOT_PREFIX).tempdir_in(&source.work_dir);
+        let slot = slot.map_err(WorkspaceError::at(&source.work_dir))?.keep();
+        let tree = parent_dirs::tree_in(&slot, &source.root);
+        tracing::debug!(?tree, "creating a checkout");
+        let nested = source.nested.iter().map(|(path, _)| path.join(GIT_DIR));
+        let mut checkout = Self {
+            source: source.clone(),
+            inventory: Inventory::new(&tree, slot.join("clock")),
+            slot,
+            tree,
+            commit: None,
+            moved_links: BTreeSet::new(),
+            kept: source.ignored.paths().cloned().chain(nested).chain([GIT_DIR.into()]).collect(),
+            setup_output: Vec::new(),
+            package_watch: None,
+            copy_watch: FileWatch::default(),
+            setup_watch: FileWatch::default(),
+            parent_watch: ParentWatch::default(),
+            pristine_git: None,
+            cached_status: None,
+            has_unsaved_work: false,
+        };
+        checkout.parent_watch = fs::create_dir_all(&checkout.tree)
+            .and_then(|()| source.parent_dirs.provide(checkout.layout()))
+            .and_then(|()| source.programs.provide(checkout.layout()))
+            .and_then(|()| ParentWatch::start(&checkout.tree))
+            .map_err(WorkspaceError::at(&checkout.tree))?;
+        source.repository.template.reading_from(&source.store()).create(&checkout.store())?;
+        Ok(checkout)
+    }
+
+    /// Where the subagent starts.
+    pub fn project(&self) -> PathBuf {
+        disk::normalized(&self.tree.join(&self.source.prefix))
+    }
+
+    /// Within one snapshot, only the files that were touched are written again.
+    pub fn reset(&mut self, commit: &str) -> Result<()> {
+        self.check_tree()?;
+        self.parent_watch.reset(&self.tree).map_err(WorkspaceError::at(&self.tree))?;
+        let Status { touched, removed, added, .. } =
+            self.cached_status.take().map_or_else(|| self.status(), Ok)?;
+        for path in added.iter().chain(&touched) {
+            remove_tree(&self.tree.join(path))?;
+        }
+        // The commit is forgotten meanwhile, so that a failed reset is followed by a whole one.
+        let mut written = [touched, removed].concat();
+        if self.commit.take().as_deref() == Some(commit) {
+            self.git()?.for_paths(&["checkout-index", "--force", "--index"], &written)?;
+        } else {
+            written = self.switch_to(commit)?;
+        }
+        self.move_links(&written)
+            .and_then(|()| self.inventory.record(&written))
+            .and_then(|()| fs::create_dir_all(self.project()))
+            .and_then(|()| self.source.ignored.provide(self.layout()))
+            .map_err(WorkspaceError::at(&self.tree))?;
+        self.start_watches();
+        self.renew_subagent_git(commit)?;
+        self.commit = Some(commit.to_owned());
+        tracing::debug!(commit, written = written.len(), removed = added.len(), "reset a checkout");
+        Ok(())
+    }
+
+    /// Checks out another snapshot, and returns all of its paths.
+    fn switch_to(&mut self, commit: &str) -> Result<Vec<PathBuf>> {
+        for link in mem::take(&mut self.moved_links) {
+            // Git writes a missing file again, whatever its index says. The link may be gone already.
+            let _ = fs::remove_file(self.tree.join(link));
+        }
+        self.git()?.run(&["read-tree", "--reset", "-u", commit])?;
+        self.keep_emptied_folders(commit)?;
+        let entries = self.git()?.paths(&["ls-files", "--stage", "-z"])?;
+        let files: Vec<_> = entries.iter().filter_map(|it| inventory::parse_entry(it)).collect();
+        let paths = files.iter().map(|(path, _)| path.clone()).collect();
+        self.inventory.replace(files.into_iter()).map_err(WorkspaceError::at(&self.tree))?;
+        Ok(paths)
+    }
+
+    /// A later snapshot lacks a folder that has lost its last file, though the project has it.
+    fn keep_emptied_folders(&mut self, commit: &str) -> Result<()> {
+        let first = self.source.first_commit.as_str();
+        if commit == first || self.source.is_on_node {
+            return Ok(());
+        }
+        let args = ["diff-tree", "-t", "-z", "--name-only", "--diff-filter=D", first, commit];
+        for path in self.git()?.paths(&args)? {
+            if files::is_empty_folder(&self.source.root.join(&path)) {
+                self.source.ignored.empty_folders.insert(path);
+            }
+        }
+        Ok(())
+    }
+
+    /// A link that names the project would let reads and writes through to the original.
+    fn move_links(&mut self, written: &[PathBuf]) -> io::Result<()> {
+        for path in written {
+            if self.inventory.object(path).is_some_and(|object| object.mode == LINK_MODE) {
+                let link = self.tree.join(path);
+                let target = fs::read_link(&link)?;
+                let moved = self.layout().link_target(path, &target);
+                if moved != target {
+                    fs::remove_file(&link).and_then(|()| symlink(moved, &link))?;
+                    self.moved_links.insert(path.clone());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn start_watches(&mut self) {
+        let tree = &self.tree;
+        let ignored = &self.source.ignored;
+        self.package_watch.get_or_insert_with(|| FileWatch::start(tree, &ignored.packages));
+        self.copy_watch = FileWatch::start(tree, ignored.copied.iter().chain(&ignored.built));
+        let is_watched =
+            |path: &&PathBuf| !is_rebuildable(tree, path) && !is_package_folder(&tree.join(path));
+        self.setup_watch = FileWatch::start(tree, self.setup_output.iter().filter(is_watched));
+    }
+
+    fn renew_subagent_git(&mut self, commit: &str) -> Result<()> {
+        let git_dir = self.tree.join(GIT_DIR);
+        if !self.pristine_git.as_ref().is_some_and(|git| git.matches(&git_dir, commit)) {
+            self.pristine_git = Pristine::create(&self.source, &git_dir, commit, &self.kept)?;
+        }
+        let index = git_dir.join(INDEX);
+        remove_tree(&index)?;
+        disk::copy_with_mtime(&self.store().join(INDEX), &index)
+            .map_err(WorkspaceError::at(&index))?;
+        // Git would show the moved links as changed, and a stash or reset would point them back.
+        let skip = ["update-index", "--skip-worktree"];
+        Git::private(&git_dir, &self.tree)?.for_paths(&skip, &self.moved_links)?;
+        for (path, nested) in &self.source.nested {
+            let top = self.tree.join(path);
+            let name = format!("{commit}:{}", path.display());
+            if top.canonicalize().is_ok_and(|real| real == top && real.is_dir())
+                && let Ok(tree) = self.git()?.line(&["rev-parse", &name])
+            {
+                subagent_git::create_nested(&self.source, nested, &top, &tree)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the next item would meet packages that the project does not have.
+    pub fn has_changed_packages(&self) -> bool {
+        !self.changed_packages().is_empty()
+    }
+
+    pub(super) fn changed_packages(&self) -> Vec<PathBuf> {
+        self.package_watch.as_ref().map(|watch| watch.changed(&self.tree)).unwrap_or_default()
+    }
+
+    /// Whether the tree has files that no reset renews, which may hold an earlier item's writes.
+    pub(super) fn has_lasting_files(&self) -> bool {
+        !self.setup_output.is_empty()
+            || self.source.ignored.copied.iter().any(|path| self.tree.join(path).is_dir())
+    }
+
+    pub(super) fn status(&self) -> Result<Status> {
+        self.check_tree()?;
+        self.inventory.status(&self.kept).map_err(WorkspaceError::at(&self.tree))
+    }
+
+    /// Spares the next reset its scan. Nothing may write to the tree until then.
+    pub fn rest(&mut self, status: Status) {
+        self.cached_status = Some(status);
+    }
+
+    /// If the tree became a link, a reset would go on to clean whatever the link points to.
+    fn check_tree(&self) -> Result<()> {
+        match self.tree.canonicalize() {
+            Ok(real) if real == self.tree => Ok(()),
+            _ => Err(Conflict::Replaced.at(&self.tree.to_string_lossy())),
+        }
+    }
+
+    /// Makes what `[workspace] setup` left behind part of the workspace.
+    pub fn keep_untracked(&mut self) -> Result<()> {
+        self.package_watch = None;
+        self.pristine_git = None;
+        for path in self.status()?.added {
+            if !self.files_below(&path, |dir| dir.ends_with("__pycache__"))?.is_empty() {
+                self.setup_output.push(path.clone());
+                self.kept.insert(path);
+            }
+        }
+        self.parent_watch =
+            ParentWatch::start(&self.tree).map_err(WorkspaceError::at(&self.tree))?;
+        Ok(())
+    }
+
+    /// Puts back the ignored files that an earlier attempt left in the run's folder, where they fit.
+    pub fn restore_unmerged(&self, run_dir: &Path, stored: &[String]) {
+        for name in stored {
+            let path: PathBuf = Path::new(name).iter().skip(2).collect();
+            let full = self.tree.join(&path);
+            // Each file is made older than every source, or a build would take it for up to date.
+            if disk::may_be_merged(&path)
+                && self.inventory.object(&path).is_none()
+                && !full.is_symlink()
+                && disk::make_folder(files::parent(&full))
+                && let Err(error) = fs::copy(run_dir.join(name), &full)
+                    .and_then(|_| fs::File::open(&full)?.set_modified(SystemTime::UNIX_EPOCH))
+            {
+                tracing::debug!(?path, %error, "cannot restore an ignored file");
+            }
+        }
+    }
+
+    /// The files and links at or below `top`, less repositories and `is_skipped` folders.
+    pub(super) fn files_below(
+        &self,
+        top: &Path,
+        mut is_skipped: impl FnMut(&Path) -> bool,
+    ) -> Result<Vec<PathBuf>> {
+        let mut found = Vec::new();
+        let mut waiting = vec![top.to_owned()];
+        while let Some(path) = waiting.pop() {
+            let full = self.tree.join(&path);
+            let kind = full.symlink_metadata().map_err(WorkspaceError::at(&full))?.file_type();
+            if path.ends_with(GIT_DIR) {
+                continue;
+            } else if kind.is_file() || kind.is_symlink() {
+                found.push(path);
+            } else if kind.is_dir() && !is_skipped(&path) {
+                for entry in read_folder(&full).map_err(WorkspaceError::at(&full))? {
+                    waiting.push(path.join(entry.map_err(WorkspaceError::at(&full))?.file_name()));
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    /// What to change in `env`, so that the workspace's own tools and code run.
+    pub fn variables(&self, env: &BTreeMap<String, OsString>) -> BTreeMap<String, OsString> {
+        let venv = self.source.ignored.venv(&self.tree, &self.source.prefix);
+        self.source.programs.variables(self.layout(), venv, env)
+    }
+
+    pub(super) fn layout(&self) -> Layout<'_> {
+        let Source { root, copy_root, is_on_node, .. } = &self.source;
+        Layout { root, tree: &self.tree, slot: &self.slot, copy_root, is_on_node: *is_on_node }
+    }
+
+    pub(super) fn git(&self) -> Result<Git> {
+        Git::private(&self.store(), &self.tree)
+    }
+
+    pub(super) fn store(&self) -> PathBuf {
+        self.slot.join("git")
+    }
+}
+
+/// Test runners leave folders that even their owner may not read.
+fn read_folder(dir: &Path) -> io::Result<fs::ReadDir> {
+    fs::read_dir(dir).or_else(|_| {
+        fs::set_permissions(dir, fs::Permissions::from_mode(0o700))?;
+        fs::read_dir(dir)
+    })
+}
+
+impl Drop for Checkout {
+    fn drop(&mut self) {
+        if self.has_unsaved_work {
+            tracing::debug!(tree = ?self.tree, "keeping a checkout that has unsaved work");
+        } else if let Err(error) = remove_tree(&self.slot) {
+            tracing::debug!(%error, "cannot remove a checkout");
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! The errors and warnings of all the stages.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::domain::refusal::Refusal;
+use crate::domain::text::list;
+use crate::store::StoreError;
+
+pub type Result<T> = std::result::Result<T, WorkspaceError>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum WorkspaceError {
+    #[error("git is not on PATH, and private workspaces need it")]
+    NoGit,
+    #[error("git {0} failed: {1}")]
+    Git(String, String),
+    #[error("{}: {}", .0.display(), .1)]
+    Io(PathBuf, io::Error),
+    #[error("the project has over {0} files that are not ignored")]
+    TooLarge(usize),
+    #[error("{0} {1}")]
+    Conflict(String, Conflict),
+    #[error("the project {} is busy: another process holds its lock", .0.display())]
+    Busy(PathBuf),
+    #[error("an earlier merge was cut short, and its journal cannot say whether it stands: {0}")]
+    Unsettled(StoreError),
+}
+
+impl WorkspaceError {
+    pub(super) fn at(path: &Path) -> impl FnOnce(io::Error) -> Self + '_ {
+        move |error| Self::Io(path.to_owned(), error)
+    }
+}
+
+/// Why a path cannot be written. Each message follows the path.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Conflict {
+    #[error("was created meanwhile")]
+    Created,
+    #[error("was deleted meanwhile")]
+    Deleted,
+    #[error("was changed meanwhile")]
+    Changed,
+    #[error("was changed meanwhile, in the same place")]
+    Overlap,
+    #[error(
+        "was changed meanwhile, and cannot be merged, since its earlier text held a credential and was not stored"
+    )]
+    BaseNotStored,
+    #[error("was changed during the merge")]
+    ChangedDuringMerge,
+    #[error("is blocked by a folder, file or link that is in its way")]
+    Blocked,
+    #[error("is below something that is not a folder")]
+    ParentNotFolder,
+    #[error("differs only in case from another file, and this disk cannot hold both")]
+    CaseCollision,
+    #[error("is not a path that may be written")]
+    Forbidden,
+    #[error("has a name that is not UTF-8")]
+    NotUtf8,
+    #[error("was removed or replaced")]
+    Replaced,
+}
+
+impl Conflict {
+    pub(super) fn at(self, path: &str) -> WorkspaceError {
+        WorkspaceError::Conflict(path.to_owned(), self)
+    }
+}
+
+impl From<WorkspaceError> for Refusal {
+    fn from(error: WorkspaceError) -> Self {
+        let fix = match error {
+            WorkspaceError::NoGit => "Install git.",
+            WorkspaceError::TooLarge(_) => {
+                "Ignore what is not source, or start the server in a smaller folder."
+            }
+            WorkspaceError::Conflict(..) => "No file was changed.",
+            WorkspaceError::Busy(_) => {
+                "Call again. If it stays busy, resume or end the server that is stuck in a merge."
+            }
+            WorkspaceError::Unsettled(_) => {
+                "No file was changed. Make that journal readable, and call again."
+            }
+            WorkspaceError::Git(..) | WorkspaceError::Io(..) => "Correct that, and call again.",
+        };
+        Self::new("workspace", error, fix)
+    }
+}
+
+/// Adds a warning that lists `paths` after `text`, unless there are no paths.
+pub fn warn_about(warnings: &mut Vec<String>, text: &str, paths: &[impl AsRef<Path>]) {
+    if !paths.is_empty() {
+        let names: Vec<_> = paths.iter().map(|path| path.as_ref().to_string_lossy()).collect();
+        warnings.push(format!("{text}: {}.", list(&names, 200)));
+    }
+}

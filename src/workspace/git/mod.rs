@@ -1,0 +1,9 @@
+//! Running git, and reading the user's repository: its files, its refs and where its HEAD stands.
+
+pub(super) mod command;
+pub(super) mod listing;
+pub mod position;
+mod refs;
+pub(super) mod repository;
+
+pub(super) use command::Git;

@@ -1,0 +1,190 @@
+//! Freezing the project for one pass of a run: its files as they are, byte for byte, in a
+//! throwaway git repository, with what a worker needs to check them out.
+
+mod source;
+mod warnings;
+mod work_dir;
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+pub use source::{NAMED_FILES, Source};
+pub use work_dir::{SLOT_PREFIX, remove_if_unused, sweep};
+
+use super::disk::temp_dir;
+use super::error::{Result, WorkspaceError};
+use super::git::Git;
+use super::git::listing::{Lister, Listing};
+use super::git::position;
+use super::git::repository::{Repository, top_of};
+use super::merge::transaction::{lock_project, lock_timeout};
+use super::toolchain::ignored_files::IgnoredFiles;
+use super::toolchain::parent_dirs::ParentDirs;
+use super::toolchain::programs::Programs;
+use crate::config::Settings;
+use crate::sys::names::{self, Speller};
+
+pub struct Snapshot {
+    pub source: Source,
+    /// The latest snapshot, as the user's HEAD or a commit on top of it.
+    pub commit: String,
+    /// The tree of `commit`.
+    pub tree: String,
+    is_repository: bool,
+    listing: Listing,
+    settings: Settings,
+    /// The lock on the work folder, until `retire` gives it away.
+    lock: Option<File>,
+}
+
+/// The folder of a snapshot that another process took, and that its workers still use.
+pub struct Retired {
+    pub work_dir: PathBuf,
+    pub lock: File,
+}
+
+impl Snapshot {
+    /// Returns the snapshot with its description, and adds a warning for whatever it lacks.
+    pub fn take(settings: &Settings, warnings: &mut Vec<String>) -> Result<(Self, String)> {
+        let project = &settings.project;
+        let top = top_of(project)?;
+        let root = top.as_ref().unwrap_or(project);
+        let prefix = project.strip_prefix(root).unwrap_or(Path::new(""));
+        let (work_dir, lock) = work_dir::create(&settings.state_dir)?;
+        let is_private = |path: &Path| {
+            (work_dir.starts_with(path) && !root.starts_with(path))
+                || (!path.is_dir() && settings.holds_credentials(path))
+        };
+        let mut snapshot = Self {
+            source: Source {
+                root: root.clone(),
+                prefix: prefix.to_owned(),
+                work_dir: work_dir.clone(),
+                first_commit: String::new(),
+                repository: top.as_deref().map_or_else(|| Repository::empty(root), Repository::at),
+                nested: Vec::new(),
+                positions: Vec::new(),
+                parent_dirs: ParentDirs::of(root, is_private),
+                programs: Programs::default(),
+                ignored: IgnoredFiles::default(),
+                copy_root: root.clone(),
+                is_on_node: false,
+            },
+            commit: String::new(),
+            tree: String::new(),
+            is_repository: top.is_some(),
+            listing: Listing::default(),
+            settings: settings.clone(),
+            lock: Some(lock),
+        };
+        snapshot.source.repository.template.create(&snapshot.source.store())?;
+        snapshot.refresh()?;
+        let Self { source, listing, commit, .. } = &mut snapshot;
+        source.first_commit = commit.clone();
+        source.ignored =
+            IgnoredFiles::find(root, prefix, &work_dir, listing, &settings.workspace, warnings);
+        source.programs = Programs::of(root, &listing.files);
+        for path in listing.nested.iter().filter(|path| path.to_str().is_some()) {
+            source.positions.push((path.clone(), position::of(&root.join(path))));
+            let nested = Repository::at(&root.join(path));
+            if nested.template.is_sha256 == source.repository.template.is_sha256 {
+                source.nested.push((path.clone(), nested));
+            }
+        }
+        warnings::add(warnings, source, listing);
+        let description = snapshot.description();
+        Ok((snapshot, description))
+    }
+
+    fn description(&self) -> String {
+        let Repository { head: Some(head), refs, .. } = &self.source.repository else {
+            return "the project's files as they were, with no commit under them".to_owned();
+        };
+        format!(
+            "{} at {}, with uncommitted and untracked files included{}",
+            refs.branch_name().unwrap_or("HEAD"),
+            head.commit.get(..12).unwrap_or(&head.commit),
+            if head.commit == self.commit { "" } else { " as one more commit" }
+        )
+    }
+
+    /// Records the project as it is now, so that an item can build on what was merged since.
+    pub fn refresh(&mut self) -> Result<()> {
+        let Settings { project, state_dir, .. } = &self.settings;
+        // Under the lock, no other run is half-way through a merge.
+        let _lock = lock_project(project, state_dir, lock_timeout(&self.settings))?;
+        let lister = Lister {
+            root: &self.source.root,
+            store: &self.source.store(),
+            is_repository: self.is_repository,
+            settings: &self.settings,
+            state_dir: &state_dir.canonicalize().map_err(WorkspaceError::at(state_dir))?,
+            lists_ignored: self.commit.is_empty(),
+        };
+        let listing = lister.list()?;
+        let gone = self.listing.files.difference(&listing.files);
+        self.git()?.for_paths(&["update-index", "--force-remove"], gone)?;
+        let add = ["update-index", "--add", "--remove", "--replace"];
+        self.git()?.for_paths(&add, &listing.files)?;
+        self.listing = listing;
+        let tree = self.git()?.line(&["write-tree"])?;
+        // The same files keep their commit, which spares every slot a whole reset.
+        if tree != self.tree {
+            self.commit = self.source.repository.commit_of(&tree, self.git()?)?;
+            self.tree = tree;
+        }
+        tracing::debug!(commit = self.commit, files = self.listing.files.len(), "took a snapshot");
+        Ok(())
+    }
+
+    /// The project's files that differ from the first snapshot.
+    pub fn changed_since_first(&mut self) -> Result<Vec<PathBuf>> {
+        self.refresh()?;
+        let Source { first_commit, prefix, .. } = &self.source;
+        let args = ["diff-tree", "-r", "-z", "--name-only", first_commit, &self.commit];
+        let changed = self.git()?.paths(&args)?;
+        Ok(changed.iter().filter_map(|path| Some(path.strip_prefix(prefix).ok()?.into())).collect())
+    }
+
+    fn git(&self) -> Result<Git> {
+        Git::private(&self.source.store(), &self.source.root)
+    }
+
+    /// Gives up the work folder, which the caller must then remove.
+    pub fn retire(&mut self) -> Option<Retired> {
+        Some(Retired { work_dir: self.source.work_dir.clone(), lock: self.lock.take()? })
+    }
+
+    /// Checkouts that their workers did not remove. They may hold work that was not saved.
+    pub fn abandoned_checkouts(&self) -> Vec<PathBuf> {
+        work_dir::checkouts_in(&self.source.work_dir)
+    }
+}
+
+impl Drop for Snapshot {
+    fn drop(&mut self) {
+        if self.lock.is_some() {
+            remove_if_unused(&self.source.work_dir);
+        }
+    }
+}
+
+/// Whether a snapshot taken now would leave out the project's file at `path`.
+pub fn is_withheld(settings: &Settings, path: &Path) -> Result<bool> {
+    let Settings { project, state_dir, .. } = settings;
+    let mut file = project.join(path);
+    if names::ignores_case(project) {
+        file = project.join(Speller::default().as_stored(project, path));
+    }
+    if file.symlink_metadata().is_err() {
+        return Ok(false);
+    }
+    let top = top_of(project)?;
+    let root = top.as_ref().unwrap_or(project);
+    let temp = temp_dir()?;
+    let store = temp.path();
+    Repository::empty(root).template.create(store)?;
+    let is_repository = top.is_some();
+    let lister = Lister { root, store, is_repository, settings, state_dir, lists_ignored: false };
+    Ok(!lister.list()?.files.contains(file.strip_prefix(root).unwrap_or(path)))
+}
