@@ -5,23 +5,23 @@ use agent_client_protocol::{Error, ErrorCode, is_incoming_transport_closed};
 use crate::agent::provider::errors::{provider_error, status_after};
 use crate::domain::outcome::{Failure, Reason};
 
-pub enum Setback {
+pub enum SessionError {
     Failed(Failure),
-    /// It exited, or closed its output.
-    Gone,
+    /// The agent exited, or closed its output.
+    Disconnected,
 }
 
-impl Setback {
+impl SessionError {
     /// No item can do better with this set-up.
-    pub fn of_setup(detail: String) -> Self {
+    pub fn setup(detail: String) -> Self {
         Self::Failed(Failure::new(Reason::SpawnError, detail))
     }
 }
 
-impl From<Error> for Setback {
+impl From<Error> for SessionError {
     fn from(error: Error) -> Self {
         if is_incoming_transport_closed(&error) {
-            Self::Gone
+            Self::Disconnected
         } else {
             Self::Failed(failure_of(&error))
         }

@@ -8,8 +8,8 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader
 use super::turn::{Turn, lock};
 use crate::domain::foreign_json::without_half_characters;
 
-/// Until either side closes.
-pub async fn pass(
+/// Copies lines until either side closes.
+pub async fn forward(
     from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Unpin,
     turn: &Mutex<Turn>,
@@ -18,7 +18,7 @@ pub async fn pass(
     while let Ok(Some(line)) = lines.next_segment().await {
         let line = String::from_utf8_lossy(&line);
         // A terminal's control sequence may come first.
-        let start = line.find("{\"").filter(|_| !line.starts_with('[')).unwrap_or(0);
+        let start = if line.starts_with('[') { 0 } else { line.find("{\"").unwrap_or(0) };
         let message = without_half_characters(&line[start..]);
         if serde_json::from_str::<Value>(&message).is_err() {
             lock(turn).has_gap |= line.contains("agent_message_chunk");

@@ -1,8 +1,8 @@
 //! A client of the Agent Client Protocol, as a program of its own. It takes a prompt on stdin,
 //! has the agent that it starts work on it for one turn, and prints the built-in agent's reports.
 //!
-//! It offers the agent no files and no terminal, so the agent's own process does all the work,
-//! under the worker's confinement.
+//! The client offers the agent no files and no terminal, so the agent's own process does all the
+//! work, under the worker's confinement.
 
 mod errors;
 mod lines;
@@ -20,14 +20,14 @@ use tokio::process::Command;
 use tokio::time::{sleep, timeout};
 use tokio_util::compat::{TokioAsyncReadCompatExt, TokioAsyncWriteCompatExt};
 
-use self::errors::Setback;
+use self::errors::SessionError;
 use self::turn::Turn;
 use crate::domain::Access;
 use crate::domain::outcome::{Failure, Reason};
 use crate::sys::process::describe_exit;
 
-/// For an agent to save its state once its input ends, and for its last output to arrive.
-const GRACE: Duration = Duration::from_secs(2);
+/// The time that an agent has to save its state and finish its output, once its input ends.
+const EXIT_GRACE: Duration = Duration::from_secs(2);
 const PIPE_BYTES: usize = 64 << 10;
 
 #[derive(clap::Args)]
@@ -51,32 +51,32 @@ pub async fn run(args: &Args) -> io::Result<i32> {
         Ok(agent) => agent,
         Err(error) => {
             let detail = format!("{}: {error}", args.program.display());
-            return turn::lock(&turn)
-                .end(Err(Failure::new(Reason::SpawnError, detail)))
-                .map(|()| 0);
+            turn::lock(&turn).end(Err(Failure::new(Reason::SpawnError, detail)))?;
+            return Ok(0);
         }
     };
     let (input, output) =
         agent.stdin.take().zip(agent.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
-    let ((mended, to_reader), listener) = (tokio::io::duplex(PIPE_BYTES), Arc::clone(&turn));
-    tokio::spawn(async move { lines::pass(output, to_reader, &listener).await });
+    let (mended, to_reader) = tokio::io::duplex(PIPE_BYTES);
+    let listener = Arc::clone(&turn);
+    tokio::spawn(async move { lines::forward(output, to_reader, &listener).await });
     let transport = ByteStreams::new(input.compat_write(), mended.compat());
     let ended = tokio::select! {
-        ended = session::hold(transport, &prompt, args.model.as_deref(), &turn) => ended,
+        ended = session::run(transport, &prompt, args.model.as_deref(), &turn) => ended,
         // A child of the agent's may keep its output open.
-        () = async { drop(agent.wait().await); sleep(GRACE).await } => Err(Setback::Gone),
+        () = async { drop(agent.wait().await); sleep(EXIT_GRACE).await } => Err(SessionError::Disconnected),
     };
-    let status = timeout(GRACE, agent.wait()).await.ok().and_then(Result::ok);
+    let status = timeout(EXIT_GRACE, agent.wait()).await.ok().and_then(Result::ok);
     let mut turn = turn::lock(&turn);
     match ended {
         Ok(response) => turn.finish(&response).map(|()| 0),
-        Err(Setback::Failed(failure)) => turn.end(Err(failure)).map(|()| 0),
-        Err(Setback::Gone) => report_loss(status),
+        Err(SessionError::Failed(failure)) => turn.end(Err(failure)).map(|()| 0),
+        Err(SessionError::Disconnected) => report_disconnect(status),
     }
 }
 
-/// On stderr, where the worker finds it after the agent's own last words.
-fn report_loss(status: Option<ExitStatus>) -> io::Result<i32> {
+/// Writes to stderr, where the worker finds the message after the agent's own output.
+fn report_disconnect(status: Option<ExitStatus>) -> io::Result<i32> {
     writeln!(
         io::stderr(),
         "The agent {} before its turn ended. Check that `command` starts it in ACP mode, and that \

@@ -17,35 +17,37 @@ use agent_client_protocol::{
 use serde_json::json;
 use tokio::time::timeout;
 
-use super::errors::Setback;
+use super::errors::SessionError;
 use super::turn::{Turn, lock};
 use crate::config::PROGRAM;
 use crate::domain::outcome::Reason;
 
-/// Long enough for `npx` to fetch an agent. A CLI that is not in ACP mode waits for ever.
-const HANDSHAKE_LIMIT: Duration = Duration::from_secs(180);
+/// This is long enough for `npx` to fetch an agent. A CLI that is not in ACP mode waits for ever.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(180);
 
-pub async fn hold(
+pub async fn run(
     transport: impl ConnectTo<Client> + 'static,
     prompt: &str,
     model: Option<&str>,
     turn: &Arc<Mutex<Turn>>,
-) -> Result<PromptResponse, Setback> {
-    let (watcher, judge) = (Arc::clone(turn), Arc::clone(turn));
+) -> Result<PromptResponse, SessionError> {
+    let for_updates = Arc::clone(turn);
+    let for_permissions = Arc::clone(turn);
     let mut ended = None;
-    // Its own error only says that the pipes broke, which leaves no ending.
+    // The connection's own error only says that the pipes broke, which leaves `ended` empty.
     let _ = Client
         .v1()
         .on_receive_notification(
             async move |notice: SessionNotification, _| {
-                lock(&watcher).observe(notice);
+                lock(&for_updates).observe(notice);
                 Ok(())
             },
             on_receive_notification!(),
         )
         .on_receive_request(
             async move |request: RequestPermissionRequest, responder, _| {
-                responder.respond(RequestPermissionResponse::new(lock(&judge).decide(request)))
+                responder
+                    .respond(RequestPermissionResponse::new(lock(&for_permissions).decide(request)))
             },
             on_receive_request!(),
         )
@@ -54,7 +56,7 @@ pub async fn hold(
             Ok(())
         })
         .await;
-    ended.unwrap_or(Err(Setback::Gone))
+    ended.unwrap_or(Err(SessionError::Disconnected))
 }
 
 async fn converse(
@@ -62,9 +64,9 @@ async fn converse(
     prompt: &str,
     model: Option<&str>,
     turn: &Mutex<Turn>,
-) -> Result<PromptResponse, Setback> {
-    let name = shake_hands(agent).await?;
-    let folder = std::env::current_dir().map_err(|error| Setback::of_setup(error.to_string()))?;
+) -> Result<PromptResponse, SessionError> {
+    let name = initialize(agent).await?;
+    let folder = std::env::current_dir().map_err(|error| SessionError::setup(error.to_string()))?;
     let session = agent.send_request(NewSessionRequest::new(folder)).block_task().await?;
     if let Some(model) = model {
         // Going on would have another model answer than the one that was asked for.
@@ -79,14 +81,16 @@ async fn converse(
 }
 
 /// Returns the agent's name for itself.
-async fn shake_hands(agent: &ConnectionTo<Agent>) -> Result<String, Setback> {
+async fn initialize(agent: &ConnectionTo<Agent>) -> Result<String, SessionError> {
     let hello = InitializeRequest::new(ProtocolVersion::V1)
         .client_info(Implementation::new(PROGRAM, env!("CARGO_PKG_VERSION")));
     let fix = "Check that `command` starts it in ACP mode";
-    let reply = timeout(HANDSHAKE_LIMIT, agent.send_request(hello).block_task())
+    let reply = timeout(HANDSHAKE_TIMEOUT, agent.send_request(hello).block_task())
         .await
         .map_err(|_| {
-            Setback::of_setup(format!("the agent did not answer within {HANDSHAKE_LIMIT:?}. {fix}"))
+            SessionError::setup(format!(
+                "the agent did not answer within {HANDSHAKE_TIMEOUT:?}. {fix}"
+            ))
         })?
         .map_err(|error| in_setup(error, "the handshake failed"))?;
     Ok(reply.agent_info.map(|info| info.name).unwrap_or_default())
@@ -100,7 +104,7 @@ async fn choose_model(
     let mut options = session.config_options.iter().flatten();
     let Some(option) = options.find(|it| it.category == Some(SessionConfigOptionCategory::Model))
     else {
-        // The request that came before config options, and all that Gemini CLI has.
+        // This request came before config options, and is all that Gemini CLI has.
         let choice = json!({ "sessionId": session.session_id, "modelId": model });
         let request = UntypedMessage::new("session/set_model", choice)?;
         return agent.send_request(request).block_task().await.map(drop);
@@ -128,11 +132,11 @@ fn choices_of(option: &SessionConfigOption) -> Vec<&SessionConfigSelectOption> {
     }
 }
 
-/// Unless the error has a cause of its own, such as a missing login.
-fn in_setup(error: Error, summary: &str) -> Setback {
+/// Blames the set-up, unless the error has a cause of its own, such as a missing login.
+fn in_setup(error: Error, summary: &str) -> SessionError {
     match error.into() {
-        Setback::Failed(failure) if failure.reason == Reason::AgentError => {
-            Setback::of_setup(format!("{summary}\n{}", failure.detail))
+        SessionError::Failed(failure) if failure.reason == Reason::AgentError => {
+            SessionError::setup(format!("{summary}\n{}", failure.detail))
         }
         other => other,
     }

@@ -16,24 +16,32 @@ use crate::domain::outcome::{Failure, Reason, Usage};
 use crate::domain::{Access, wire_name};
 use crate::store::jsonl;
 
-/// A longer one fails: the worker would skip its report, and a cut could split an unmasked key.
+/// A longer answer fails: the worker would skip its report, and a cut could split an unmasked key.
 const MAX_ANSWER_BYTES: usize = 2 << 20;
+
+/// The agents that depart from the protocol.
+#[derive(Default, PartialEq)]
+enum Dialect {
+    #[default]
+    Standard,
+    /// Copilot CLI sends its notices and errors as if the model had said them.
+    Copilot,
+    /// OpenCode counts the tokens of a turn's last request alone.
+    Opencode,
+}
 
 #[derive(Default)]
 pub struct Turn {
     access: Access,
-    /// Once the prompt is sent. Text before that is a greeting, and another session's is not ours.
+    /// This is set once the prompt is sent, since any text before that is a greeting.
     session: Option<SessionId>,
-    /// Copilot CLI sends its notices and errors as if the model had said them.
-    speaks_for_itself: bool,
-    /// OpenCode counts the tokens of a turn's last request alone.
-    counts_last_request: bool,
-    /// Some of what it said could not be read.
+    dialect: Dialect,
+    /// A piece of the answer could not be read.
     pub has_gap: bool,
-    /// What it has said since its last tool call.
+    /// What the agent has said since its last tool call.
     answer: String,
     message: Option<MessageId>,
-    /// The error that it said last, if nothing came after.
+    /// The error that the agent reported last, if no text came after.
     error: Option<String>,
     /// Each call's kind and title.
     calls: HashMap<ToolCallId, (ToolKind, String)>,
@@ -52,8 +60,11 @@ impl Turn {
     pub fn begin(&mut self, session: SessionId, agent_name: &str) {
         let name = agent_name.to_ascii_lowercase();
         self.session = Some(session);
-        self.speaks_for_itself = name.contains("copilot");
-        self.counts_last_request = name.contains("opencode");
+        if name.contains("copilot") {
+            self.dialect = Dialect::Copilot;
+        } else if name.contains("opencode") {
+            self.dialect = Dialect::Opencode;
+        }
     }
 
     pub fn observe(&mut self, notice: SessionNotification) {
@@ -61,25 +72,26 @@ impl Turn {
             return;
         }
         match notice.update {
-            SessionUpdate::AgentMessageChunk(chunk) => self.hear(chunk),
-            SessionUpdate::ToolCall(call) => drop(self.note(call.into())),
-            SessionUpdate::ToolCallUpdate(call) => drop(self.note(call)),
+            SessionUpdate::AgentMessageChunk(chunk) => self.add_chunk(chunk),
+            SessionUpdate::ToolCall(call) => drop(self.record_call(call.into())),
+            SessionUpdate::ToolCallUpdate(call) => drop(self.record_call(call)),
             SessionUpdate::UsageUpdate(update) => {
                 let cost = update.cost.filter(|cost| cost.currency == "USD" && cost.amount >= 0.0);
                 if let Some(cost) = cost {
                     self.report.usage.cost_usd = Some(cost.amount);
-                    let _ = self.print();
+                    self.print_progress();
                 }
             }
             _ => {}
         }
     }
 
-    fn hear(&mut self, chunk: ContentChunk) {
+    fn add_chunk(&mut self, chunk: ContentChunk) {
         let ContentBlock::Text(content) = chunk.content else { return };
-        match content.text.split_once(": ").filter(|_| self.speaks_for_itself) {
-            Some(("Error", error)) => self.error = Some(error.to_owned()),
-            Some(("Info" | "Warning", _)) if self.answer.is_empty() => {}
+        let is_copilot = self.dialect == Dialect::Copilot;
+        match content.text.split_once(": ") {
+            Some(("Error", error)) if is_copilot => self.error = Some(error.to_owned()),
+            Some(("Info" | "Warning", _)) if is_copilot && self.answer.is_empty() => {}
             _ if content.text.is_empty() || self.answer.len() > MAX_ANSWER_BYTES => {}
             _ => {
                 if chunk.message_id.is_some() && chunk.message_id != self.message {
@@ -93,7 +105,7 @@ impl Turn {
     }
 
     /// Returns the call's kind, which an update need not repeat.
-    fn note(&mut self, call: ToolCallUpdate) -> ToolKind {
+    fn record_call(&mut self, call: ToolCallUpdate) -> ToolKind {
         if !self.calls.contains_key(&call.tool_call_id) {
             self.answer.clear();
         }
@@ -103,65 +115,79 @@ impl Turn {
         if let Some(new) = call.fields.title.filter(|new| new != title) {
             self.report.calls = vec![format!("{} {new}", wire_name(kind))];
             *title = new;
-            let _ = self.print();
+            self.print_progress();
         }
         kind
     }
 
-    /// Only ever for this once: an agent may store a lasting answer in the user's own settings.
+    /// Answers for one call only, since an agent may store a lasting answer in the user's settings.
     pub fn decide(&mut self, request: RequestPermissionRequest) -> RequestPermissionOutcome {
-        let kind = self.note(request.tool_call);
+        let kind = self.record_call(request.tool_call);
         let needed = match kind {
             ToolKind::Read | ToolKind::Search | ToolKind::Fetch | ToolKind::Think => Access::Read,
             ToolKind::Edit | ToolKind::Delete | ToolKind::Move => Access::Edit,
             _ => Access::Run,
         };
         let offered = |kind| request.options.iter().find(|option| option.kind == kind);
-        let allowed = offered(PermissionOptionKind::AllowOnce).filter(|_| needed <= self.access);
+        let allowed =
+            if needed <= self.access { offered(PermissionOptionKind::AllowOnce) } else { None };
         // The worker knows a denied write by its name.
         let name = wire_name(if needed == Access::Edit { ToolKind::Edit } else { kind });
         if allowed.is_none() && !self.report.denied.contains(&name) {
             self.report.denied.push(name);
         }
-        allowed.or_else(|| offered(PermissionOptionKind::RejectOnce)).map_or(
-            RequestPermissionOutcome::Cancelled,
-            |option| {
-                let choice = SelectedPermissionOutcome::new(option.option_id.clone());
-                RequestPermissionOutcome::Selected(choice)
-            },
-        )
+        let Some(option) = allowed.or_else(|| offered(PermissionOptionKind::RejectOnce)) else {
+            return RequestPermissionOutcome::Cancelled;
+        };
+        RequestPermissionOutcome::Selected(SelectedPermissionOutcome::new(option.option_id.clone()))
     }
 
     pub fn finish(&mut self, response: &PromptResponse) -> io::Result<()> {
         if let Some(tokens) = &response.usage {
             self.report.usage = Usage {
                 cost_usd: self.report.usage.cost_usd,
-                partial: self.counts_last_request && !self.calls.is_empty(),
+                partial: self.dialect == Dialect::Opencode && !self.calls.is_empty(),
                 ..usage_of(tokens)
             };
         }
-        let failed = |detail: String| Failure::new(Reason::AgentError, detail);
-        let end = match (response.stop_reason, self.error.take()) {
-            (_, Some(error)) => Err(provider_error(status_after(&error, &["HTTP "]), "", &error)),
-            _ if self.answer.len() > MAX_ANSWER_BYTES => {
-                Err(failed(format!("the answer is longer than {MAX_ANSWER_BYTES} bytes")))
-            }
-            _ if self.has_gap => Err(failed("not whole: a piece of the answer is not JSON".into())),
-            (StopReason::EndTurn, _) => Ok(std::mem::take(&mut self.answer)),
-            (StopReason::Refusal, _) => Err(Failure {
-                is_items_own: true,
-                ..failed(format!("refused: the agent declined\n{}", self.answer))
-            }),
-            (other, _) => {
-                Err(failed(format!("not whole: the turn ended with {:?}", wire_name(other))))
-            }
+        let end = match self.failure(response.stop_reason) {
+            Some(failure) => Err(failure),
+            None => Ok(std::mem::take(&mut self.answer)),
         };
         self.end(end)
+    }
+
+    fn failure(&self, stop_reason: StopReason) -> Option<Failure> {
+        if let Some(error) = &self.error {
+            return Some(provider_error(status_after(error, &["HTTP "]), "", error));
+        }
+        let reason = Reason::AgentError;
+        let not_whole = format!("not whole: the turn ended with {:?}", wire_name(stop_reason));
+        Some(match stop_reason {
+            _ if self.answer.len() > MAX_ANSWER_BYTES => Failure::too_large(
+                reason,
+                format!("the answer is longer than {MAX_ANSWER_BYTES} bytes"),
+            ),
+            _ if self.has_gap => {
+                Failure::new(reason, "not whole: a piece of the answer is not JSON")
+            }
+            StopReason::EndTurn => return None,
+            StopReason::Refusal => {
+                Failure::declined(reason, format!("refused: the agent declined\n{}", self.answer))
+            }
+            StopReason::MaxTokens => Failure::too_large(reason, not_whole),
+            _ => Failure::new(reason, not_whole),
+        })
     }
 
     pub fn end(&mut self, end: Result<String, Failure>) -> io::Result<()> {
         self.report.end = Some(end);
         self.print()
+    }
+
+    fn print_progress(&mut self) {
+        // The final report meets the same error, and returns it.
+        let _ = self.print();
     }
 
     fn print(&mut self) -> io::Result<()> {

@@ -24,15 +24,12 @@ impl<'a> Catalog<'a> {
     }
 
     pub fn default_name(&self) -> Option<String> {
-        let only_agent = || {
-            self.settings.agents.keys().next().filter(|_| self.settings.agents.len() == 1).cloned()
-        };
-        self.settings
-            .default_agent
-            .clone()
-            .or_else(only_agent)
-            .or_else(|| self.own_cli.map(str::to_owned))
-            .or_else(|| installed().next())
+        let Settings { default_agent, agents, .. } = self.settings;
+        match default_agent {
+            Some(name) => Some(name.clone()),
+            None if agents.len() == 1 => agents.keys().next().cloned(),
+            None => self.own_cli.map(str::to_owned).or_else(|| installed().next()),
+        }
     }
 
     pub fn no_default(&self) -> AgentError {
@@ -55,7 +52,10 @@ impl<'a> Catalog<'a> {
             None if preset::source(name).is_some() && is_offered() => {
                 AgentConfig { preset: Some(name.to_owned()), ..AgentConfig::default() }
             }
-            None => return Err(self.unknown(name)),
+            None => {
+                let usable = self.names().into_iter().filter(|known| known != name).collect();
+                return Err(AgentError::Unknown { name: name.to_owned(), usable });
+            }
         };
         if is_default {
             let extras = self.settings.default_agent_extras.clone();
@@ -65,12 +65,6 @@ impl<'a> Catalog<'a> {
             config.base_url = extras.base_url.or(config.base_url);
         }
         Ok(config)
-    }
-
-    fn unknown(&self, name: &str) -> AgentError {
-        let mut usable = self.names();
-        usable.retain(|known| known != name);
-        AgentError::Unknown { name: name.to_owned(), usable }
     }
 }
 

@@ -38,13 +38,13 @@ pub fn base() -> Environment {
     base
 }
 
-/// A host leaves a variable that it lacks empty, or as the reference that named it.
+/// A host passes a variable that it lacks as empty, or as an unexpanded `${NAME}`.
 pub fn inherited(name: &str) -> Option<OsString> {
     std::env::var_os(name)
         .filter(|value| !value.is_empty() && !value.to_str().is_some_and(is_unexpanded))
 }
 
-/// Those of this process's variables that lead a subagent to its provider and its account.
+/// The variables of this process that lead a subagent to its provider and its account.
 pub fn for_reaching_accounts() -> BTreeSet<String> {
     let presets: Vec<_> = preset::names().into_iter().filter_map(preset::bundled).collect();
     let of_accounts = presets.iter().flat_map(|preset| preset.account.variables_read());

@@ -74,7 +74,7 @@ pub enum SettingError {
     #[error("base_url is not an http or https URL without a login or a query")]
     BadUrl { needed_by: &'static str },
     #[error("with no endpoint, this CLI would send {key} to its own maker")]
-    KeyAstray { key: String },
+    KeyNeedsEndpoint { key: String },
     #[error(
         "{variable} says that {key} is for another endpoint than the one this agent would send it to"
     )]
@@ -146,7 +146,7 @@ impl SettingError {
             Self::KeyOfOtherApi { .. } => "api",
             Self::RelayKeyUnknown => "relay",
             Self::NoEndpoint { needed_by, .. } | Self::BadUrl { needed_by } => needed_by,
-            Self::KeyAstray { .. }
+            Self::KeyNeedsEndpoint { .. }
             | Self::KeyOfOtherEndpoint { .. }
             | Self::StoredEndpoint
             | Self::UnusedProvider { .. } => "base_url",
@@ -184,7 +184,7 @@ impl SettingError {
                 format!("Set base_url or PARALLEL_BASE_URL, or name the credential {key}.")
             }
             Self::NoEndpoint { .. } => "Set base_url or PARALLEL_BASE_URL.".into(),
-            Self::KeyAstray { .. } | Self::KeyOfOtherEndpoint { .. } | Self::StoredEndpoint => {
+            Self::KeyNeedsEndpoint { .. } | Self::KeyOfOtherEndpoint { .. } | Self::StoredEndpoint => {
                 "Set base_url or PARALLEL_BASE_URL to the endpoint that the key is for.".into()
             }
             Self::OtherVendor { meant, other } => {

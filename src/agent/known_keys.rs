@@ -2,14 +2,16 @@
 
 use super::catalog::Catalog;
 use super::spec::AgentSpec;
-use super::variables::SHORTEST_REAL_KEY;
 use crate::config::credentials::{self, CredentialSource};
 use crate::config::{self, Settings, VariableName};
 use crate::domain::Access;
 use crate::domain::mask::Masker;
 use crate::domain::secret::Secret;
 
-/// For what is said before a call's agents are known.
+/// A shorter value in a key's variable is taken for a placeholder.
+pub const MIN_KEY_BYTES: usize = 12;
+
+/// Masks the messages that are written before a call's agents are known.
 pub fn masker(settings: &Settings) -> Masker {
     masker_of(&values(settings))
 }
@@ -18,9 +20,9 @@ pub fn masker_of(values: &[(String, Secret)]) -> Masker {
     Masker::new(values.iter().map(|(name, value)| (name, value))).unwrap_or_default()
 }
 
-/// A placeholder such as `ollama` is an ordinary word too.
+/// A placeholder such as `ollama` is an ordinary word too, so it is told apart from a real key.
 pub fn is_real(value: &Secret) -> bool {
-    value.expose().len() >= SHORTEST_REAL_KEY
+    value.expose().len() >= MIN_KEY_BYTES
 }
 
 /// A credential that cannot be read is left out.
@@ -31,7 +33,7 @@ pub fn values(settings: &Settings) -> Vec<(String, Secret)> {
     for agent in settings.agents.values().chain([&settings.default_agent_extras]) {
         let of_servers = agent.mcp_servers.values().flat_map(|server| &server.credentials);
         for (VariableName(name), source) in agent.credentials.iter().chain(of_servers) {
-            if is_at_hand(source, settings) {
+            if reads_without_blocking(source, settings) {
                 values.push((name, source.resolve(name, &settings.config_dir)));
             }
         }
@@ -39,7 +41,7 @@ pub fn values(settings: &Settings) -> Vec<(String, Secret)> {
             values.push((name, credentials::checked(&std::env::var(name).unwrap_or_default())));
         }
         for (name, value) in &agent.env {
-            if is_key(name) && value.len() >= SHORTEST_REAL_KEY {
+            if is_key(name) && value.len() >= MIN_KEY_BYTES {
                 values.push((&name.0, credentials::checked(value)));
             }
         }
@@ -48,7 +50,7 @@ pub fn values(settings: &Settings) -> Vec<(String, Secret)> {
 }
 
 /// A command or a pipe may wait for its user to unlock it.
-fn is_at_hand(source: &CredentialSource, settings: &Settings) -> bool {
+fn reads_without_blocking(source: &CredentialSource, settings: &Settings) -> bool {
     match source {
         CredentialSource::Env(_) => true,
         CredentialSource::File(path) | CredentialSource::EnvFile(path) => {
@@ -60,13 +62,13 @@ fn is_at_hand(source: &CredentialSource, settings: &Settings) -> bool {
 
 /// The variables that the agents' presets take a key from.
 fn key_names(settings: &Settings) -> Vec<String> {
-    let (catalog, mut names) = (Catalog::new(settings, None), Vec::new());
+    let catalog = Catalog::new(settings, None);
+    let mut names = Vec::new();
     for name in catalog.names() {
-        let spec = catalog.config(&name).and_then(|config| {
-            AgentSpec::without_variables(&name, &config, Access::Read, settings)
-        });
-        if let Ok(spec) = spec {
-            names.extend(spec.key_names().iter().cloned().chain(spec.cloud_key_names()));
+        if let Ok(config) = catalog.config(&name)
+            && let Ok(agent) = AgentSpec::without_variables(&name, &config, Access::Read, settings)
+        {
+            names.extend(agent.preset_or_default().secret_names().map(str::to_owned));
         }
     }
     names

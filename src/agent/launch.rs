@@ -1,41 +1,43 @@
 //! One attempt's command line, environment and private files.
 
 use std::borrow::Cow;
+use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use super::account::Payer;
 use super::environment::Environment;
 use super::mcp_servers::{BRIDGE_COMMAND, SOCKET};
 use super::preset::{Layer, Preset};
 use super::spec::AgentSpec;
-use super::transcript::Places;
+use super::transcript::TranscriptPaths;
 use crate::config::PROGRAM;
 use crate::domain::layout::{LONG_TEXT_BYTES, Layout};
 use crate::domain::{Access, schema, template, wire_name};
 use crate::sys::files::{self, RecurringName};
 
-/// Some CLIs tell the model this path ahead of the task, where a new one would spoil a cached prefix.
+/// Some CLIs tell the model this path ahead of the task, so a new path would spoil a cached prefix.
 static STATE_FOLDER: RecurringName = RecurringName::new();
 
 /// What differs from one attempt to the next.
 #[derive(Clone, Copy)]
 pub struct Invocation<'a> {
     pub prompt: &'a str,
-    /// What all items' prompts start with. A resumed conversation began with it.
+    /// What all items' prompts start with. A resumed conversation already holds this text.
     pub shared: &'a str,
     pub model: Option<&'a str>,
     pub schema: Option<&'a Value>,
     pub cwd: &'a Path,
     /// The base set, the agent's plain variables and the run's own.
     pub env: &'a Environment,
-    /// Where it may write besides its own state, if it is confined.
+    /// Where a confined agent may write, besides its own state.
     pub writable: Option<&'a [PathBuf]>,
-    /// Where its MCP servers may write, if they are confined.
+    /// Where the agent's MCP servers may write, if they are confined.
     pub servers_may_write: Option<&'a [PathBuf]>,
-    /// Whether its conversation is to be kept.
+    /// Whether the conversation is to be kept.
     pub is_recorded: bool,
     pub earlier: Option<Earlier<'a>>,
 }
@@ -44,7 +46,7 @@ pub struct Invocation<'a> {
 #[derive(Clone, Copy)]
 pub struct Earlier<'a> {
     pub session: Option<&'a str>,
-    /// The name of its first file.
+    /// The name of the conversation's first file.
     pub file: &'a str,
 }
 
@@ -54,9 +56,9 @@ pub struct Launch<'a> {
     pub stdin: Cow<'a, str>,
     /// The CLI's private state, removed on drop.
     pub state: Option<TempDir>,
-    /// That state, and what else the CLI has to write to.
+    /// The state folder, and the other paths that the CLI has to write to.
     pub own_paths: Vec<PathBuf>,
-    pub conversation: Places,
+    pub conversation: TranscriptPaths,
 }
 
 impl<'a> Launch<'a> {
@@ -67,30 +69,28 @@ impl<'a> Launch<'a> {
             stdin: invocation.prompt.into(),
             state: None,
             own_paths: Vec::new(),
-            conversation: Places::default(),
+            conversation: TranscriptPaths::default(),
         };
-        let (mut copies, mut last_args) = (Vec::new(), Vec::new());
+        let mut copies = Vec::new();
+        let mut last_args = Vec::new();
         if let Some(preset) = &agent.preset {
-            // Short, because tmux puts a socket in it.
+            // The prefix is short, because tmux puts a socket in this folder.
             let state = STATE_FOLDER.private_temp_dir("ps-")?;
-            let account = agent.account_variables(invocation.model);
-            launch.env.extend(account.into_iter().map(|(name, to)| (name.clone(), to.into())));
-            let values = Values { agent, preset, invocation, state: state.path() };
+            if matches!(agent.payer(invocation.model), Payer::Cloud | Payer::Login) {
+                launch.set_variables(agent.account.variables_for(invocation.model));
+            }
+            let context = LayerContext { agent, preset, invocation, state: state.path() };
             let mut given_apart = 0;
-            for layer in preset
-                .layers
-                .iter()
-                .filter(|layer| layer.when.iter().all(|condition| values.holds(condition)))
-            {
-                launch.apply(layer, &values)?;
+            for layer in preset.layers.iter().filter(|layer| context.enables(layer)) {
+                launch.apply(layer, &context)?;
                 if layer.gives_shared {
-                    given_apart = values.shared_bytes();
+                    given_apart = context.shared_bytes();
                 }
                 copies.extend(&layer.copy_env);
-                last_args.extend(layer.last_args.iter().map(|arg| values.fill(arg)));
+                last_args.extend(layer.last_args.iter().map(|arg| context.fill(arg)));
             }
             if let Some(rules) = &preset.conversation {
-                launch.conversation = Places::new(rules, |text| values.fill(text));
+                launch.conversation = TranscriptPaths::new(rules, |text| context.fill(text));
             }
             let prompt = invocation.prompt.get(given_apart..).unwrap_or(invocation.prompt);
             let prompt = if preset.escape_at {
@@ -102,29 +102,16 @@ impl<'a> Launch<'a> {
             launch.own_paths.push(state.path().to_owned());
             launch.state = Some(state);
         } else {
-            let told = [
-                ("PARALLEL_MODEL", invocation.model),
-                ("PARALLEL_BASE_URL", agent.base_url.as_deref()),
-            ];
-            launch.env.extend(
-                told.into_iter().filter_map(|(name, value)| Some((name.into(), value?.into()))),
-            );
+            launch.set_variables(invocation.model.map(|model| ("PARALLEL_MODEL", model)));
+            launch.set_variables(agent.base_url.as_ref().map(|url| ("PARALLEL_BASE_URL", url)));
         }
         launch.args.extend(agent.args_after.iter().cloned());
         launch.args.extend(last_args);
         // The user's own values win over a preset's.
-        launch.env.extend(
-            agent
-                .env
-                .keys()
-                .filter_map(|name| Some((name.clone(), invocation.env.get(name)?.clone()))),
-        );
-        launch.env.extend(
-            agent.credentials.iter().map(|(name, value)| (name.clone(), value.expose().into())),
-        );
         launch
-            .env
-            .extend(agent.forced_env.iter().map(|(name, value)| (name.clone(), value.into())));
+            .set_variables(invocation.env.iter().filter(|(name, _)| agent.env.contains_key(*name)));
+        launch.set_variables(agent.credentials.iter().map(|(name, key)| (name, key.expose())));
+        launch.set_variables(agent.forced_env.iter().cloned());
         for (name, from) in copies {
             if let Some(value) = launch.env.get(from).cloned() {
                 launch.env.entry(name.clone()).or_insert(value);
@@ -133,36 +120,45 @@ impl<'a> Launch<'a> {
         Ok(launch)
     }
 
-    fn apply(&mut self, layer: &Layer, values: &Values) -> io::Result<()> {
+    fn set_variables(
+        &mut self,
+        variables: impl IntoIterator<Item = (impl Into<String>, impl Into<OsString>)>,
+    ) {
+        self.env.extend(variables.into_iter().map(|(name, value)| (name.into(), value.into())));
+    }
+
+    fn apply(&mut self, layer: &Layer, context: &LayerContext) -> io::Result<()> {
         for arg in &layer.args {
             match arg.as_str() {
-                "{{tools|each}}" => self.args.extend(values.tools(true)),
-                "{{denied_tools|each}}" => self.args.extend(values.tools(false)),
-                _ => self.args.push(values.fill(arg)),
+                "{{tools|each}}" => self.args.extend(context.tools(true)),
+                "{{denied_tools|each}}" => self.args.extend(context.tools(false)),
+                _ => self.args.push(context.fill(arg)),
             }
         }
-        self.env.extend(
-            layer.env.iter().map(|(name, value)| (name.clone(), values.fill(value).into())),
-        );
+        self.set_variables(layer.env.iter().map(|(name, value)| (name, context.fill(value))));
         for written in &layer.writable {
-            let path = PathBuf::from(values.fill(written));
-            // The CLI could not make the folder, and a rule needs something to hold on to.
-            let is_needed = written.ends_with('/') && values.invocation.writable.is_some();
-            if is_needed && path.is_absolute() && !path.exists() {
-                let _ = files::create_private_dir(&path);
+            let path = PathBuf::from(context.fill(written));
+            // A confined CLI could not make the folder, and a Landlock rule needs an existing path.
+            let is_needed = written.ends_with('/') && context.invocation.writable.is_some();
+            if is_needed
+                && path.is_absolute()
+                && !path.exists()
+                && let Err(error) = files::create_private_dir(&path)
+            {
+                tracing::debug!("cannot create {}: {error}", path.display());
             }
             self.own_paths.push(path);
         }
         for dir in &layer.dirs {
-            files::create_private_dir(&values.state.join(dir))?;
+            files::create_private_dir(&context.state.join(dir))?;
         }
         for (name, text) in &layer.files {
-            std::fs::write(values.vacate(name)?, values.fill(text))?;
+            std::fs::write(context.fresh_path(name)?, context.fill(text))?;
         }
         for (name, target) in &layer.links {
-            let target = PathBuf::from(values.fill(target));
+            let target = PathBuf::from(context.fill(target));
             if target.exists() {
-                std::os::unix::fs::symlink(target, values.vacate(name)?)?;
+                std::os::unix::fs::symlink(target, context.fresh_path(name)?)?;
             }
         }
         Ok(())
@@ -170,14 +166,18 @@ impl<'a> Launch<'a> {
 }
 
 /// A preset's conditions and placeholders.
-struct Values<'a> {
+struct LayerContext<'a> {
     agent: &'a AgentSpec,
     preset: &'a Preset,
     invocation: &'a Invocation<'a>,
     state: &'a Path,
 }
 
-impl Values<'_> {
+impl LayerContext<'_> {
+    fn enables(&self, layer: &Layer) -> bool {
+        layer.when.iter().all(|condition| self.holds(condition))
+    }
+
     fn holds(&self, condition: &str) -> bool {
         if let Some(negated) = condition.strip_prefix('!') {
             return !self.holds(negated);
@@ -190,9 +190,9 @@ impl Values<'_> {
                 own.any(|arg| arg.starts_with(start))
             }
             ("base_url", _) => self.agent.base_url.is_some(),
-            ("command", cli) => self.agent.runs(cli),
+            ("command", cli) => self.runs(cli),
             ("confined", _) => self.invocation.writable.is_some(),
-            ("endpoint", _) => self.agent.named_endpoint().is_some(),
+            ("endpoint", _) => self.agent.given_endpoint().is_some(),
             ("key", "model") => self.agent.has_key_for(self.invocation.model),
             ("mcp", _) => !self.agent.mcp_servers.is_empty(),
             ("moved", _) => self.agent.account.login.is_some(),
@@ -205,10 +205,20 @@ impl Values<'_> {
             ("schema", kind) => self.invocation.schema.is_some_and(|schema| {
                 schema["type"] == "object" && (kind != "strict" || schema::is_strict(schema))
             }),
-            ("set", name) => self.agent.gives(name),
+            ("set", name) => self.agent.has_variable(name),
             ("tool", name) => self.tools(true).iter().any(|tool| tool == name),
             (level, _) => level == wire_name(self.agent.access),
         }
+    }
+
+    /// Whether the agent's command names this CLI, as `gemini` and `npx @google/gemini-cli@1` do.
+    fn runs(&self, cli: &str) -> bool {
+        let names_cli = |word: &String| {
+            let name = word.rsplit('/').next().unwrap_or(word);
+            name.split(['-', '@', '.']).next() == Some(cli)
+        };
+        let first_operand = self.agent.args_before.iter().find(|word| !word.starts_with('-'));
+        names_cli(&self.agent.program) || first_operand.is_some_and(names_cli)
     }
 
     fn is_apart(&self) -> bool {
@@ -224,45 +234,41 @@ impl Values<'_> {
             self.preset.tools.up_to(self.agent.access).any(|at_level| at_level == tool)
                 && self.agent.tools.as_ref().is_none_or(|listed| listed.contains(tool))
         };
-        self.preset
-            .tools
-            .up_to(Access::Run)
-            .filter(|tool| is_allowed(tool) == allowed)
-            .cloned()
-            .collect()
+        let all = self.preset.tools.up_to(Access::Run);
+        all.filter(|tool| is_allowed(tool) == allowed).cloned().collect()
     }
 
     fn fill(&self, text: &str) -> String {
         template::fill(text, |placeholder| {
             let (name, filter) = placeholder.split_once('|').unwrap_or((placeholder, ""));
-            match name {
-                "tools" | "denied_tools" => filtered_list(self.tools(name == "tools"), filter),
-                "credentials" => {
-                    filtered_list(self.agent.credentials.keys().cloned().collect(), filter)
-                }
-                "writable" => {
-                    let folders = self
-                        .invocation
-                        .writable?
-                        .iter()
-                        .filter(|path| path.is_dir() && !path.starts_with("/dev"));
-                    filtered_list(
-                        folders.map(|path| path.to_string_lossy().into_owned()).collect(),
-                        filter,
-                    )
-                }
-                _ if name.starts_with("mcp:") => filtered_list(self.for_each_server(name)?, filter),
-                _ => filter.split('|').try_fold(self.text(name)?, filtered_text),
-            }
-            .map(Cow::Owned)
+            let filled = match self.list(name) {
+                Some(items) => filtered_list(items, filter),
+                None => filter.split('|').try_fold(self.text(name)?, filtered_text),
+            };
+            filled.map(Cow::Owned)
         })
     }
 
+    fn list(&self, name: &str) -> Option<Vec<String>> {
+        match name {
+            "tools" => Some(self.tools(true)),
+            "denied_tools" => Some(self.tools(false)),
+            "credentials" => Some(self.agent.credentials.keys().cloned().collect()),
+            "writable" => {
+                let paths = self.invocation.writable?.iter();
+                let folders = paths.filter(|path| path.is_dir() && !path.starts_with("/dev"));
+                Some(folders.map(|path| path.to_string_lossy().into_owned()).collect())
+            }
+            _ => self.for_each_server(name.strip_prefix("mcp:")?),
+        }
+    }
+
     /// One of the preset's `[mcp.each]`, filled in for each server.
-    fn for_each_server(&self, placeholder: &str) -> Option<Vec<String>> {
-        let text = self.preset.mcp.as_ref()?.each.get(placeholder.strip_prefix("mcp:")?)?;
+    fn for_each_server(&self, key: &str) -> Option<Vec<String>> {
+        let text = self.preset.mcp.as_ref()?.each.get(key)?;
         let for_server = |server: &String| {
-            let (own, socket) = (std::env::current_exe().ok()?, self.state.join(SOCKET));
+            let own = std::env::current_exe().ok()?;
+            let socket = self.state.join(SOCKET);
             let command = [own.to_str()?, BRIDGE_COMMAND, socket.to_str()?, server];
             Some(template::fill(text, |name| {
                 let json = match name {
@@ -292,7 +298,7 @@ impl Values<'_> {
             "model" => return self.invocation.model.map(str::to_owned),
             "prompt" => return Some(self.invocation.prompt.to_owned()),
             "base_url" => return self.agent.base_url.clone(),
-            "endpoint" => return self.agent.named_endpoint().map(str::to_owned),
+            "endpoint" => return self.agent.given_endpoint().map(str::to_owned),
             "schema" => return self.invocation.schema.map(Value::to_string),
             "shared" => return Some(self.invocation.shared.to_owned()),
             "shared_bytes" => return Some(self.shared_bytes().to_string()),
@@ -316,22 +322,21 @@ impl Values<'_> {
 
     /// A path under the state folder with nothing at it, so that a write cannot follow
     /// an earlier layer's link to the user's own file.
-    fn vacate(&self, name: &str) -> io::Result<PathBuf> {
+    fn fresh_path(&self, name: &str) -> io::Result<PathBuf> {
         let path = self.state.join(name);
         files::create_private_dir(files::parent(&path))?;
+        // Usually there is no file to remove.
         let _ = std::fs::remove_file(&path);
         Ok(path)
     }
 }
 
-fn filtered_list(tools: Vec<String>, filter: &str) -> Option<String> {
+fn filtered_list(items: Vec<String>, filter: &str) -> Option<String> {
     match filter {
-        "" => Some(tools.join(",")),
-        "json" => Some(Value::from(tools).to_string()),
-        "more" => Some(tools.iter().flat_map(|tool| [",", tool]).collect()),
-        "allow" => Some(
-            tools.into_iter().map(|tool| format!(r#",{}:"allow""#, Value::from(tool))).collect(),
-        ),
+        "" => Some(items.join(",")),
+        "json" => Some(Value::from(items).to_string()),
+        "more" => Some(items.iter().flat_map(|item| [",", item]).collect()),
+        "allow" => Some(items.iter().map(|item| format!(r#",{}:"allow""#, json!(item))).collect()),
         _ => None,
     }
 }
@@ -340,7 +345,7 @@ fn filtered_text(text: String, filter: &str) -> Option<String> {
     match filter.split_once(':').unwrap_or((filter, "")) {
         ("", _) => Some(text),
         ("json", _) => Some(Value::from(text).to_string()),
-        // As the JavaScript CLIs spell a path in a folder's name: by UTF-16 unit.
+        // The JavaScript CLIs spell a path in a folder's name so, by UTF-16 unit.
         ("slug", _) => {
             let kept = |unit| u8::try_from(unit).ok().filter(u8::is_ascii_alphanumeric);
             Some(text.encode_utf16().map(|unit| kept(unit).map_or('-', char::from)).collect())
@@ -357,10 +362,8 @@ fn escape_file_mentions<'a>(prompt: &'a str, cwd: &Path) -> Cow<'a, str> {
     let mut parts = prompt.split('@');
     let mut escaped = parts.next().unwrap_or_default().to_owned();
     for part in parts {
-        let word = part
-            .split(|c: char| c.is_whitespace() || ",;!?()[]{}\"'`".contains(c))
-            .next()
-            .unwrap_or_default();
+        let ends_word = |c: char| c.is_whitespace() || ",;!?()[]{}\"'`".contains(c);
+        let word = part.split(ends_word).next().unwrap_or_default();
         let word = word.trim_end_matches(['.', ':']);
         let names_file = !word.is_empty() && !escaped.ends_with('\\') && cwd.join(word).exists();
         escaped.push_str(if names_file { "\\@" } else { "@" });

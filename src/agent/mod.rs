@@ -2,10 +2,11 @@
 
 pub mod account;
 pub mod acp;
+pub mod builtin_settings;
 pub mod catalog;
-mod endpoint;
 pub mod environment;
 mod error;
+pub mod json;
 pub mod known_keys;
 pub mod launch;
 pub mod mcp_servers;
@@ -13,11 +14,10 @@ pub mod parse;
 pub mod preset;
 pub mod pricing;
 pub mod provider;
+mod resolve;
 pub mod route;
 pub mod spec;
 pub mod transcript;
-pub mod tuning;
-mod variables;
 pub mod writable;
 
 pub use self::error::AgentError;

@@ -10,7 +10,7 @@ use super::{mcp_servers, transcript};
 use crate::domain::Access;
 use crate::domain::layout::Layout;
 
-/// In the order in which they are looked for on `PATH`.
+/// The programs are looked for on `PATH` in this order.
 const BUNDLED: &[(&str, &str)] = &[
     ("claude", include_str!("presets/claude.toml")),
     ("codex", include_str!("presets/codex.toml")),
@@ -22,9 +22,9 @@ const BUNDLED: &[(&str, &str)] = &[
     (ACP, include_str!("presets/acp.toml")),
 ];
 
-/// As a preset's program, it stands for this binary.
+/// As a preset's program, this name stands for this binary.
 pub const BUILTIN: &str = "builtin";
-/// As a preset's program, it stands for the agent's `command` under this binary's client.
+/// As a preset's program, this name stands for the agent's `command` under the ACP client.
 pub const ACP: &str = "acp";
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -35,7 +35,7 @@ pub struct Preset {
     pub tested_version: String,
     /// Variables that the CLI takes a key from, the main one first.
     pub keys: Vec<String>,
-    /// By key, where the CLI sends it when there is no `base_url`.
+    /// Where the CLI sends each key when there is no `base_url`.
     pub endpoints: BTreeMap<String, String>,
     pub prompt_prefix: String,
     pub escape_at: bool,
@@ -47,12 +47,20 @@ pub struct Preset {
     pub own_sandbox: bool,
     pub account: Rules,
     pub tools: Tools,
-    /// Absent if the CLI cannot resume one.
+    /// `None` if the CLI cannot resume a conversation.
     pub conversation: Option<transcript::Rules>,
-    /// Absent if it takes no MCP servers.
+    /// `None` if the CLI takes no MCP servers.
     pub mcp: Option<mcp_servers::Rules>,
     #[serde(rename = "layer")]
     pub layers: Vec<Layer>,
+}
+
+impl Preset {
+    /// The variables that hold a key, for the CLI itself or for one of its clouds.
+    pub fn secret_names(&self) -> impl Iterator<Item = &str> {
+        let of_clouds = self.account.clouds.keys().flat_map(|cloud| cloud.secrets()).copied();
+        self.keys.iter().map(String::as_str).chain(of_clouds)
+    }
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -77,7 +85,7 @@ impl Tools {
 pub struct Layer {
     pub when: Vec<String>,
     pub args: Vec<String>,
-    /// After the user's own.
+    /// These go after the user's own arguments.
     pub last_args: Vec<String>,
     pub env: BTreeMap<String, String>,
     pub copy_env: BTreeMap<String, String>,
@@ -85,11 +93,11 @@ pub struct Layer {
     pub files: BTreeMap<String, String>,
     pub links: BTreeMap<String, String>,
     pub writable: Vec<String>,
-    /// It hands the prompt's shared start over, so stdin gets only the rest.
+    /// The layer hands the prompt's shared start over, so stdin gets only the rest.
     pub gives_shared: bool,
 }
 
-/// Those that need no `command`.
+/// The presets that need no `command`.
 pub fn with_programs() -> impl Iterator<Item = &'static str> {
     names().into_iter().filter(|name| *name != ACP)
 }

@@ -7,12 +7,12 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::environment;
-use super::error::{AgentError, SettingError};
+use super::error::SettingError;
 use crate::config::launcher::{Engine, Launcher, Slurm};
 use crate::config::{PROGRAM, Settings, resolve_program};
 use crate::sys::files::find_program;
 
-/// What launchers find their cluster or their login by. None of it reaches a subagent.
+/// Launchers find their cluster or their login by these variables. None reaches a subagent.
 const LAUNCHER_VARIABLES: [&str; 8] = [
     "SLURM_CONF",
     "SLURM_CONF_SERVER",
@@ -30,9 +30,9 @@ const SSH_STARTS_AT_ONCE: usize = 8;
 /// One way to get a worker.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Route {
-    /// The engine, for messages.
+    /// The name of the engine, for messages.
     pub name: String,
-    /// Known beforehand only over SSH.
+    /// The node is known beforehand only over SSH.
     pub node: Option<String>,
     pub program: PathBuf,
     pub args: Vec<String>,
@@ -46,11 +46,7 @@ pub struct Route {
     pub starts_at_once: usize,
 }
 
-pub fn routes(
-    agent: &str,
-    launcher: &Launcher,
-    settings: &Settings,
-) -> Result<Vec<Route>, AgentError> {
+pub fn routes(launcher: &Launcher, settings: &Settings) -> Result<Vec<Route>, SettingError> {
     let name = match &launcher.engine {
         Engine::Slurm(_) => "srun",
         Engine::Ssh(_) => "ssh",
@@ -58,15 +54,14 @@ pub fn routes(
     };
     let program =
         find_program(&resolve_program(name, &settings.config_dir), &environment::search_path());
-    let program =
-        program.ok_or_else(|| SettingError::LauncherMissing(name.to_owned()).of(agent))?;
+    let program = program.ok_or_else(|| SettingError::LauncherMissing(name.to_owned()))?;
     let named =
         LAUNCHER_VARIABLES.into_iter().chain(launcher.pass_env.iter().map(|name| name.0.as_str()));
     let route = |args: Vec<String>| Route {
         name: name.to_owned(),
         node: None,
         program: program.clone(),
-        // One word with nothing to quote, so it does not matter whether a shell parses it again.
+        // This is one word with nothing to quote, so a shell may safely parse it again.
         args: args.into_iter().chain(["/bin/sh".into()]).collect(),
         env: named
             .clone()

@@ -1,30 +1,36 @@
-//! An agent with its credentials resolved: all that a worker needs to launch it.
+//! An agent with its credentials resolved: all that a worker needs to launch it and price its work.
+//!
+//! `resolve/` builds one from the config.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::account::Account;
-use super::environment;
-use super::error::{AgentError, SettingError};
+use super::account::{Account, ActiveCloud, Payer, Rules};
+use super::builtin_settings::{BuiltinSettings, key_variable};
+use super::error::AgentError;
 use super::mcp_servers::McpServer;
 use super::parse::Format;
 use super::preset::{self, Preset};
-use super::pricing::Pricing;
-use super::route::{Route, routes};
-use super::tuning::Tuning;
-use crate::config::{self, AgentConfig, Confine, Prices, Settings};
-use crate::domain::Access;
+use super::pricing::table::{self, PriceQuery, Tier};
+use super::pricing::{self, Pricing};
+use super::route::Route;
+use super::{acp, environment};
+use crate::config::{Confine, Prices};
 use crate::domain::mask::{MaskError, Masker};
 use crate::domain::secret::Secret;
+use crate::domain::text::list;
+use crate::domain::{Access, digest};
 use crate::sys::files::{find_program, path_for};
-use crate::sys::{capture, confine, process};
+use crate::sys::{capture, process};
 
-const VERSION_LIMIT: Duration = Duration::from_secs(60);
+const VERSION_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct AgentSpec {
@@ -41,205 +47,52 @@ pub struct AgentSpec {
     pub credentials: BTreeMap<String, Secret>,
     pub mcp_servers: BTreeMap<String, McpServer>,
     pub account: Account,
-    /// Added to an `auth` failure.
+    /// Advice that is added to an `auth` failure.
     pub auth_hint: String,
     pub prices: Option<Prices>,
-    /// By model, for those that the run names.
-    pub pricings: BTreeMap<String, Pricing>,
-    /// With the relay on, the one URL that it forwards to.
+    pub pricing_by_model: BTreeMap<String, Pricing>,
+    /// The one URL that the relay forwards to, if the relay is on.
     pub upstream: Option<String>,
     pub confine: Confine,
-    /// As typed, since `~` is that of the machine where the agent runs.
+    /// These paths are not expanded, since `~` is the home on the machine where the agent runs.
     pub writable: Vec<PathBuf>,
-    pub tuning: Tuning,
-    /// With none, it runs on this machine.
+    pub tuning: BuiltinSettings,
+    /// An agent with no route runs on this machine.
     #[serde(skip)]
     pub routes: Vec<Route>,
-    /// Set by the relay, over whatever the user gave.
+    /// The relay sets these variables, over whatever the user gave.
     pub forced_env: Vec<(String, String)>,
 }
 
 impl AgentSpec {
-    pub fn resolve(
-        name: &str,
-        config: AgentConfig,
-        access: Access,
-        settings: &Settings,
-        warnings: &mut Vec<String>,
-    ) -> Result<Self, AgentError> {
-        let preset = load_preset(name, &config, settings)?;
-        Self::resolve_with(name, config, preset, access, settings, warnings)
+    /// An agent that is a plain command behaves as if its preset were empty.
+    pub(super) fn preset_or_default(&self) -> &Preset {
+        static EMPTY: LazyLock<Preset> = LazyLock::new(Preset::default);
+        self.preset.as_ref().unwrap_or(&EMPTY)
     }
 
-    /// With this preset, whatever the config names.
-    pub fn resolve_with(
-        name: &str,
-        config: AgentConfig,
-        preset: Option<Preset>,
-        access: Access,
-        settings: &Settings,
-        warnings: &mut Vec<String>,
-    ) -> Result<Self, AgentError> {
-        let mut spec = Self::build(name, &config, preset, access, settings)?;
-        spec.add_variables(name, config.clone(), settings, warnings)?;
-        spec.check_acp(&config).map_err(|error| error.of(name))?;
-        spec.check_destination(config.relay).map_err(|error| error.of(name))?;
-        spec.choose_endpoint(&config).map_err(|error| error.of(name))?;
-        spec.find_account(name, warnings).map_err(|error| error.of(name))?;
-        spec.add_mcp_servers(name, &config, settings, warnings)?;
-        spec.auth_hint = spec.hint_for_auth_failure();
-        Ok(spec)
+    pub(super) fn account_rules(&self) -> &Rules {
+        &self.preset_or_default().account
     }
 
-    pub fn without_variables(
-        name: &str,
-        config: &AgentConfig,
-        access: Access,
-        settings: &Settings,
-    ) -> Result<Self, AgentError> {
-        Self::build(name, config, load_preset(name, config, settings)?, access, settings)
+    pub fn is_builtin(&self) -> bool {
+        self.preset_or_default().program == preset::BUILTIN
     }
 
-    /// A program and its arguments, with nothing else.
-    pub fn plain(program: &str, args: &[&str]) -> Self {
-        Self {
-            program: program.to_owned(),
-            args_before: args.iter().map(|arg| (*arg).to_owned()).collect(),
-            ..Self::default()
-        }
-    }
-
-    fn build(
-        name: &str,
-        config: &AgentConfig,
-        preset: Option<Preset>,
-        access: Access,
-        settings: &Settings,
-    ) -> Result<Self, AgentError> {
-        let program = match (config.command.first(), &preset) {
-            (Some(program), _) => config::resolve_program(program, &settings.config_dir),
-            (None, Some(preset)) => preset.program.clone(),
-            (None, None) => return Err(SettingError::NoCommand.of(name)),
-        };
-        let format = match &config.format {
-            Some(format) => serde_json::from_value(format.as_str().into())
-                .map_err(|error| SettingError::Format(error).of(name))?,
-            None => preset.as_ref().map_or(Format::Text, |preset| preset.format),
-        };
-        if let Some(tools) = &config.tools {
-            let known: Vec<_> =
-                preset.iter().flat_map(|preset| preset.tools.up_to(Access::Run)).cloned().collect();
-            if known.is_empty() {
-                return Err(SettingError::ToolsUnenforceable.of(name));
-            }
-            if let Some(unknown) = tools.iter().find(|tool| !known.contains(tool)) {
-                return Err(SettingError::UnknownTool { tool: unknown.clone(), known }.of(name));
-            }
-        }
-        let by_default = if preset.is_some() { Confine::IfPossible } else { Confine::Off };
-        Ok(Self {
-            preset,
-            program,
-            args_before: config.command.iter().skip(1).cloned().collect(),
-            args_after: config.args.clone(),
-            format,
-            model: config.model.clone(),
-            base_url: config.base_url.clone(),
-            tools: config.tools.clone(),
-            access,
-            env: config.env.iter().map(|(name, value)| (name.0.clone(), value.clone())).collect(),
-            routes: config
-                .launcher
-                .as_ref()
-                .map_or(Ok(Vec::new()), |launcher| routes(name, launcher, settings))?,
-            prices: config.prices,
-            confine: config.confine.unwrap_or(by_default),
-            writable: config.writable.clone(),
-            ..Self::default()
-        })
-    }
-
-    pub fn key_names(&self) -> &[String] {
-        self.preset.as_ref().map_or(&[], |preset| &preset.keys)
-    }
-
-    pub fn gives(&self, variable: &str) -> bool {
-        self.credentials.contains_key(variable) || self.env.contains_key(variable)
-    }
-
-    pub fn given_key(&self) -> Option<&String> {
-        let mut given = self.key_names().iter().filter(|name| self.gives(name));
-        // Of several vendors' keys, an endpoint gets the one that is named after it.
-        let is_endpoints = |name: &&String| {
-            let vendor = name.split('_').next().unwrap_or_default().to_ascii_lowercase();
-            let host = self.base_url.as_deref().and_then(|url| url.split('/').nth(2));
-            self.has_key_per_vendor() && host.is_some_and(|host| host.contains(&vendor))
-        };
-        given.clone().find(is_endpoints).or_else(|| given.next())
+    pub fn is_acp(&self) -> bool {
+        self.preset_or_default().program == preset::ACP
     }
 
     pub fn is_unrestricted(&self) -> bool {
-        self.preset.as_ref().is_some_and(|preset| preset.unrestricted)
+        self.preset_or_default().unrestricted
     }
 
     pub fn has_own_sandbox(&self) -> bool {
-        self.preset.as_ref().is_some_and(|preset| preset.own_sandbox)
-    }
-
-    /// A warning if it should be confined and cannot be on this machine.
-    pub fn check_confinement(&self, name: &str) -> Result<Option<String>, AgentError> {
-        match self.confine {
-            Confine::Off => Ok(None),
-            _ if confine::is_available() => Ok(None),
-            Confine::IfPossible => {
-                let who = if self.has_own_sandbox() { "`verify` under " } else { "" };
-                Ok(Some(format!(
-                    "Writes by {who}{name} are not confined: {}.",
-                    confine::UNAVAILABLE
-                )))
-            }
-            Confine::Required => Err(SettingError::NoConfinement.of(name)),
-        }
-    }
-
-    /// A relative path may be one that only some projects have.
-    pub fn missing_writable_paths(&self) -> Vec<String> {
-        let is_missing = |path: &&PathBuf| {
-            let full = config::resolve_path(path, "".as_ref());
-            self.confine != Confine::Off && full.is_absolute() && !full.exists()
-        };
-        self.writable.iter().filter(is_missing).map(|path| path.display().to_string()).collect()
+        self.preset_or_default().own_sandbox
     }
 
     pub fn is_remote(&self) -> bool {
         !self.routes.is_empty()
-    }
-
-    pub fn is_builtin(&self) -> bool {
-        self.preset.as_ref().is_some_and(|preset| preset.program == preset::BUILTIN)
-    }
-
-    /// The last `1.2.3` that the program prints for `--version`.
-    pub fn version(&self) -> Option<String> {
-        let program = self.locate().ok()?;
-        let mut command = Command::new(&program);
-        command
-            .args(&self.args_before)
-            .arg("--version")
-            .env_clear()
-            .envs(environment::base())
-            .envs(&self.env)
-            .env("PATH", path_for(&program, &self.search_path()));
-        let (_, printed) = capture::output_within(&command, VERSION_LIMIT).ok()?;
-        let is_version = |word: &&str| word.split('.').filter(|part| !part.is_empty()).count() == 3;
-        String::from_utf8_lossy(&printed)
-            .split(|c: char| !c.is_ascii_digit() && c != '.')
-            .rfind(is_version)
-            .map(str::to_owned)
-    }
-
-    fn search_path(&self) -> OsString {
-        self.env.get("PATH").map_or_else(environment::search_path, OsString::from)
     }
 
     /// The program's absolute path on this machine.
@@ -256,25 +109,199 @@ impl AgentSpec {
             }
         })
     }
-}
 
-/// One that hides the credentials of all these agents.
-pub fn masker_for(agents: &BTreeMap<String, AgentSpec>) -> Result<Masker, MaskError> {
-    Masker::new(agents.values().flat_map(AgentSpec::all_credentials))
-}
-
-fn load_preset(
-    agent: &str,
-    config: &AgentConfig,
-    settings: &Settings,
-) -> Result<Option<Preset>, AgentError> {
-    match (&config.preset_file, &config.preset) {
-        (Some(path), _) => config::read_toml(&config::resolve_path(path, &settings.config_dir))
-            .map(Some)
-            .map_err(|error| SettingError::PresetFile(Box::new(error)).of(agent)),
-        (None, Some(name)) => preset::bundled(name)
-            .map(Some)
-            .ok_or_else(|| SettingError::UnknownPreset(name.clone()).of(agent)),
-        (None, None) => Ok(None),
+    fn search_path(&self) -> OsString {
+        self.env.get("PATH").map_or_else(environment::search_path, OsString::from)
     }
+
+    /// The command that runs `program`, still without the agent's own arguments.
+    pub fn command(&self, program: &Path, model: Option<&str>) -> io::Result<Command> {
+        if self.is_acp() {
+            acp::client_command(program, self.access, model)
+        } else {
+            Ok(Command::new(program))
+        }
+    }
+
+    /// The last `1.2.3` that the program prints for `--version`.
+    pub fn version(&self) -> Option<String> {
+        let program = self.locate().ok()?;
+        let mut command = Command::new(&program);
+        command
+            .args(&self.args_before)
+            .arg("--version")
+            .env_clear()
+            .envs(environment::base())
+            .envs(&self.env)
+            .env("PATH", path_for(&program, &self.search_path()));
+        let (_, printed) = capture::output_within(&command, VERSION_TIMEOUT).ok()?;
+        let is_version = |word: &&str| word.split('.').filter(|part| !part.is_empty()).count() == 3;
+        String::from_utf8_lossy(&printed)
+            .split(|c: char| !c.is_ascii_digit() && c != '.')
+            .rfind(is_version)
+            .map(str::to_owned)
+    }
+
+    /// The variables that the CLI takes a key from, the main one first.
+    pub fn key_names(&self) -> &[String] {
+        &self.preset_or_default().keys
+    }
+
+    pub(super) fn has_variable(&self, name: &str) -> bool {
+        self.credentials.contains_key(name) || self.env.contains_key(name)
+    }
+
+    /// The name of the key that the user gave.
+    pub fn given_key(&self) -> Option<&String> {
+        let mut given = self.key_names().iter().filter(|name| self.has_variable(name));
+        // Of several vendors' keys, an endpoint gets the key that is named after its host.
+        if self.account_rules().key_per_vendor.is_some()
+            && let Some(host) = self.base_url.as_deref().and_then(|url| url.split('/').nth(2))
+        {
+            let vendor = |name: &str| name.split('_').next().unwrap_or(name).to_ascii_lowercase();
+            return given.clone().find(|name| host.contains(&vendor(name))).or(given.next());
+        }
+        given.next()
+    }
+
+    /// The variable that the agent takes its key from, whether or not the user gave a key.
+    pub fn key_variable(&self) -> Option<&str> {
+        if self.is_builtin() {
+            return Some(key_variable(self.tuning.api));
+        }
+        match self.given_key().or(self.key_names().first()) {
+            None if self.credentials.len() == 1 => {
+                self.credentials.keys().next().map(String::as_str)
+            }
+            name => name.map(String::as_str),
+        }
+    }
+
+    /// Whether the CLI was given a key that it sends to this model's vendor.
+    pub(super) fn has_key_for(&self, model: Option<&str>) -> bool {
+        match self.account_rules().vendor_key_names(model) {
+            Some(names) if self.base_url.is_none() => {
+                names.iter().any(|name| self.has_variable(name))
+            }
+            _ => self.given_key().is_some(),
+        }
+    }
+
+    /// The names of the credentials, and of a key that is too short to count as a credential.
+    pub fn key_list(&self) -> Vec<String> {
+        let placeholder = self.given_key().filter(|key| !self.credentials.contains_key(*key));
+        self.credentials.keys().chain(placeholder).cloned().collect()
+    }
+
+    /// The endpoint that the user gave, as `base_url` or in the CLI's own variable.
+    pub(super) fn given_endpoint(&self) -> Option<&str> {
+        let in_env = || self.env.get(self.account_rules().endpoint_variable.as_ref()?);
+        self.base_url.as_ref().or_else(in_env).map(|url| url.trim())
+    }
+
+    pub fn payer(&self, model: Option<&str>) -> Payer {
+        // Any credential of an ACP agent may be its key.
+        let can_log_in = self.preset.is_some()
+            && !self.is_builtin()
+            && self.base_url.is_none()
+            && (!self.is_acp() || self.credentials.is_empty());
+        if self.has_key_for(model) {
+            Payer::Key
+        } else if can_log_in {
+            self.account.cloud_for(model).map_or(Payer::Login, |_| Payer::Cloud)
+        } else if self.credentials.is_empty() {
+            Payer::Nobody
+        } else {
+            Payer::Key
+        }
+    }
+
+    pub(super) fn paying_cloud(&self, model: Option<&str>) -> Option<&ActiveCloud> {
+        if self.payer(model) == Payer::Cloud { self.account.cloud_for(model) } else { None }
+    }
+
+    /// Who pays, in words.
+    pub fn paid_by(&self, model: Option<&str>) -> String {
+        let keys = list(&self.key_list(), 100);
+        match (self.payer(model), &self.account.login_file) {
+            (Payer::Nobody, _) => "no key or login from this server".into(),
+            (Payer::Key, Some(file)) if self.account.has_stored_key => {
+                format!("the key that the CLI stored in {}", file.display())
+            }
+            (Payer::Key, _) => format!("key {keys}"),
+            (Payer::Cloud | Payer::Login, _) => self.account.describe(model, &keys),
+        }
+    }
+
+    /// Two agents have the same id if they reach one endpoint with keys from the same sources.
+    pub fn account_id(&self, model: Option<&str>) -> String {
+        let program = if self.is_acp() {
+            Some(format!("{} {:?}", self.program, self.args_before))
+        } else {
+            self.preset.as_ref().map(|preset| preset.program.clone())
+        };
+        let facts = (program, &self.base_url, &self.account.sources, self.paid_by(model));
+        digest(format!("{facts:?}").as_bytes())[..12].to_owned()
+    }
+
+    /// Looks a model up once, for all the workers that are sent this agent.
+    pub fn learn_prices(&mut self, model: Option<&str>) {
+        let Some(model) = model.or(self.model.as_deref()).map(str::to_owned) else { return };
+        let pricing = self.find_pricing(Some(&model), table::look_up);
+        self.pricing_by_model.insert(model, pricing);
+    }
+
+    /// `None` stands for the agent's own model.
+    pub fn pricing(&self, model: Option<&str>) -> Pricing {
+        let model = model.or(self.model.as_deref());
+        let known = model.and_then(|model| self.pricing_by_model.get(model)).cloned();
+        known.unwrap_or_else(|| self.find_pricing(model, table::look_up_cached))
+    }
+
+    fn find_pricing(
+        &self,
+        model: Option<&str>,
+        look_up: fn(&[PriceQuery]) -> Option<Vec<Tier>>,
+    ) -> Pricing {
+        let is_on_subscription = match (self.payer(model), self.given_key()) {
+            (Payer::Login, _) => self.account.has_subscription,
+            (Payer::Key, Some(key)) => self.account_rules().subscription_keys.contains(key),
+            _ => false,
+        };
+        let counts_tokens = self.format != Format::Text || self.upstream.is_some();
+        match (self.prices, model) {
+            (Some(prices), _) => Pricing::Configured(prices),
+            _ if is_on_subscription => Pricing::Subscription,
+            (_, Some(name)) if counts_tokens => {
+                let cloud = self.paying_cloud(model).map(|cloud| cloud.provider);
+                let queries = pricing::queries(name, self.given_endpoint(), cloud);
+                look_up(&queries).map_or(Pricing::Unknown, Pricing::Listed)
+            }
+            _ => Pricing::Unknown,
+        }
+    }
+
+    /// Whether attempts will come back with a cost in dollars.
+    pub fn can_tell_cost(&self, model: Option<&str>) -> bool {
+        match (self.pricing(model), self.format) {
+            // An ACP agent need not count tokens.
+            (Pricing::Configured(_) | Pricing::Listed(_), format) => {
+                self.upstream.is_some() || (format != Format::Text && !self.is_acp())
+            }
+            (Pricing::Unknown, Format::Claude) => true,
+            // For an alias, Gemini CLI picks one of Google's models and says which.
+            (Pricing::Unknown, Format::Gemini) => model
+                .or(self.model.as_deref())
+                .is_none_or(|alias| matches!(alias, "auto" | "pro" | "flash" | "flash-lite")),
+            (Pricing::Unknown | Pricing::Subscription, _) => false,
+        }
+    }
+}
+
+/// A masker for the credentials of these agents and of their MCP servers.
+pub fn masker_for(agents: &BTreeMap<String, AgentSpec>) -> Result<Masker, MaskError> {
+    Masker::new(agents.values().flat_map(|agent| {
+        let of_servers = agent.mcp_servers.values().flat_map(|server| &server.credentials);
+        agent.credentials.iter().chain(of_servers)
+    }))
 }

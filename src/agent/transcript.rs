@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::domain::template;
 
-/// Of a session's id, as much as Gemini CLI puts in a file's name.
+/// Gemini CLI puts this much of a session's id in a file's name.
 const SHORT_ID_BYTES: usize = 8;
 
 /// A preset's `[conversation]`.
@@ -18,7 +18,7 @@ pub struct Rules {
     pub files: Vec<String>,
     pub folder: String,
     pub import: Vec<String>,
-    /// By `type`, the records that resuming does not need.
+    /// The `type` of each record that resuming does not need.
     pub leave_out: Vec<String>,
     pub usage_is_cumulative: bool,
 }
@@ -29,30 +29,30 @@ impl Rules {
     }
 }
 
-/// By name, the JSON values in each of a conversation's files.
+/// The JSON values in each of a conversation's files, by file name.
 pub type Files = BTreeMap<String, Vec<Value>>;
 
-/// Those rules, for one launch.
+/// The paths of [`Rules`], filled in for one launch.
 #[derive(Default)]
-pub struct Places {
-    patterns: Vec<Vec<Part>>,
+pub struct TranscriptPaths {
+    patterns: Vec<Vec<Segment>>,
     pub folder: PathBuf,
     /// Arguments that load the folder's files into the CLI, if it has to be told.
     pub import: Vec<String>,
 }
 
-enum Part {
+enum Segment {
     Exact(String),
     /// What comes before and after a `*`.
-    Around(String, String),
+    Wildcard(String, String),
 }
 
-impl Places {
+impl TranscriptPaths {
     /// A pattern is split before it is filled, so that a `*` in a folder's name is no wildcard.
     pub fn new(rules: &Rules, fill: impl Fn(&str) -> String) -> Self {
         let part = |text: &str| match text.split_once('*') {
-            Some((start, end)) => Part::Around(fill(start), fill(end)),
-            None => Part::Exact(fill(text)),
+            Some((start, end)) => Segment::Wildcard(fill(start), fill(end)),
+            None => Segment::Exact(fill(text)),
         };
         let pattern = |text: &String| text.split('/').map(part).collect();
         Self {
@@ -72,10 +72,11 @@ impl Places {
                 _ => None,
             })
         };
-        let descend = |folders: Vec<PathBuf>, part: &Part| match part {
-            Part::Exact(name) => folders.iter().map(|folder| folder.join(fill(name))).collect(),
-            Part::Around(start, end) => {
-                let (start, end) = (fill(start), fill(end));
+        let descend = |folders: Vec<PathBuf>, part: &Segment| match part {
+            Segment::Exact(name) => folders.iter().map(|folder| folder.join(fill(name))).collect(),
+            Segment::Wildcard(start, end) => {
+                let start = fill(start);
+                let end = fill(end);
                 let fits =
                     |name: &str| name.strip_prefix(&start).is_some_and(|r| r.ends_with(&end));
                 let entries = folders.iter().filter_map(|folder| folder.read_dir().ok()).flatten();
@@ -86,13 +87,13 @@ impl Places {
                     .collect()
             }
         };
-        let matches = |pattern: &Vec<Part>| pattern.iter().fold(vec!["/".into()], descend);
+        let matches = |pattern: &Vec<Segment>| pattern.iter().fold(vec!["/".into()], descend);
         let found = self.patterns.iter().flat_map(matches);
         found.filter(|path| path.symlink_metadata().is_ok_and(|meta| meta.is_file())).collect()
     }
 }
 
-/// It goes into paths and arguments, and it comes from the agent's output.
+/// A session id comes from the agent's output and goes into paths and arguments, so it is checked.
 pub fn is_id(session: &str) -> bool {
     session.len() >= SHORT_ID_BYTES
         && session.starts_with(|c: char| c.is_ascii_alphanumeric())

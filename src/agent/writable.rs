@@ -56,21 +56,24 @@ const LOCKS: &[&str] = &["$CARGO_HOME/.package-cache", "$CARGO_HOME/.package-cac
 /// since the tool could not make it once confined.
 pub fn common(env: &Environment, may_install: bool) -> Vec<PathBuf> {
     let mut paths: Vec<PathBuf> = DEVICES.iter().map(PathBuf::from).collect();
-    for (program, caches) in
-        CACHES.iter().chain(MAC_CACHES.iter().filter(|_| cfg!(target_os = "macos")))
-    {
+    let mac_caches = if cfg!(target_os = "macos") { MAC_CACHES } else { &[] };
+    for (program, caches) in CACHES.iter().chain(mac_caches) {
         let is_installed =
             || env.get("PATH").and_then(|path| files::find_program(program, path)).is_some();
         for cache in caches.iter().filter_map(|cache| expand(cache, env)) {
-            if may_install && !cache.exists() && is_installed() {
-                let _ = std::fs::create_dir_all(&cache);
+            if may_install
+                && !cache.exists()
+                && is_installed()
+                && let Err(error) = std::fs::create_dir_all(&cache)
+            {
+                tracing::debug!("cannot create the cache {}: {error}", cache.display());
             }
             paths.push(cache);
         }
     }
     for lock in LOCKS.iter().filter_map(|lock| expand(lock, env)) {
-        // This fails, as it should, where Cargo has no folder.
         if may_install {
+            // Creating the lock fails, as it should, if the lock exists or Cargo has no folder.
             let _ = std::fs::File::create_new(&lock);
         }
         paths.push(lock);

@@ -6,14 +6,17 @@ use serde_json::Value;
 
 use super::mcp_session::McpError;
 
+/// A result is cut to this size, since it goes into every later request.
+pub const MAX_RESULT_BYTES: usize = 32 << 10;
+
 pub struct Call {
     pub id: String,
     pub name: String,
-    /// Null if they were not JSON.
+    /// `Null` if the model sent something that is not JSON.
     pub arguments: Value,
 }
 
-/// The model is shown these.
+/// The model is shown these messages.
 #[derive(Debug, thiserror::Error)]
 pub enum ToolError {
     #[error("there is no such tool")]
@@ -41,3 +44,8 @@ impl ToolError {
 }
 
 pub type CallResult = Result<String, ToolError>;
+
+/// The result as text, for an API that has no flag for an error.
+pub fn result_text(result: &CallResult) -> String {
+    result.as_ref().map_or_else(|error| format!("Error: {error}"), String::clone)
+}

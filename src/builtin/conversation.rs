@@ -11,7 +11,7 @@ use super::ending::Ending;
 use super::model::Model;
 use super::tools::Toolbox;
 use crate::agent::parse::builtin::Report;
-use crate::domain::outcome::{Budget, Failure, Reason};
+use crate::domain::outcome::{Failure, Reason};
 use crate::domain::schema::ResultSchema;
 use crate::domain::template;
 use crate::store::jsonl;
@@ -24,49 +24,53 @@ pub struct Conversation {
     pub toolbox: Toolbox,
     pub system: String,
     pub schema: Option<Value>,
-    pub max_turns: Option<u32>,
-    pub allowance: Budget,
     pub first_turn_only: bool,
-    /// All that was said, in the API's own form. It is the conversation's only state.
+    /// All that was said, in the API's own form. The conversation has no other state.
     pub messages: Vec<Value>,
 }
 
 impl Conversation {
-    pub fn hold(
+    pub fn run(
         mut self,
         prompt: &str,
         shared_bytes: usize,
         record: Option<&Path>,
     ) -> io::Result<()> {
         let mut report = Report::default();
-        self.messages.push(self.model.wire.opening(prompt, shared_bytes));
+        self.messages.push(self.model.protocol.first_message(prompt, shared_bytes));
         let end = self.converse(&mut report).transpose();
-        if let Some(path) = record {
-            // The answer counts for more than a follow-up, which can be a replay.
-            let written = jsonl::encode(&self.messages).and_then(|all| std::fs::write(path, all));
-            let _ = written.or_else(|_| std::fs::remove_file(path));
+        if let Some(path) = record
+            && jsonl::encode(&self.messages).and_then(|all| std::fs::write(path, all)).is_err()
+        {
+            // The answer must still be reported. With no file, a follow-up is a replay.
+            let _ = std::fs::remove_file(path);
         }
         print(&Report { end, usage: self.model.usage, ..report })
     }
 
     /// The answer, unless the budget ran out first.
     fn converse(&mut self, report: &mut Report) -> Result<Option<String>, Failure> {
-        let (wire, max_turns) = (self.model.wire, self.max_turns.unwrap_or(DEFAULT_MAX_TURNS));
+        let protocol = self.model.protocol;
+        let max_turns = self.model.settings.max_turns.unwrap_or(DEFAULT_MAX_TURNS);
         let mut text = String::new();
-        // Under a forced format many servers let the model call no tool, so it is kept for last.
+        // Under a forced format many servers let the model call no tool, so forcing comes last.
         let mut forces_format = self.toolbox.offered.is_empty();
         while report.turns < max_turns {
             let reply = self.model.ask(&Request {
                 system: &self.system,
                 messages: &self.messages,
                 tools: &self.toolbox.offered,
-                answer_as: self.schema.as_ref().filter(|_| forces_format),
+                forced_schema: if forces_format { self.schema.as_ref() } else { None },
             })?;
-            (report.turns, report.usage) = (report.turns + 1, self.model.usage);
+            report.turns += 1;
+            report.usage = self.model.usage;
             report.calls = reply.calls.iter().map(|call| call.name.clone()).collect();
-            // At once, so that the cost is known even if this process is killed.
+            // Printing now makes the cost known even if this process is killed. If printing fails,
+            // the final report meets the same error and returns it.
             let _ = print(report);
-            reply.ending.failure().map_or(Ok(()), Err)?;
+            if let Some(failure) = reply.ending.failure() {
+                return Err(failure);
+            }
             if self.first_turn_only {
                 reply.calls.iter().for_each(|call| self.toolbox.announce(call));
                 return Ok(Some(format!("{}\nCalled: [{}]", reply.text, report.calls.join(", "))));
@@ -80,16 +84,15 @@ impl Conversation {
             if reply.calls.is_empty() {
                 let may_repair =
                     !forces_format && report.turns < max_turns && !text.trim().is_empty();
-                let Some(mismatch) = self.mismatch(&text).filter(|_| may_repair) else {
-                    return Ok(Some(text));
-                };
+                let mismatch = if may_repair { self.mismatch(&text) } else { None };
+                let Some(mismatch) = mismatch else { return Ok(Some(text)) };
                 let repair = template::fill(REPAIR, |_| Some(mismatch.as_str().into()));
-                self.messages.push(wire.user(&repair));
+                self.messages.push(protocol.user(&repair));
                 forces_format = true;
                 continue;
             }
             // The worker sees the same report and ends this process, but perhaps turns later.
-            if self.allowance.is_used_up_by(self.model.usage) {
+            if self.model.settings.allowance.is_used_up_by(self.model.usage) {
                 return Ok(None);
             }
             let results: Vec<_> =
@@ -99,12 +102,10 @@ impl Conversation {
                     report.denied.push(call.name.clone());
                 }
             }
-            self.messages.extend(wire.results(&results));
+            self.messages.extend(protocol.results(&results));
         }
-        Err(Failure::new(
-            Reason::AgentError,
-            format!("turn limit: no answer within {max_turns} turns (max_turns)"),
-        ))
+        let detail = format!("turn limit: no answer within {max_turns} turns (max_turns)");
+        Err(Failure::new(Reason::AgentError, detail))
     }
 
     fn mismatch(&self, answer: &str) -> Option<String> {

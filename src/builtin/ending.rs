@@ -2,43 +2,44 @@
 
 use serde_json::Value;
 
-use crate::agent::parse::elements;
+use crate::agent::json::elements;
 use crate::agent::provider::errors::OVERFLOW;
 use crate::domain::outcome::{Failure, Reason};
 
 /// No server's usual context window is smaller, so a lower count is not that of a cut.
-const SMALLEST_WINDOW: u64 = 2000;
+const MIN_CONTEXT_TOKENS: u64 = 2000;
 
 #[derive(Debug, PartialEq)]
 pub enum Ending {
     /// An answer, or calls to run.
-    Whole,
+    Complete,
     /// The provider wants the reply back, to go on with it.
     Paused,
-    /// In the model's words.
+    /// The model refused, in these words.
     Refused(String),
-    /// Any other ending, in the provider's word. Empty if it gave none.
-    Short(String),
+    /// Any other ending, in the provider's word, which is empty if the provider gave none.
+    Incomplete(String),
     /// The server read this many tokens, and the prompt has more.
-    PromptCut(u64),
+    PromptTruncated(u64),
 }
 
 impl Ending {
     pub fn failure(&self) -> Option<Failure> {
         let failed = |detail: String| Failure::new(Reason::AgentError, detail);
-        let refused = |why| Failure { is_items_own: true, ..failed(format!("refused: {why}")) };
+        let too_large = |detail: String| Failure::too_large(Reason::AgentError, detail);
+        let refused = |why| Failure::declined(Reason::AgentError, format!("refused: {why}"));
         Some(match self {
-            Self::Whole | Self::Paused => return None,
+            Self::Complete | Self::Paused => return None,
             Self::Refused(words) => refused(format!("the model declined\n{words}")),
-            Self::PromptCut(tokens) => failed(format!(
+            Self::PromptTruncated(tokens) => too_large(format!(
                 "{OVERFLOW}: the server cut the prompt to {tokens} tokens. Give it a larger context window (for Ollama, OLLAMA_CONTEXT_LENGTH)"
             )),
-            Self::Short(word) => match word.as_str() {
-                "length" | "max_tokens" | "max_output_tokens" => failed(format!(
+            Self::Incomplete(word) => match word.as_str() {
+                "length" | "max_tokens" | "max_output_tokens" => too_large(format!(
                     "cut off: the reply ended with {word:?}, at the output limit (max_output_tokens), which counts thinking too"
                 )),
                 "model_context_window_exceeded" => {
-                    failed(format!("{OVERFLOW}: the reply ended with {word:?}"))
+                    too_large(format!("{OVERFLOW}: the reply ended with {word:?}"))
                 }
                 "content_filter" | "refusal" => {
                     refused(format!("the provider stopped the reply with {word:?}"))
@@ -52,12 +53,13 @@ impl Ending {
 
 /// Some local servers drop what does not fit and answer all the same. The only sign is a count of
 /// tokens that is too low for what they were sent.
-pub fn prompt_was_cut(messages: &[Value], tokens_read: u64) -> bool {
+pub fn is_prompt_truncated(messages: &[Value], tokens_read: u64) -> bool {
     // A template may rightly leave out the model's own earlier reasoning.
     let sent = messages.iter().filter(|item| item["role"] != "assistant");
     let mut texts = Vec::new();
     sent.filter(|item| item["type"] != "reasoning").for_each(|item| gather(item, &mut texts));
-    let (mut words, mut bytes) = (0, 0);
+    let mut words = 0;
+    let mut bytes = 0;
     for word in texts.iter().flat_map(|text| text.split_whitespace()) {
         words += u64::from(word.contains(char::is_alphanumeric));
         bytes += word.len() as u64;
@@ -65,7 +67,7 @@ pub fn prompt_was_cut(messages: &[Value], tokens_read: u64) -> bool {
     // A word takes a token at least. Five bytes nearly always do, which is enough where the count
     // is also just the size of a window.
     let fills_window = (11..21).any(|power| tokens_read.abs_diff(1 << power) <= 4);
-    tokens_read >= SMALLEST_WINDOW
+    tokens_read >= MIN_CONTEXT_TOKENS
         && tokens_read < if fills_window { words.max(bytes / 5) } else { words }
 }
 

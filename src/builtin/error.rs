@@ -1,6 +1,9 @@
 //! Why the built-in agent could not start or report. What goes wrong with an item is in its report.
 
 use std::io;
+use std::path::Path;
+
+use serde::de::DeserializeOwned;
 
 use super::mcp_session::McpError;
 use crate::agent::provider::client::ClientError;
@@ -20,9 +23,10 @@ pub enum BuiltinError {
 }
 
 /// `what` names the input in the error.
-pub fn parse_json<T: serde::de::DeserializeOwned>(
-    what: &'static str,
-    json: &[u8],
-) -> Result<T, BuiltinError> {
+pub fn parse_json<T: DeserializeOwned>(what: &'static str, json: &[u8]) -> Result<T, BuiltinError> {
     serde_json::from_slice(json).map_err(|source| BuiltinError::Json { what, source })
+}
+
+pub fn read_json<T: DeserializeOwned>(what: &'static str, path: &Path) -> Result<T, BuiltinError> {
+    parse_json(what, &std::fs::read(path)?)
 }

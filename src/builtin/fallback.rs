@@ -2,16 +2,16 @@
 
 use serde_json::Value;
 
-use crate::agent::provider::errors::{Meaning, ProviderError};
-use crate::agent::tuning::Tuning;
+use crate::agent::builtin_settings::BuiltinSettings;
+use crate::agent::provider::errors::{ErrorKind, ProviderError};
 
 /// Older models and small servers allow no more.
-const MODEST_OUTPUT_TOKENS: u64 = 8192;
+const LOWER_OUTPUT_TOKENS: u64 = 8192;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Fallback {
     NewerLimitName,
-    ModestLimit,
+    LowerLimit,
     NoStreamOptions,
     NoStream,
     NoEncryptedReasoning,
@@ -21,23 +21,27 @@ pub enum Fallback {
 }
 
 impl Fallback {
-    /// The one that may cure this error, of those that would change the request.
-    pub fn curing(error: &ProviderError, body: &Value, tuning: &Tuning) -> Option<Self> {
+    /// The first fallback that may cure this error and would change the request.
+    pub fn for_error(
+        error: &ProviderError,
+        body: &Value,
+        settings: &BuiltinSettings,
+    ) -> Option<Self> {
         let detail = error.failure.detail.to_ascii_lowercase();
         let words: Vec<_> = detail.split(|c: char| !c.is_alphanumeric() && c != '_').collect();
         let names = |any: &[&str]| any.iter().any(|word| words.contains(word));
-        let is_bad = error.meaning == Meaning::BadRequest;
+        let is_bad = error.kind == ErrorKind::BadRequest;
         let blames_limit = names(&["max_tokens", "max_completion_tokens"])
-            && (is_bad || error.meaning == Meaning::TooLong);
+            && (is_bad || error.kind == ErrorKind::ContextOverflow);
         let blames_options = is_bad && names(&["stream_options", "include_usage"]);
         let suspects = [
             (
                 Self::NewerLimitName,
                 is_bad && names(&["max_completion_tokens"]) && body.get("system").is_none(),
             ),
-            (Self::ModestLimit, blames_limit && tuning.max_output_tokens.is_none()),
-            // Without them a stream reports no usage, and no limit could be kept.
-            (Self::NoStreamOptions, blames_options && !tuning.allowance.is_limited()),
+            (Self::LowerLimit, blames_limit && settings.max_output_tokens.is_none()),
+            // Without `stream_options` a stream reports no usage, and no limit could be kept.
+            (Self::NoStreamOptions, blames_options && !settings.allowance.is_limited()),
             (Self::NoStream, blames_options || (is_bad && names(&["stream", "streaming"]))),
             (
                 Self::NoEncryptedReasoning,
@@ -46,22 +50,26 @@ impl Fallback {
             (Self::NoAdaptiveThinking, is_bad && names(&["adaptive"])),
             (Self::NoForcedFormat, is_bad),
         ];
-        let mut suspects = suspects.into_iter().filter(|(_, is_suspect)| *is_suspect);
-        Some(suspects.find(|(fallback, _)| fallback.apply(&mut body.clone()))?.0)
+        let mut suspects = suspects.into_iter();
+        let (cure, _) =
+            suspects.find(|(fallback, applies)| *applies && fallback.apply(&mut body.clone()))?;
+        Some(cure)
     }
 
-    /// Says whether that changed anything.
+    /// Returns whether the body changed.
     pub fn apply(self, body: &mut Value) -> bool {
         let remove = |from: &mut Value, key| from.as_object_mut()?.shift_remove(key);
         match self {
-            Self::NewerLimitName => remove(body, "max_tokens")
-                .map(|limit| body["max_completion_tokens"] = limit)
-                .is_some(),
-            Self::ModestLimit => {
-                let limit = body.get_mut("max_tokens");
-                let limit = limit.filter(|limit| limit.as_u64() > Some(MODEST_OUTPUT_TOKENS));
-                limit.map(|limit| *limit = MODEST_OUTPUT_TOKENS.into()).is_some()
+            Self::NewerLimitName => {
+                let Some(limit) = remove(body, "max_tokens") else { return false };
+                body["max_completion_tokens"] = limit;
+                true
             }
+            Self::LowerLimit if body["max_tokens"].as_u64() > Some(LOWER_OUTPUT_TOKENS) => {
+                body["max_tokens"] = LOWER_OUTPUT_TOKENS.into();
+                true
+            }
+            Self::LowerLimit => false,
             Self::NoStreamOptions => remove(body, "stream_options").is_some(),
             Self::NoStream => remove(body, "stream").or(remove(body, "stream_options")).is_some(),
             Self::NoEncryptedReasoning => remove(body, "include").is_some(),

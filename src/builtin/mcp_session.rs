@@ -17,8 +17,8 @@ use tokio::time::timeout;
 
 use crate::sys::tree;
 
-const START_LIMIT: Duration = Duration::from_secs(30);
-const EXIT_LIMIT: Duration = Duration::from_secs(3);
+const START_TIMEOUT: Duration = Duration::from_secs(30);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Debug, thiserror::Error)]
 pub enum McpError {
@@ -47,7 +47,7 @@ impl Session {
             .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE)
             .serve(pipes.ok_or(McpError::Ended(method))?);
         let service =
-            server.wait_for(method, START_LIMIT, handshake)?.map_err(|error| match error {
+            server.wait_for(method, START_TIMEOUT, handshake)?.map_err(|error| match error {
                 ClientInitializeError::ConnectionClosed(_)
                 | ClientInitializeError::TransportError { .. } => McpError::Ended(method),
                 error => McpError::Failed { method, cause: error.to_string() },
@@ -64,7 +64,7 @@ impl Session {
     }
 
     pub fn list_tools(&self) -> Result<Vec<Tool>, McpError> {
-        self.request("tools/list", START_LIMIT, self.service.list_all_tools())
+        self.request("tools/list", START_TIMEOUT, self.service.list_all_tools())
     }
 
     pub fn call_tool(
@@ -96,7 +96,8 @@ impl Session {
 impl Drop for Session {
     /// Closes the server's input, which asks it to exit.
     fn drop(&mut self) {
-        let _ = self.server.runtime.block_on(self.service.close_with_timeout(EXIT_LIMIT));
+        // If closing fails, dropping the `ServerProcess` kills the server.
+        let _ = self.server.runtime.block_on(self.service.close_with_timeout(EXIT_TIMEOUT));
     }
 }
 
@@ -127,8 +128,11 @@ impl ServerProcess {
 impl Drop for ServerProcess {
     fn drop(&mut self) {
         self.runtime.block_on(async {
-            if timeout(EXIT_LIMIT, self.child.wait()).await.is_err() {
-                self.child.id().into_iter().for_each(tree::kill_tree);
+            if timeout(EXIT_TIMEOUT, self.child.wait()).await.is_err()
+                && let Some(pid) = self.child.id()
+            {
+                tree::kill_tree(pid);
+                // The wait only reaps the killed process.
                 let _ = self.child.wait().await;
             }
         });

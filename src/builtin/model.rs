@@ -2,38 +2,37 @@
 
 use std::error::Error;
 use std::io::BufReader;
+use std::thread::sleep;
 use std::time::Duration;
 
-use reqwest::blocking::{Client, Response};
+use reqwest::blocking::Client;
 use reqwest::header::CONTENT_TYPE;
 use serde_json::Value;
 
-use super::api::{self, Reply, Request, Wire};
-use super::ending::{Ending, prompt_was_cut};
+use super::api::{self, Protocol, Reply, Request};
+use super::ending::{Ending, is_prompt_truncated};
 use super::error::BuiltinError;
 use super::fallback::Fallback;
 use super::response::{self, BodyError};
+use crate::agent::builtin_settings::BuiltinSettings;
 use crate::agent::provider::client;
-use crate::agent::provider::errors::{Meaning, ProviderError, response_error};
+use crate::agent::provider::errors::{ErrorKind, ProviderError, response_error};
 use crate::agent::provider::tokens::Tokens;
-use crate::agent::tuning::Tuning;
 use crate::config::Api;
 use crate::domain::outcome::{Failure, Reason, Usage};
 
 const RETRIES: u32 = 3;
-const LONGEST_WAIT_SECONDS: u64 = 60;
+const MAX_WAIT_SECONDS: u64 = 60;
 
 pub struct Model {
-    pub wire: &'static dyn Wire,
+    pub protocol: &'static dyn Protocol,
     pub usage: Usage,
-    /// The provider's name for the model that last answered.
-    pub answered_as: Option<String>,
+    pub settings: BuiltinSettings,
     http: Client,
     url: String,
     name: String,
     key: Option<String>,
-    tuning: Tuning,
-    /// Those that this endpoint has called for.
+    /// The fallbacks that this endpoint has needed so far.
     fallbacks: Vec<Fallback>,
     has_been_answered: bool,
 }
@@ -43,19 +42,18 @@ impl Model {
         base_url: &str,
         name: &str,
         key: Option<String>,
-        tuning: &Tuning,
+        settings: BuiltinSettings,
     ) -> Result<Self, BuiltinError> {
         let endpoint = client::endpoint(base_url).ok_or(BuiltinError::BaseUrl)?;
-        let wire = api::wire(tuning.api);
+        let protocol = api::protocol(settings.api);
         Ok(Self {
-            wire,
+            protocol,
             usage: Usage::default(),
-            answered_as: None,
             http: client::blocking(&endpoint)?,
-            url: wire.url(base_url, endpoint.path() != "/"),
+            url: protocol.url(base_url, endpoint.path() != "/"),
             name: name.to_owned(),
             key,
-            tuning: tuning.clone(),
+            settings,
             fallbacks: Vec::new(),
             has_been_answered: false,
         })
@@ -64,7 +62,7 @@ impl Model {
     /// A first request is never tried again here: nothing is lost by failing, and the scheduler
     /// has to hear of a rate limit. A later one is, since the turns before it were paid for.
     pub fn ask(&mut self, request: &Request) -> Result<Reply, Failure> {
-        let mut body = self.wire.body(&self.name, request, &self.tuning);
+        let mut body = self.protocol.body(&self.name, request, &self.settings);
         for fallback in &self.fallbacks {
             fallback.apply(&mut body);
         }
@@ -72,7 +70,7 @@ impl Model {
         loop {
             let mut tokens = Tokens::default();
             let sent = self.send(&body, &mut tokens);
-            self.usage.add(self.tuning.pricing.of_request(tokens.usage()));
+            self.usage.add(self.settings.pricing.of_request(tokens.usage()));
             let error = match sent {
                 Ok(reply) => {
                     self.has_been_answered = true;
@@ -80,17 +78,18 @@ impl Model {
                 }
                 Err(error) => error,
             };
-            if let Some(fallback) = Fallback::curing(&error, &body, &self.tuning) {
+            if let Some(fallback) = Fallback::for_error(&error, &body, &self.settings) {
                 fallback.apply(&mut body);
                 self.fallbacks.push(fallback);
                 continue;
             }
-            let may_pass = matches!(error.meaning, Meaning::SlowDown | Meaning::ServerTrouble);
+            let may_pass = matches!(error.kind, ErrorKind::RateLimited | ErrorKind::ServerError);
             let asked = error.failure.retry_after_seconds;
-            let wait = retries.next().map(|retry| asked.unwrap_or(1 << retry));
-            match wait.filter(|seconds| may_pass && *seconds <= LONGEST_WAIT_SECONDS) {
-                Some(seconds) => std::thread::sleep(Duration::from_secs(seconds)),
-                None => return Err(error.failure),
+            match retries.next().map(|retry| asked.unwrap_or(1 << retry)) {
+                Some(seconds) if may_pass && seconds <= MAX_WAIT_SECONDS => {
+                    sleep(Duration::from_secs(seconds))
+                }
+                _ => return Err(error.failure),
             }
         }
     }
@@ -98,54 +97,54 @@ impl Model {
     /// Some servers call a reply whole when their own counts show that it is not.
     fn checked_against_counts(&self, mut reply: Reply, request: &Request, tokens: Tokens) -> Reply {
         // llama.cpp's Responses API never says `incomplete`.
-        let limit = self.tuning.max_output_tokens.filter(|_| self.tuning.api == Api::Responses);
         let written = tokens.usage().output_tokens;
-        if reply.ending == Ending::Whole && limit.is_some_and(|max| written >= Some(max.into())) {
-            reply.ending = Ending::Short("max_output_tokens".into());
+        if self.settings.api == Api::Responses
+            && reply.ending == Ending::Complete
+            && self.settings.max_output_tokens.is_some_and(|max| written >= Some(max.into()))
+        {
+            reply.ending = Ending::Incomplete("max_output_tokens".into());
         }
         if let Some(read) =
-            tokens.most_read().filter(|read| prompt_was_cut(request.messages, *read))
+            tokens.most_read().filter(|read| is_prompt_truncated(request.messages, *read))
         {
-            reply.ending = Ending::PromptCut(read);
+            reply.ending = Ending::PromptTruncated(read);
         }
         reply
     }
 
-    /// The response's head. Its body is still to be read.
-    fn post(&self, body: &Value) -> Result<Response, ProviderError> {
+    fn send(&self, body: &Value, tokens: &mut Tokens) -> Result<Reply, ProviderError> {
         let mut request = self.http.post(&self.url).header(CONTENT_TYPE, "application/json");
-        for (name, value) in self.wire.headers(self.key.as_deref()) {
+        for (name, value) in self.protocol.headers(self.key.as_deref()) {
             request = request.header(name, value);
         }
-        request.body(body.to_string()).send().map_err(|error| self.no_response(&error))
-    }
-
-    fn send(&mut self, body: &Value, tokens: &mut Tokens) -> Result<Reply, ProviderError> {
-        let mut response = self.post(body)?;
-        let read = match response.status().is_success() {
-            true => response::read(self.wire, BufReader::new(&mut response), tokens),
-            false => response::read_bytes(&mut response)
-                .and_then(|bytes| Err(BodyError::Reported(bytes))),
+        let mut response =
+            request.body(body.to_string()).send().map_err(|error| self.no_response(&error))?;
+        let read = if response.status().is_success() {
+            response::read(self.protocol, BufReader::new(&mut response), tokens)
+        } else {
+            response::read_bytes(&mut response).and_then(|bytes| Err(BodyError::Reported(bytes)))
         };
         let reply = read.and_then(|json| {
-            self.answered_as = json["model"].as_str().map(str::to_owned);
-            self.wire.reply(&json).ok_or_else(|| BodyError::Foreign(json.to_string()))
+            self.protocol.reply(&json).ok_or_else(|| BodyError::Foreign(json.to_string()))
         });
         reply.map_err(|error| match error {
             BodyError::Reported(bytes) => {
                 response_error(response.status().as_u16(), response.headers(), &bytes)
             }
             BodyError::Lost(error) => self.no_response(&error),
-            _ => own_error(Meaning::Unreadable, format!("{} sent a reply that {error}", self.url)),
+            _ => own_error(
+                ErrorKind::InvalidResponse,
+                format!("{} sent a reply that {error}", self.url),
+            ),
         })
     }
 
     fn no_response(&self, error: &(dyn Error + 'static)) -> ProviderError {
         let detail = format!("no response from {}: {}", self.url, client::root_cause(error));
-        own_error(Meaning::ServerTrouble, detail)
+        own_error(ErrorKind::ServerError, detail)
     }
 }
 
-fn own_error(meaning: Meaning, detail: String) -> ProviderError {
-    ProviderError { meaning, failure: Failure::new(Reason::AgentError, detail) }
+fn own_error(kind: ErrorKind, detail: String) -> ProviderError {
+    ProviderError { kind, failure: Failure::new(Reason::AgentError, detail) }
 }

@@ -6,7 +6,7 @@ use std::num::NonZeroUsize;
 use serde_json::{Value, json};
 use sse_core::{SseDecoder, SseEvent};
 
-use super::api::Wire;
+use super::api::Protocol;
 use crate::agent::provider::tokens::Tokens;
 
 const MAX_WHOLE_BYTES: NonZeroUsize = NonZeroUsize::new(10 << 20).unwrap();
@@ -17,7 +17,7 @@ const MAX_STREAM_BYTES: u64 = 64 << 20;
 pub enum BodyError {
     #[error("is over {} MiB", .0 >> 20)]
     TooLarge(u64),
-    /// Uncut, since it may quote a key that is still to be masked.
+    /// The body is not cut, since it may quote a key that is still to be masked.
     #[error("is not that API's; check base_url and api\n{0}")]
     Foreign(String),
     /// The provider's own error, as JSON.
@@ -28,14 +28,15 @@ pub enum BodyError {
 }
 
 pub fn read_bytes(body: impl Read) -> Result<Vec<u8>, BodyError> {
-    let (mut bytes, limit) = (Vec::new(), MAX_WHOLE_BYTES.get() as u64);
+    let limit = MAX_WHOLE_BYTES.get() as u64;
+    let mut bytes = Vec::new();
     let size = body.take(limit + 1).read_to_end(&mut bytes)?;
     if size as u64 > limit { Err(BodyError::TooLarge(limit)) } else { Ok(bytes) }
 }
 
 /// `tokens` gets what the response has cost, even if it is of no use.
 pub fn read(
-    wire: &dyn Wire,
+    protocol: &dyn Protocol,
     mut body: impl BufRead,
     tokens: &mut Tokens,
 ) -> Result<Value, BodyError> {
@@ -46,19 +47,20 @@ pub fn read(
     let line = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&start).trim_ascii_start();
     let fields = ["data:", "event:", "id:", "retry:", ":"];
     if fields.iter().any(|field| line.starts_with(field.as_bytes())) {
-        return read_stream(wire, line.chain(body), tokens);
+        return read_stream(protocol, line.chain(body), tokens);
     }
     parse(&read_bytes(line.chain(body))?, tokens)
 }
 
 fn read_stream(
-    wire: &dyn Wire,
+    protocol: &dyn Protocol,
     body: impl BufRead,
     tokens: &mut Tokens,
 ) -> Result<Value, BodyError> {
     // Some servers leave out the blank line after their last event.
     let mut body = body.chain(&b"\n\n"[..]).take(MAX_STREAM_BYTES);
-    let (mut decoder, mut response) = (SseDecoder::with_limit(MAX_WHOLE_BYTES), json!({}));
+    let mut decoder = SseDecoder::with_limit(MAX_WHOLE_BYTES);
+    let mut response = json!({});
     loop {
         let mut unread = body.fill_buf()?;
         let available = unread.len();
@@ -70,7 +72,7 @@ fn read_stream(
                 "" => {}
                 "[DONE]" => return Ok(response),
                 data if message.event == "error" => return Err(BodyError::Reported(data.into())),
-                data if wire.absorb(&mut response, parse(data.as_bytes(), tokens)?) => {
+                data if protocol.merge_event(&mut response, parse(data.as_bytes(), tokens)?) => {
                     return Ok(response);
                 }
                 _ => {}

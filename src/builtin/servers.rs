@@ -9,17 +9,16 @@ use rmcp::model::{RequestMetaObject, Tool};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::call::{Call, CallResult, ToolError};
-use super::error::{BuiltinError, parse_json};
+use super::call::{Call, CallResult, MAX_RESULT_BYTES, ToolError};
+use super::error::{BuiltinError, read_json};
 use super::mcp_session::{Session, text_of, tool_call};
-use super::tools::MAX_RESULT_BYTES;
 use crate::domain::RECORD_ONLY;
 use crate::domain::text::cut_middle;
 
 /// The longest name that providers take for a tool.
 const MAX_NAME_BYTES: usize = 64;
 /// The attempt's own time limit comes first.
-const CALL_LIMIT: Duration = Duration::from_secs(24 * 3600);
+const CALL_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 
 pub type Secrets = BTreeMap<String, String>;
 
@@ -37,23 +36,29 @@ struct Entry {
     env: BTreeMap<String, String>,
 }
 
+/// What the built-in agent is to its servers.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Role {
+    /// Tools are named after their server, so that names cannot clash, and results are cut.
+    #[default]
+    Subagent,
+    Host,
+    /// The host asks a server to record each call, and to launch nothing.
+    RecordingHost,
+}
+
 #[derive(Default)]
 pub struct Servers {
     running: Vec<(String, Session, Vec<Tool>)>,
-    is_for_a_subagent: bool,
+    role: Role,
     pub instructions: String,
-    records_only: bool,
 }
 
 impl Servers {
     /// A server gets a secret only through a `${NAME}` in its entry.
-    pub fn start(
-        config: &Path,
-        secrets: &Secrets,
-        records_only: bool,
-    ) -> Result<Self, BuiltinError> {
-        let config: Config = parse_json("--mcp-config", &std::fs::read(config)?)?;
-        let mut servers = Self { records_only, ..Self::default() };
+    pub fn start(config: &Path, secrets: &Secrets, role: Role) -> Result<Self, BuiltinError> {
+        let config: Config = read_json("--mcp-config", config)?;
+        let mut servers = Self { role, ..Self::default() };
         for (name, entry) in config.mcp_servers {
             let mut command = Command::new(&entry.command);
             command.args(&entry.args).envs(entry.env.iter().map(|(name, value)| {
@@ -70,20 +75,15 @@ impl Servers {
         Ok(servers)
     }
 
-    /// Its tools' names cannot clash, and their results are cut like any other's.
-    pub fn for_a_subagent(self) -> Self {
-        Self { is_for_a_subagent: true, ..self }
-    }
-
-    /// Each with the name that the model knows it by.
+    /// Yields each tool with the name that the model knows it by.
     fn offered(&self) -> impl Iterator<Item = (String, &Session, &Tool)> {
-        let name_of = |server: &str, tool: &Tool| match self.is_for_a_subagent {
-            true => format!("{server}__{}", tool.name)
+        let name_of = |server: &str, tool: &Tool| match self.role {
+            Role::Subagent => format!("{server}__{}", tool.name)
                 .chars()
                 .map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' })
                 .take(MAX_NAME_BYTES)
                 .collect(),
-            false => tool.name.to_string(),
+            Role::Host | Role::RecordingHost => tool.name.to_string(),
         };
         self.running.iter().flat_map(move |(server, session, tools)| {
             tools.iter().map(move |tool| (name_of(server, tool), session, tool))
@@ -101,14 +101,14 @@ impl Servers {
     /// `None` if no server has that tool.
     pub fn call(&self, call: &Call) -> Option<CallResult> {
         let (_, session, tool) = self.offered().find(|(name, ..)| *name == call.name)?;
-        let limit = if self.is_for_a_subagent { MAX_RESULT_BYTES } else { usize::MAX };
+        let limit = if self.role == Role::Subagent { MAX_RESULT_BYTES } else { usize::MAX };
         let mut request = tool_call(&tool.name, &call.arguments);
-        if self.records_only {
+        if self.role == Role::RecordingHost {
             let mut meta = RequestMetaObject::default();
             meta.insert(RECORD_ONLY.into(), true.into());
             request.meta = Some(meta);
         }
-        let result = match session.call_tool(request, CALL_LIMIT) {
+        let result = match session.call_tool(request, CALL_TIMEOUT) {
             Ok(result) => result,
             Err(error) => return Some(Err(error.into())),
         };

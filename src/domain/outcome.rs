@@ -8,9 +8,8 @@ use serde_json::Value;
 use super::changes::Changes;
 use super::is_default;
 
-/// A failure's first line has these words if its answer, or its request, was too long.
+/// The words in the detail of a failure whose answer was too long.
 pub const CUT_OFF: &str = "cut off";
-pub const OVERFLOW: &str = "context overflow";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -97,15 +96,23 @@ impl Failure {
         }
     }
 
+    pub fn declined(reason: Reason, detail: impl Into<String>) -> Self {
+        Self { is_items_own: true, ..Self::new(reason, detail) }
+    }
+
+    pub fn too_large(reason: Reason, detail: impl Into<String>) -> Self {
+        Self { cause: Some(Cause::TooLarge), ..Self::new(reason, detail) }
+    }
+
     /// Whether a smaller request, or a shorter answer, would have fitted.
     pub fn is_about_size(&self) -> bool {
-        let summary = self.detail.lines().next().unwrap_or_default();
-        [CUT_OFF, OVERFLOW].iter().any(|words| summary.contains(words))
+        self.cause == Some(Cause::TooLarge)
+            || (self.reason == Reason::InvalidResult && self.detail.ends_with(CUT_OFF))
     }
 
     /// What the next attempt is told. A rate limit does not displace a failure of the item's own.
     pub fn or_earlier(self, earlier: Option<Self>) -> Self {
-        earlier.filter(|_| self.reason == Reason::RateLimited).unwrap_or(self)
+        if self.reason == Reason::RateLimited { earlier.unwrap_or(self) } else { self }
     }
 }
 
@@ -122,10 +129,10 @@ pub enum Verdict {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Usage {
-    /// Cached tokens included.
+    /// This count includes the cached tokens.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub input_tokens: Option<u64>,
-    /// Those of the input that were read from a cache.
+    /// The input tokens that were read from a cache.
     #[serde(skip_serializing_if = "is_default")]
     pub cached_tokens: u64,
     #[serde(skip_serializing_if = "is_default")]
@@ -139,7 +146,7 @@ pub struct Usage {
     pub estimated: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prices_date: Option<Date>,
-    /// The cost leaves out that of some attempts.
+    /// The cost of some attempts is missing.
     #[serde(skip_serializing_if = "is_default")]
     pub partial: bool,
     /// Some of the tokens count against a plan, and have no cost.
@@ -149,8 +156,8 @@ pub struct Usage {
 
 impl Usage {
     pub fn add(&mut self, other: Self) {
-        fn sum<T: Copy>(a: Option<T>, b: Option<T>, add: fn(T, T) -> T) -> Option<T> {
-            a.zip(b).map(|(a, b)| add(a, b)).or(a).or(b)
+        fn sum<T>(a: Option<T>, b: Option<T>, add: fn(T, T) -> T) -> Option<T> {
+            a.into_iter().chain(b).reduce(add)
         }
         self.partial |= other.partial
             || (self.cost_usd.is_some() && other.is_unpriced())
@@ -162,7 +169,7 @@ impl Usage {
         self.cache_write_tokens = self.cache_write_tokens.saturating_add(other.cache_write_tokens);
         self.input_tokens = sum(self.input_tokens, other.input_tokens, u64::saturating_add);
         self.output_tokens = sum(self.output_tokens, other.output_tokens, u64::saturating_add);
-        // Rounded, so that 0.1 + 0.2 reads 0.3, and finite, since JSON has no infinity.
+        // A sum is rounded, so that 0.1 + 0.2 reads 0.3, and finite, since JSON has no infinity.
         let add_costs = |a: f64, b: f64| ((a + b) * 1e10).round().clamp(f64::MIN, f64::MAX) / 1e10;
         self.cost_usd = sum(self.cost_usd, other.cost_usd, add_costs);
     }
@@ -178,7 +185,8 @@ impl Usage {
 
     /// One of `count` even shares, which add up to the whole.
     pub fn share(self, position: usize, count: usize) -> Self {
-        let (position, count) = (position as u64, count.max(1) as u64);
+        let position = position as u64;
+        let count = count.max(1) as u64;
         let of_tokens = |tokens: u64| tokens / count + u64::from(position < tokens % count);
         let up_to = |cost: f64, shares: u64| (cost * shares as f64 / count as f64 * 1e10).round();
         Self {
@@ -192,10 +200,23 @@ impl Usage {
         }
     }
 
+    /// Takes off an `earlier` usage that this total includes. A smaller total cannot include it.
+    pub fn since(self, earlier: Self) -> Self {
+        if self.input_tokens < earlier.input_tokens {
+            return self;
+        }
+        let less = |all: Option<u64>, old: Option<u64>| Some(all?.saturating_sub(old.unwrap_or(0)));
+        Self {
+            input_tokens: less(self.input_tokens, earlier.input_tokens),
+            output_tokens: less(self.output_tokens, earlier.output_tokens),
+            cached_tokens: self.cached_tokens.saturating_sub(earlier.cached_tokens),
+            cache_write_tokens: self.cache_write_tokens.saturating_sub(earlier.cache_write_tokens),
+            ..self
+        }
+    }
+
     pub fn tokens(&self) -> Option<u64> {
-        let known = self.input_tokens.or(self.output_tokens);
-        known
-            .map(|_| self.input_tokens.unwrap_or(0).saturating_add(self.output_tokens.unwrap_or(0)))
+        [self.input_tokens, self.output_tokens].into_iter().flatten().reduce(u64::saturating_add)
     }
 }
 
@@ -279,7 +300,7 @@ pub struct Outcome {
     pub denied: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub changes: Option<Changes>,
-    /// Its workspace held more than what lands, so `verify` may have passed on the strength of that.
+    /// The workspace held more than the edits that land, so `verify` may have relied on the rest.
     #[serde(skip_serializing_if = "is_default")]
     pub has_leftovers: bool,
 }
@@ -309,7 +330,7 @@ impl Outcome {
         self.result.as_ref().map_or_else(|| self.answer.clone(), Value::to_string)
     }
 
-    /// Its agent told nothing of what it used, and may have reached a model.
+    /// Whether the agent reported no usage, although it may have reached a model.
     pub fn hides_usage(&self) -> bool {
         use Reason::{Auth, Quota, RateLimited, SpawnError};
         let reason = self.failure().map(|failure| failure.reason);
@@ -347,7 +368,7 @@ pub struct Output {
 #[serde(default)]
 pub struct Exchange {
     pub path: String,
-    /// Absent if no response came.
+    /// `None` if no response came.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub status: Option<u16>,
     pub request_bytes: u64,

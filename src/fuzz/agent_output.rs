@@ -79,15 +79,17 @@ pub fn events(input: &[u8]) {
     use Format::*;
     let text = String::from_utf8_lossy(input);
     for format in [Text, Builtin, Claude, Codex, Gemini, Opencode, Openhands, Qwen] {
-        let (mut whole, mut split) = (Parser::new(format), Parser::new(format));
-        let (mut at_once, mut streamed) = (Vec::new(), Vec::new());
+        let mut whole = Parser::new(format);
+        let mut split = Parser::new(format);
+        let mut at_once = Vec::new();
+        let mut streamed = Vec::new();
         whole.push(input, |event| at_once.push(event));
         split.push(b"A banner, which is no event.\n", |event| streamed.push(event));
         reads(input).for_each(|read| split.push(read, |event| streamed.push(event)));
         assert_eq!(at_once, streamed, "{format:?}");
         let [whole, split] = [whole, split].map(|parser| parser.finish(&text, &text, None));
         assert_eq!(format!("{whole:?}"), format!("{split:?}"), "{format:?}");
-        assert!(whole.is_recognised || !whole.is_final, "{format:?}: {whole:?}");
+        assert!(whole.is_recognised() || !whole.is_final(), "{format:?}: {whole:?}");
         let stored: Usage = serde_json::from_value(json!(whole.usage)).unwrap();
         assert_eq!(stored, whole.usage, "{format:?}");
     }
@@ -96,8 +98,8 @@ pub fn events(input: &[u8]) {
 fn model_calls(input: &[u8]) {
     let (start, rest) = input.split_at(input.len() / 2);
     for format in [Format::Gemini, Format::Qwen, Format::Openhands] {
-        let (whole, split) =
-            (ModelCalls::read(format, input), ModelCalls::read(format, start.chain(rest)));
+        let whole = ModelCalls::read(format, input);
+        let split = ModelCalls::read(format, start.chain(rest));
         assert_eq!(format!("{whole:?}"), format!("{split:?}"), "{format:?}");
     }
 }
@@ -134,7 +136,8 @@ fn errors(input: &[u8]) {
 
 fn tokens(input: &[u8]) {
     for is_event_stream in [false, true] {
-        let (mut whole, mut split) = (Counter::new(is_event_stream), Counter::new(is_event_stream));
+        let mut whole = Counter::new(is_event_stream);
+        let mut split = Counter::new(is_event_stream);
         whole.push(input);
         let counts = reads(input).chain([&[][..]]).map(|read| split.push(read));
         let counts: Vec<_> = counts.collect();
@@ -157,9 +160,12 @@ pub fn mask(input: &[u8]) {
         let quoted = Value::from(text).to_string();
         quoted[1..quoted.len() - 1].to_owned()
     };
-    let percent = |byte: u8| match byte.is_ascii_alphanumeric() {
-        true => char::from(byte).to_string(),
-        false => format!("%{byte:02X}"),
+    let percent = |byte: u8| {
+        if byte.is_ascii_alphanumeric() {
+            char::from(byte).to_string()
+        } else {
+            format!("%{byte:02X}")
+        }
     };
     let forms = [
         value.clone(),
@@ -173,11 +179,12 @@ pub fn mask(input: &[u8]) {
     for form in &forms {
         assert_eq!(masker.find(form.as_bytes()), Some("K"), "{form:?}");
     }
-    // Long enough that the stream has to let go of its start.
+    // The text is long enough that the stream has to let go of its start.
     let text = (forms.join(&around) + &around).repeat(8);
     let whole = masker.mask_bytes(text.as_bytes());
     assert!(memchr::memmem::find(&whole, value.as_bytes()).is_none(), "the value survives");
-    let (mut stream, mut streamed) = (masker.stream(), Vec::new());
+    let mut stream = masker.stream();
+    let mut streamed = Vec::new();
     for read in reads(text.as_bytes()) {
         stream.push(read, |masked| streamed.extend_from_slice(masked));
     }

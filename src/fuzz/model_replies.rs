@@ -44,19 +44,22 @@ fn reply(input: &[u8]) {
     let [whole, split] = [input.len().max(1), 3].map(|size| {
         let mut counter = Counter::new(input.contains(&b'\n'));
         counter.words = Some(LastWords::default());
-        input.chunks(size).for_each(|piece| _ = counter.push(piece));
+        for piece in input.chunks(size) {
+            counter.push(piece);
+        }
         (counter.push(&[]), counter.words)
     });
     assert_eq!(whole, split, "the relay");
     let text = String::from_utf8_lossy(input);
     for (api, good) in endings {
-        let wire = api::wire(api);
+        let protocol = api::protocol(api);
         let [whole, split] = [input.len().max(1), 3].map(|size| {
-            let (body, mut tokens) = (BufReader::with_capacity(size, input), Tokens::default());
-            (response::read(wire, body, &mut tokens).ok(), tokens)
+            let body = BufReader::with_capacity(size, input);
+            let mut tokens = Tokens::default();
+            (response::read(protocol, body, &mut tokens).ok(), tokens)
         });
         assert_eq!(whole, split, "{api:?}");
-        let reply = whole.0.and_then(|response| wire.reply(&response));
+        let reply = whole.0.and_then(|response| protocol.reply(&response));
         if reply.is_some_and(|reply| reply.ending.failure().is_none()) && !text.contains("\\u") {
             assert!(good.iter().any(|word| text.contains(word)), "{api:?} took it for whole");
         }

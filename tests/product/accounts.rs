@@ -210,7 +210,8 @@ fn a_dead_login_costs_one_launch() {
 #[test]
 fn a_script_finds_the_interpreter_that_it_was_installed_with() {
     let sandbox = Sandbox::empty();
-    let (nvm, own) = (sandbox.scratch.join("nvm"), sandbox.scratch.join("own"));
+    let nvm = sandbox.scratch.join("nvm");
+    let own = sandbox.scratch.join("own");
     put(&nvm.join("bin/.keep"), "");
     put(&own.join(".keep"), "");
     symlink(sandbox.script("the-node", "echo started"), nvm.join("bin/node")).unwrap();

@@ -98,6 +98,20 @@ fn only_a_turn_that_ends_whole_completes() {
 }
 
 #[test]
+fn a_turn_that_reaches_the_output_limit_is_recorded_as_too_large() {
+    for (ending, is_too_large) in [("max_tokens", true), ("max_turn_requests", false)] {
+        let project = project("");
+        let items = turns(&[format!("say half; end {ending}")]);
+
+        let reply = project.serve().call(json!({"items": items}));
+
+        let journal = project.run_folder(reply.run_id()).join("journal.jsonl");
+        let journal = std::fs::read_to_string(journal).unwrap();
+        assert_eq!(journal.contains(r#""cause":"too_large""#), is_too_large, "{ending}");
+    }
+}
+
+#[test]
 fn permission_is_given_once_and_by_the_level() {
     let project = project("");
     let items =

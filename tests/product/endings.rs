@@ -50,6 +50,21 @@ fn an_ending_that_is_not_listed_as_whole_fails_and_is_named() {
 }
 
 #[test]
+fn a_failure_is_too_large_by_what_happened_and_not_by_the_words_in_its_detail() {
+    for (record, is_too_large) in [
+        (record_with("half", json!({"stop_reason": "max_tokens"})), true),
+        (record_with("Prompt is too long", json!({"is_error": true})), true),
+        (record_with("The connection was cut off", json!({"is_error": true})), false),
+    ] {
+        let (sandbox, reply) = replay("claude", &lines(&[record]), 1);
+        reply.failed_item(0, "agent_error");
+        let journal = sandbox.run_folder(reply.run_id()).join("journal.jsonl");
+        let journal = std::fs::read_to_string(journal).unwrap();
+        assert_eq!(journal.contains(r#""cause":"too_large""#), is_too_large, "{}", reply.text);
+    }
+}
+
+#[test]
 fn an_answer_that_claude_resumed_after_the_limit_keeps_its_start_and_names_its_model() {
     let resume = json!({"type": "user", "message": {
         "content": [{"type": "text", "text": "Output token limit hit. Resume directly"}],

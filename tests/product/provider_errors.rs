@@ -12,7 +12,8 @@ fn failing_with(failing: usize, status: u16, message: &str) -> Sandbox {
     ));
     sandbox.configure("format = 'claude'\n[limits]\nmax_parallel = 2");
     let mut error = result_record(message);
-    (error["is_error"], error["api_error_status"]) = (true.into(), status.into());
+    error["is_error"] = true.into();
+    error["api_error_status"] = status.into();
     sandbox.write("error", transcripts::lines(&[error]));
     sandbox.write("answer", transcripts::success("claude", "done"));
     sandbox

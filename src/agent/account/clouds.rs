@@ -4,13 +4,13 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Cloud {
+pub enum CloudProvider {
     Aws,
     Google,
     Azure,
 }
 
-impl Cloud {
+impl CloudProvider {
     pub fn name(self) -> &'static str {
         match self {
             Self::Aws => "AWS",
@@ -19,7 +19,7 @@ impl Cloud {
         }
     }
 
-    /// None of these holds a secret.
+    /// None of these variables holds a secret.
     #[rustfmt::skip]
     pub fn variables(self) -> &'static [&'static str] {
         match self {
@@ -42,7 +42,7 @@ impl Cloud {
         }
     }
 
-    /// Like any key, these are passed only when they are named.
+    /// Like any key, these secrets are passed only when the user names them.
     #[rustfmt::skip]
     pub fn secrets(self) -> &'static [&'static str] {
         match self {

@@ -2,27 +2,27 @@
 
 use serde_json::Value;
 
-use super::{Format, elements, text};
+use super::parsed::Format;
+use crate::agent::json::{elements, text};
 
-/// As the agent printed it, so not yet masked.
+/// The texts are as the agent printed them, and not yet masked.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Activity {
     Text(String),
     ToolCall {
         name: String,
-        /// The command, path or pattern that it is about, if any.
+        /// The command, path or pattern that the call is about, if any.
         subject: String,
     },
 }
 
 pub(super) fn of(format: Format, event: &Value) -> Vec<Activity> {
-    let (item, part) = (&event["item"], &event["part"]);
+    let item = &event["item"];
+    let part = &event["part"];
     let found = match (format, text(&event["type"])) {
         (Format::Builtin, _) => {
-            return elements(&event["calls"])
-                .iter()
-                .filter_map(|name| call(name, &Value::Null))
-                .collect();
+            let names = elements(&event["calls"]).iter();
+            return names.filter_map(|name| call(name, &Value::Null)).collect();
         }
         (Format::Claude | Format::Qwen, "assistant") => return blocks(&event["message"]),
         (Format::Codex, "item.started" | "item.completed") => match text(&item["type"]) {
@@ -54,10 +54,8 @@ fn blocks(message: &Value) -> Vec<Activity> {
 }
 
 fn said(words: &Value) -> Option<Activity> {
-    words
-        .as_str()
-        .filter(|words| !words.trim().is_empty())
-        .map(|words| Activity::Text(words.into()))
+    let words = text(words);
+    if words.trim().is_empty() { None } else { Some(Activity::Text(words.into())) }
 }
 
 fn call(name: &Value, input: &Value) -> Option<Activity> {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Parsed;
+use super::parsed::{Parsed, Progress};
 use crate::domain::outcome::{Failure, Usage};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -13,13 +13,13 @@ pub struct Report {
     pub denied: Vec<String>,
     /// The tools that the last turn called.
     pub calls: Vec<String>,
-    /// Only in the last report.
+    /// Only the last report has an end.
     pub end: Option<Result<String, Failure>>,
 }
 
 pub(super) fn observe(parsed: &mut Parsed, event: &Value) {
     let Ok(report) = Report::deserialize(event) else { return };
-    (parsed.is_recognised, parsed.is_final) = (true, report.end.is_some());
+    parsed.progress = if report.end.is_some() { Progress::Final } else { Progress::Running };
     parsed.usage = report.usage;
     report.denied.iter().for_each(|tool| parsed.deny(tool));
     match report.end {

@@ -3,70 +3,74 @@
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Parsed, elements, endings, result_record, sum, text};
+use super::endings;
+use super::parsed::Parsed;
+use super::result_record::{self, OpenMessage};
+use crate::agent::json::{block_text, elements, text};
 use crate::agent::provider::errors::provider_error;
 use crate::domain::outcome::{Failure, Reason};
 
+const INPUT_FIELDS: &[&str] =
+    &["/input_tokens", "/cache_read_input_tokens", "/cache_creation_input_tokens"];
+
 /// What earlier events say about the result record.
-#[derive(Debug, Default)]
-pub(super) struct Notes {
-    /// Its own name for the error that its last message reports.
-    error: String,
-    /// The plan's allowance is used up, perhaps until a known time.
-    spent: Option<Option<Timestamp>>,
+#[derive(Default)]
+pub struct State {
+    message: OpenMessage,
+    /// Claude Code's name for the error that its last message reports.
+    error_name: String,
+    /// Set while the plan's allowance is used up, with the time of the reset if that is known.
+    exhausted_until: Option<Option<Timestamp>>,
     /// The text since the last cut or tool call.
-    said: String,
-    /// It asks the model to go on after the output limit, and its result has only the last piece.
-    cut_pieces: String,
+    recent_text: String,
+    /// Claude Code has the model go on after the output limit, and reports only the last piece.
+    earlier_pieces: String,
 }
 
-pub fn observe(parsed: &mut Parsed, event: &Value) {
-    withheld_tools(event).for_each(|tool| parsed.deny(tool));
-    parsed.claude.observe(event);
-    let input = |usage: &Value| {
-        sum([
-            &usage["input_tokens"],
-            &usage["cache_read_input_tokens"],
-            &usage["cache_creation_input_tokens"],
-        ])
-    };
-    let structured = &event["structured_output"];
-    let error = (event["is_error"] == true).then(|| parsed.claude.failure(event));
-    result_record::observe(parsed, event, input, structured, error);
-    if event["type"] != "result" || parsed.failure.is_some() {
-        return;
+impl State {
+    pub fn observe(&mut self, parsed: &mut Parsed, event: &Value) {
+        withheld_tools(event).for_each(|tool| parsed.deny(tool));
+        self.update(event);
+        let structured = &event["structured_output"];
+        let error = (event["is_error"] == true).then(|| self.failure(event));
+        result_record::observe(&mut self.message, parsed, event, INPUT_FIELDS, structured, error);
+        if event["type"] != "result" || parsed.failure.is_some() {
+            return;
+        }
+        if structured.is_null() {
+            parsed.answer.insert_str(0, &std::mem::take(&mut self.earlier_pieces));
+        }
+        if let Some(ending) = event["stop_reason"].as_str()
+            && (ending != "tool_use" || structured.is_null())
+        {
+            parsed.failure = endings::check(ending, endings::CLAUDE);
+        }
     }
-    if structured.is_null() {
-        parsed.answer.insert_str(0, &std::mem::take(&mut parsed.claude.cut_pieces));
-    }
-    let ending = event["stop_reason"].as_str();
-    let ending = ending.filter(|ending| *ending != "tool_use" || structured.is_null());
-    parsed.failure = ending.and_then(|ending| endings::check(ending, endings::CLAUDE));
-}
 
-impl Notes {
-    fn observe(&mut self, event: &Value) {
-        let (blocks, limit) = (elements(&event["message"]["content"]), &event["rate_limit_info"]);
+    fn update(&mut self, event: &Value) {
+        let blocks = &event["message"]["content"];
         match text(&event["type"]) {
             "assistant" => {
-                self.error = text(&event["error"]).to_owned();
-                self.said.extend(blocks.iter().map(|block| text(&block["text"])));
+                self.error_name = text(&event["error"]).to_owned();
+                self.recent_text += &block_text(blocks);
             }
             "user" => {
-                let said = std::mem::take(&mut self.said);
+                let piece = std::mem::take(&mut self.recent_text);
                 let resumes =
                     |block: &Value| text(&block["text"]).starts_with("Output token limit");
-                match blocks.iter().any(resumes) {
-                    true => self.cut_pieces += &said,
-                    false => self.cut_pieces.clear(),
+                if elements(blocks).iter().any(resumes) {
+                    self.earlier_pieces += &piece;
+                } else {
+                    self.earlier_pieces.clear();
                 }
             }
             "rate_limit_event" => {
+                let limit = &event["rate_limit_info"];
                 let resets_at = limit["resetsAt"].as_i64();
                 let is_spent = limit["status"] == "rejected"
                     && limit["isUsingOverage"] != true
                     && (limit["rateLimitType"].is_string() || resets_at.is_some());
-                self.spent = is_spent.then(|| Timestamp::from_second(resets_at?).ok());
+                self.exhausted_until = is_spent.then(|| Timestamp::from_second(resets_at?).ok());
             }
             _ => {}
         }
@@ -75,21 +79,22 @@ impl Notes {
     fn failure(&self, record: &Value) -> Failure {
         let errors: Vec<_> =
             elements(&record["errors"]).iter().chain([&record["result"]]).map(text).collect();
-        let (status, message) = (record["api_error_status"].as_u64(), errors.join(" "));
+        let message = errors.join(" ");
+        let status = record["api_error_status"].as_u64();
         if record["api_error"] == "no_credential" {
             return Failure::new(Reason::Auth, message.trim());
         }
-        let names = format!("{} {}", text(&record["api_error_type"]), self.error);
+        let names = format!("{} {}", text(&record["api_error_type"]), self.error_name);
         let failure = provider_error(status, &names, &message);
         let is_limit = matches!(failure.reason, Reason::RateLimited | Reason::Quota)
             && status.is_none_or(|status| status == 429)
             && !message.contains("not your usage limit");
-        match self.spent.filter(|_| is_limit) {
-            Some(resets_at) => Failure {
+        match self.exhausted_until {
+            Some(resets_at) if is_limit => Failure {
                 resets_at: resets_at.or(failure.resets_at),
                 ..Failure::new(Reason::Quota, failure.detail)
             },
-            None => failure,
+            _ => failure,
         }
     }
 }

@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-use super::{Parsed, text};
+use super::parsed::{Parsed, Progress};
+use crate::agent::json::{count, text};
 use crate::agent::provider::errors::{provider_error, status_after};
 use crate::domain::outcome::{Failure, Reason, Usage};
 
@@ -12,7 +13,7 @@ pub fn observe(parsed: &mut Parsed, event: &Value) {
     match (text(&event["type"]), text(&item["type"])) {
         ("thread.started", _) => parsed.note_session(&event["thread_id"]),
         ("item.completed", "agent_message") => parsed.answer = text(&item["text"]).to_owned(),
-        // What it said before a tool call is commentary, not the answer.
+        // Text before a tool call is commentary, and not the answer.
         ("item.started", "command_execution" | "mcp_tool_call" | "web_search") => {
             parsed.answer.clear()
         }
@@ -28,37 +29,32 @@ pub fn observe(parsed: &mut Parsed, event: &Value) {
             parsed.deny(text(&item["tool"]))
         }
         ("turn.completed", _) => {
-            parsed.is_final = true;
+            parsed.progress = Progress::Final;
+            let tokens = &event["usage"];
             parsed.usage.add(Usage {
-                input_tokens: event["usage"]["input_tokens"].as_u64(),
-                output_tokens: event["usage"]["output_tokens"].as_u64(),
-                cached_tokens: event["usage"]["cached_input_tokens"].as_u64().unwrap_or(0),
-                cache_write_tokens: event["usage"]["cache_write_input_tokens"]
-                    .as_u64()
-                    .unwrap_or(0),
+                input_tokens: tokens["input_tokens"].as_u64(),
+                output_tokens: tokens["output_tokens"].as_u64(),
+                cached_tokens: count(&tokens["cached_input_tokens"]),
+                cache_write_tokens: count(&tokens["cache_write_input_tokens"]),
                 ..Usage::default()
             });
         }
         ("turn.failed", _) => {
             let message = text(&event["error"]["message"]);
-            parsed.is_final = true;
-            parsed.failure = Some(if message.starts_with("Missing environment variable") {
+            let status = status_after(message, &["unexpected status ", "last status: "]);
+            parsed.fail(if message.starts_with("Missing environment variable") {
                 Failure::new(Reason::Auth, message)
             } else {
-                provider_error(
-                    status_after(message, &["unexpected status ", "last status: "]),
-                    "",
-                    message,
-                )
+                provider_error(status, "", message)
             });
         }
         _ => return,
     }
-    parsed.is_recognised = true;
+    parsed.recognise();
 }
 
 /// With approvals off, a refused patch shows only on stderr.
-pub fn conclude(parsed: &mut Parsed, stderr: &str) {
+pub fn finish(parsed: &mut Parsed, stderr: &str) {
     if stderr.contains("patch rejected") {
         parsed.deny("apply_patch");
     }

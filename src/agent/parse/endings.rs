@@ -6,8 +6,8 @@ use crate::domain::outcome::{Failure, Reason};
 pub const CLAUDE: &[&str] = &["end_turn", "stop_sequence"];
 /// A result record's `subtype` and `terminal_reason`.
 pub const RESULT: &[&str] = &["success", "completed"];
-pub const GEMINI: &[&str] = &["stop"];
-pub const OPENCODE: &[&str] = &["stop"];
+/// Gemini CLI and OpenCode have one word for a whole answer.
+pub const STOP: &[&str] = &["stop"];
 /// Any provider's own word, as Qwen Code and OpenHands log it and the relay sees it. An agent may
 /// answer through a tool.
 #[rustfmt::skip]
@@ -16,13 +16,17 @@ pub const ANY_PROVIDER: &[&str] = &[
     "tool_calls", "tool_call", "tool_use", "function_call",
 ];
 
-const AT_THE_LIMIT: &[&str] = &["length", "max_tokens", "max_output_tokens"];
+const AT_OUTPUT_LIMIT: &[&str] = &["length", "max_tokens", "max_output_tokens"];
 
 pub fn check(ending: &str, whole: &[&str]) -> Option<Failure> {
     let is_among = |names: &[&str]| names.iter().any(|name| name.eq_ignore_ascii_case(ending));
-    let detail = match is_among(AT_THE_LIMIT) {
-        true => format!("the answer was cut off at the model's output limit ({ending})"),
-        false => format!("the answer is not known to be whole: it ended with {ending:?}"),
-    };
-    (!is_among(whole)).then(|| Failure::new(Reason::AgentError, detail))
+    if is_among(whole) {
+        None
+    } else if is_among(AT_OUTPUT_LIMIT) {
+        let detail = format!("the answer was cut off at the model's output limit ({ending})");
+        Some(Failure::too_large(Reason::AgentError, detail))
+    } else {
+        let detail = format!("the answer is not known to be whole: it ended with {ending:?}");
+        Some(Failure::new(Reason::AgentError, detail))
+    }
 }

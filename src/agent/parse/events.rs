@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::domain::foreign_json::without_half_characters;
 
-/// A larger event is skipped. Those are tool results, such as a whole file, not answers.
+/// A larger event is skipped. Such events are tool results, like a whole file, and not answers.
 const MAX_EVENT_BYTES: usize = 4 << 20;
 
 #[derive(Default)]
@@ -13,6 +13,11 @@ pub struct EventSplitter {
     pending: Vec<u8>,
     line_start: usize,
     is_skipping: bool,
+}
+
+/// Emits the events of an output that has ended.
+pub fn for_each_event(output: &str, emit: impl FnMut(&Value)) {
+    EventSplitter::default().push(format!("{output}\n").as_bytes(), emit);
 }
 
 impl EventSplitter {
@@ -68,7 +73,8 @@ mod tests {
     fn finds_lines_arrays_and_indented_objects_at_any_read_size() {
         let output = "banner {\n{\n{\"a\":1}\r\n[warn] x\n[{\"b\":2}]\n{\n  \"c\": {\n  }\n}\n";
         for size in 1..output.len() {
-            let (mut splitter, mut events) = (EventSplitter::default(), Vec::new());
+            let mut splitter = EventSplitter::default();
+            let mut events = Vec::new();
             for chunk in output.as_bytes().chunks(size) {
                 splitter.push(chunk, |event| events.push(event.clone()));
             }

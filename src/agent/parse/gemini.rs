@@ -2,13 +2,14 @@
 
 use serde_json::Value;
 
-use super::events::EventSplitter;
-use super::{Parsed, elements, sum, text};
+use super::events::for_each_event;
+use super::parsed::{Parsed, Progress};
+use crate::agent::json::{count, elements, member_values, sum, text};
 use crate::agent::provider::errors::provider_error;
 use crate::domain::outcome::{Failure, Reason, Usage};
 
 const EXIT_NO_CREDENTIALS: u64 = 41;
-/// It gives up half way with no more than a warning.
+/// Gemini CLI gives up half way with no more than one of these warnings.
 const STOPS: [&str; 3] =
     ["Loop detected", "Maximum session turns exceeded", "Agent execution stopped"];
 
@@ -17,41 +18,20 @@ pub fn observe(parsed: &mut Parsed, event: &Value) {
     if !event["response"].is_string() && !error.is_object() {
         return;
     }
-    (parsed.is_recognised, parsed.is_final) = (true, true);
+    parsed.progress = Progress::Final;
     parsed.note_session(&event["session_id"]);
     parsed.answer = text(&event["response"]).to_owned();
-    for model in event["stats"]["models"].as_object().into_iter().flat_map(|models| models.values())
-    {
+    for model in member_values(&event["stats"]["models"]) {
         let tokens = &model["tokens"];
         parsed.usage.add(Usage {
             input_tokens: tokens["prompt"].as_u64(),
-            output_tokens: sum([&tokens["candidates"], &tokens["thoughts"]]),
-            cached_tokens: tokens["cached"].as_u64().unwrap_or(0),
+            output_tokens: sum(tokens, &["/candidates", "/thoughts"]),
+            cached_tokens: count(&tokens["cached"]),
             ..Usage::default()
         });
     }
-    let message = text(&error["message"]);
-    parsed.failure = error.is_object().then(|| match error["code"].as_u64() {
-        Some(EXIT_NO_CREDENTIALS) => Failure::new(Reason::Auth, message),
-        _ if error["type"] == "INVALID_STREAM" && parsed.answer.trim().is_empty() => {
-            Failure { is_items_own: was_blocked(event), ..Failure::new(Reason::NoAnswer, message) }
-        }
-        code => {
-            let class = text(&error["type"]);
-            let failure = provider_error(code.filter(|code| *code >= 400), class, message);
-            // It drops the details that tell a limit per minute, which Google words as a quota too.
-            let is_in_doubt = failure.reason == Reason::Quota
-                && failure.resets_at.is_none()
-                && class != "TerminalQuotaError"
-                && message.contains("exceeded your current quota")
-                && !message.contains("limit: 0");
-            Failure {
-                reason: if is_in_doubt { Reason::RateLimited } else { failure.reason },
-                ..failure
-            }
-        }
-    });
-    parsed.note_busiest(&event["stats"]["models"], "/tokens/candidates");
+    parsed.failure = error.is_object().then(|| failure(event));
+    parsed.note_busiest_model(&event["stats"]["models"], "/tokens/candidates");
     let mut warnings = elements(&event["warnings"]).iter().map(text);
     if let Some(stop) = warnings.find(|warning| STOPS.iter().any(|stop| warning.starts_with(stop)))
     {
@@ -59,16 +39,41 @@ pub fn observe(parsed: &mut Parsed, event: &Value) {
     }
 }
 
+fn failure(event: &Value) -> Failure {
+    let code = event["error"]["code"].as_u64();
+    let class = text(&event["error"]["type"]);
+    let message = text(&event["error"]["message"]);
+    if code == Some(EXIT_NO_CREDENTIALS) {
+        return Failure::new(Reason::Auth, message);
+    }
+    if class == "INVALID_STREAM" && text(&event["response"]).trim().is_empty() {
+        return Failure {
+            is_items_own: was_blocked(event),
+            ..Failure::new(Reason::NoAnswer, message)
+        };
+    }
+    let mut failure = provider_error(code.filter(|code| *code >= 400), class, message);
+    // Gemini CLI drops the details that tell a limit per minute, which Google words as a quota too.
+    if failure.reason == Reason::Quota
+        && failure.resets_at.is_none()
+        && class != "TerminalQuotaError"
+        && message.contains("exceeded your current quota")
+        && !message.contains("limit: 0")
+    {
+        failure.reason = Reason::RateLimited;
+    }
+    failure
+}
+
 fn was_blocked(event: &Value) -> bool {
-    let models = event["stats"]["models"].as_object().into_iter().flat_map(|all| all.values());
+    let models = member_values(&event["stats"]["models"]);
     let mut errors = models.filter_map(|model| model["api"]["errorsByType"].as_object()).flatten();
     errors.any(|(kind, _)| kind.ends_with("_BLOCKED"))
 }
 
-pub fn conclude(parsed: &mut Parsed, stderr: &str) {
-    if !parsed.is_final {
-        EventSplitter::default()
-            .push(format!("{stderr}\n").as_bytes(), |event| observe(parsed, event));
+pub fn finish(parsed: &mut Parsed, stderr: &str) {
+    if !parsed.is_final() {
+        for_each_event(stderr, |event| observe(parsed, event));
     }
     for line in stderr.lines() {
         if let Some((tool, cause)) =

@@ -7,8 +7,10 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
+use super::endings;
 use super::events::EventSplitter;
-use super::{Format, Parsed, elements, endings, sum, text};
+use super::parsed::{Format, Parsed};
+use crate::agent::json::{count, elements, sum, text};
 use crate::domain::outcome::Usage;
 
 /// A file of telemetry records, or OpenHands' folder with a file for each call.
@@ -16,29 +18,23 @@ const LOG: &str = "model-calls";
 
 #[derive(Debug, Default)]
 pub struct ModelCalls {
-    /// Of the conversation's last call. Calls that route or summarise are passed over.
+    /// How the conversation's last call ended. Calls that route or summarise are passed over.
     ending: Option<String>,
     model: Option<String>,
     usage: Usage,
 }
 
-pub(super) fn conclude(parsed: &mut Parsed, format: Format, state: &Path) {
+pub(super) fn finish(parsed: &mut Parsed, format: Format, state: &Path) {
     let log = state.join(LOG);
     let file = if log.is_dir() { newest_in(&log) } else { Some(log) };
-    let Some(file) = file.filter(|file| file.is_file()).and_then(|file| File::open(file).ok())
-    else {
-        return;
-    };
+    let Some(Ok(file)) = file.filter(|file| file.is_file()).map(File::open) else { return };
     let calls = ModelCalls::read(format, file);
     if parsed.usage.tokens().is_none() {
         parsed.usage = calls.usage;
     }
     parsed.model = calls.model.or(parsed.model.take());
-    if parsed.failure.is_none() && parsed.is_final {
-        let whole = if format == Format::Gemini { endings::GEMINI } else { endings::ANY_PROVIDER };
-        parsed.hides_ending = calls.ending.is_none();
-        parsed.failure = calls.ending.and_then(|ending| endings::check(&ending, whole));
-    }
+    let whole = if format == Format::Gemini { endings::STOP } else { endings::ANY_PROVIDER };
+    parsed.check_ending_among(calls.ending.as_deref(), whole);
 }
 
 /// The names differ first in the time of the call.
@@ -48,7 +44,8 @@ fn newest_in(folder: &Path) -> Option<PathBuf> {
 
 impl ModelCalls {
     pub fn read(format: Format, log: impl Read) -> Self {
-        let (mut calls, mut log) = (Self::default(), BufReader::new(log));
+        let mut calls = Self::default();
+        let mut log = BufReader::new(log);
         if format == Format::Openhands {
             #[derive(serde::Deserialize)]
             struct Call {
@@ -63,8 +60,8 @@ impl ModelCalls {
         let mut splitter = EventSplitter::default();
         while let Ok(bytes @ [_, ..]) = log.fill_buf() {
             splitter.push(bytes, |record| observe(&mut calls, &record["attributes"]));
-            let count = bytes.len();
-            log.consume(count);
+            let length = bytes.len();
+            log.consume(length);
         }
         calls
     }
@@ -80,14 +77,14 @@ impl ModelCalls {
         }
         self.usage.add(Usage {
             input_tokens: record["input_token_count"].as_u64(),
-            output_tokens: sum([&record["output_token_count"], &record["thoughts_token_count"]]),
-            cached_tokens: record["cached_content_token_count"].as_u64().unwrap_or(0),
+            output_tokens: sum(record, &["/output_token_count", "/thoughts_token_count"]),
+            cached_tokens: count(&record["cached_content_token_count"]),
             ..Usage::default()
         });
         if record["role"] != "main" {
             return;
         }
-        // Its own summary calls every ending that it does not know `stop`.
+        // Gemini CLI's own summary calls every unknown ending `stop`.
         let chunks: Value =
             serde_json::from_str(text(&record["response_text"])).unwrap_or_default();
         let raw = elements(&chunks).iter().map(|chunk| &chunk["candidates"][0]["finishReason"]);
@@ -108,7 +105,7 @@ impl ModelCalls {
         }
     }
 
-    /// Its library calls every ending that it does not know `stop`, and keeps the real one beside it.
+    /// OpenHands' library calls every unknown ending `stop`, and keeps the real ending beside it.
     fn openhands(&mut self, response: &Value) {
         let choice = &response["choices"][0];
         let endings = [

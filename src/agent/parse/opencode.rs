@@ -2,89 +2,99 @@
 
 use serde_json::Value;
 
-use super::{Parsed, endings, sum, text};
+use super::endings;
+use super::parsed::{Parsed, Progress};
+use crate::agent::json::{count, sum, text};
 use crate::agent::provider::errors::error_with_wait;
-use crate::domain::outcome::{Reason, Usage};
+use crate::domain::outcome::{Failure, Reason, Usage};
 
-const MOST_EMPTY_STEPS: u32 = 3;
+const MAX_EMPTY_STEPS: u32 = 3;
+const DENIALS: [&str; 3] = ["rejected permission", "prevents you from using", "unavailable tool"];
 
-pub fn observe(parsed: &mut Parsed, event: &Value) {
-    let part = &event["part"];
-    match text(&event["type"]) {
-        "step_start" | "text" if parsed.failure.is_some() => {}
-        // Text from an earlier step is commentary, not the answer.
-        "step_start" => {
-            (parsed.is_final, parsed.has_called, parsed.answer) = (false, false, String::new())
-        }
-        "text" => {
-            parsed.answer += if parsed.answer.is_empty() { "" } else { "\n\n" };
-            parsed.answer += text(&part["text"]);
-        }
-        "tool_use" => observe_tool(parsed, part),
-        "step_finish" => {
-            let tokens = &part["tokens"];
-            parsed.usage.add(Usage {
-                input_tokens: sum([
-                    &tokens["input"],
-                    &tokens["cache"]["read"],
-                    &tokens["cache"]["write"],
-                ]),
-                output_tokens: sum([&tokens["output"], &tokens["reasoning"]]),
-                // 0 is what it prints for a model whose prices it does not know.
-                cost_usd: part["cost"].as_f64().filter(|cost| *cost > 0.0),
-                cached_tokens: tokens["cache"]["read"].as_u64().unwrap_or(0),
-                cache_write_tokens: tokens["cache"]["write"].as_u64().unwrap_or(0),
-                ..Usage::default()
-            });
-            end_step(parsed, part["reason"].as_str().unwrap_or("stop"));
-        }
-        "error" => {
-            let (name, data) = (text(&event["error"]["name"]), &event["error"]["data"]);
-            let mut failure = error_with_wait(
-                data["statusCode"].as_u64(),
-                text(&data["responseBody"]),
-                text(&data["message"]),
-                text(&data["responseHeaders"]["retry-after"]).parse().ok(),
-            );
-            if name == "ProviderAuthError" {
-                failure.reason = Reason::Auth;
+#[derive(Default)]
+pub struct State {
+    step_called_tool: bool,
+    empty_steps_in_a_row: u32,
+}
+
+impl State {
+    pub fn observe(&mut self, parsed: &mut Parsed, event: &Value) {
+        let part = &event["part"];
+        match text(&event["type"]) {
+            "step_start" | "text" if parsed.failure.is_some() => {}
+            "step_start" => {
+                self.step_called_tool = false;
+                parsed.progress = Progress::Running;
+                // Text from an earlier step is commentary, and not the answer.
+                parsed.answer.clear();
             }
-            (parsed.is_final, parsed.failure) = (true, Some(failure));
+            "text" => {
+                parsed.answer += if parsed.answer.is_empty() { "" } else { "\n\n" };
+                parsed.answer += text(&part["text"]);
+            }
+            "tool_use" => {
+                self.step_called_tool = true;
+                note_denial(parsed, part);
+            }
+            "step_finish" => self.end_step(parsed, part),
+            "error" => parsed.fail(failure(&event["error"])),
+            _ => return,
         }
-        _ => return,
+        parsed.recognise();
+        parsed.note_session(&event["sessionID"]);
     }
-    parsed.is_recognised = true;
-    parsed.note_session(&event["sessionID"]);
+
+    fn end_step(&mut self, parsed: &mut Parsed, part: &Value) {
+        let tokens = &part["tokens"];
+        parsed.usage.add(Usage {
+            input_tokens: sum(tokens, &["/input", "/cache/read", "/cache/write"]),
+            output_tokens: sum(tokens, &["/output", "/reasoning"]),
+            // OpenCode prints 0 for a model whose prices it does not know.
+            cost_usd: part["cost"].as_f64().filter(|cost| *cost > 0.0),
+            cached_tokens: count(&tokens["cache"]["read"]),
+            cache_write_tokens: count(&tokens["cache"]["write"]),
+            ..Usage::default()
+        });
+        let is_empty = parsed.answer.trim().is_empty() && !self.step_called_tool;
+        self.empty_steps_in_a_row = if is_empty { self.empty_steps_in_a_row + 1 } else { 0 };
+        // After an unknown ending OpenCode asks the model again, without end. That does no harm
+        // after a tool call or an empty step, but would drop the start of an answer.
+        let may_ask_again =
+            self.step_called_tool || (1..MAX_EMPTY_STEPS).contains(&self.empty_steps_in_a_row);
+        let reason = part["reason"].as_str().unwrap_or("stop");
+        let goes_on = reason == "tool-calls" || (reason == "unknown" && may_ask_again);
+        if goes_on && parsed.failure.is_none() {
+            parsed.progress = Progress::Running;
+        } else {
+            parsed.progress = Progress::Final;
+            parsed.failure =
+                parsed.failure.take().or_else(|| endings::check(reason, endings::STOP));
+        }
+    }
 }
 
-/// After an ending that it does not know, it asks the model again, without end. That does no harm
-/// after a tool call or a step that said nothing, but it would drop the start of an answer.
-fn end_step(parsed: &mut Parsed, reason: &str) {
-    let is_empty = parsed.answer.trim().is_empty() && !parsed.has_called;
-    parsed.empty_answers = if is_empty { parsed.empty_answers + 1 } else { 0 };
-    let goes_on = match reason {
-        "tool-calls" => true,
-        "unknown" => parsed.has_called || (1..MOST_EMPTY_STEPS).contains(&parsed.empty_answers),
-        _ => false,
-    };
-    if !goes_on && parsed.failure.is_none() {
-        parsed.failure = endings::check(reason, endings::OPENCODE);
+fn failure(error: &Value) -> Failure {
+    let data = &error["data"];
+    let mut failure = error_with_wait(
+        data["statusCode"].as_u64(),
+        text(&data["responseBody"]),
+        text(&data["message"]),
+        text(&data["responseHeaders"]["retry-after"]).parse().ok(),
+    );
+    if error["name"] == "ProviderAuthError" {
+        failure.reason = Reason::Auth;
     }
-    parsed.is_final = !goes_on || parsed.failure.is_some();
+    failure
 }
 
-fn observe_tool(parsed: &mut Parsed, part: &Value) {
-    parsed.has_called = true;
-    let error = text(&part["state"]["error"]);
+fn note_denial(parsed: &mut Parsed, part: &Value) {
+    let state = &part["state"];
     if part["tool"] == "invalid" {
         // The model called a tool that it was not offered, or sent an offered one bad JSON.
-        if text(&part["state"]["input"]["error"]).contains("unavailable tool") {
-            parsed.deny(text(&part["state"]["input"]["tool"]));
+        if text(&state["input"]["error"]).contains("unavailable tool") {
+            parsed.deny(text(&state["input"]["tool"]));
         }
-    } else if ["rejected permission", "prevents you from using", "unavailable tool"]
-        .iter()
-        .any(|mark| error.contains(mark))
-    {
+    } else if DENIALS.iter().any(|words| text(&state["error"]).contains(words)) {
         parsed.deny(text(&part["tool"]));
     }
 }

@@ -1,14 +1,14 @@
 //! An OpenCode session in the form that `opencode import` takes, put together from its events.
 //!
-//! Its own record is a database, which cannot be masked, and `opencode export` would add a second
-//! start of the CLI to every item.
+//! OpenCode's own record is a database, which cannot be masked, and `opencode export` would add a
+//! second start of the CLI to every item.
 
 use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::events::EventSplitter;
-use super::text;
+use super::events::for_each_event;
+use crate::agent::json::text;
 
 pub struct Turn<'a> {
     pub args: &'a [String],
@@ -20,16 +20,19 @@ pub struct Turn<'a> {
 /// The `earlier` session, or a new one, with this turn at its end.
 pub fn extended(earlier: Option<&Value>, turn: &Turn) -> Option<Value> {
     let mut events = Vec::new();
-    EventSplitter::default().push(format!("{}\n", turn.stdout).as_bytes(), |event| {
-        events.extend(event["part"]["messageID"].is_string().then(|| event.clone()));
+    for_each_event(turn.stdout, |event| {
+        if event["part"]["messageID"].is_string() {
+            events.push(event.clone());
+        }
     });
     let first = events.first()?;
-    let (session, began) = (&first["sessionID"], &first["timestamp"]);
+    let session = &first["sessionID"];
+    let began = &first["timestamp"];
     let (provider, model) =
         turn.args.iter().rev().find_map(|arg| arg.strip_prefix("--model="))?.split_once('/')?;
     let cwd = turn.cwd.to_str()?;
 
-    // Messages are ordered by id too, and an id's start comes just before it.
+    // Messages are ordered by id too, and a prefix of the answer's id sorts just before that id.
     let mut asked = text(&first["part"]["messageID"]).to_owned();
     asked.pop();
     let mut messages = vec![json!({
@@ -43,7 +46,8 @@ pub fn extended(earlier: Option<&Value>, turn: &Turn) -> Option<Value> {
         }],
     })];
     for step in events.chunk_by(|a, b| a["part"]["messageID"] == b["part"]["messageID"]) {
-        let (start, end) = (step.first()?, step.last()?);
+        let start = step.first()?;
+        let end = step.last()?;
         let finish = step.iter().rfind(|event| event["type"] == "step_finish")?;
         let mut parts: Vec<_> = step.iter().map(|event| &event["part"]).collect();
         parts.sort_by_key(|part| text(&part["id"]));

@@ -5,32 +5,30 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::{Parsed, elements, sum, text};
+use super::parsed::{Parsed, Progress};
+use crate::agent::json::{block_text, count, member_values, text};
 use crate::agent::provider::errors::provider_error;
 use crate::domain::outcome::{Failure, Reason, Usage};
 
-const MOST_EMPTY_ANSWERS: u32 = 3;
+const MAX_EMPTY_ANSWERS: u32 = 3;
 
-pub fn observe(parsed: &mut Parsed, event: &Value) {
+pub fn observe(empty_answers_in_a_row: &mut u32, parsed: &mut Parsed, event: &Value) {
     match text(&event["kind"]) {
         "MessageEvent" if event["source"] == "agent" => {
-            parsed.answer = elements(&event["llm_message"]["content"])
-                .iter()
-                .map(|part| text(&part["text"]))
-                .collect();
-            // After an empty message it asks the model again, without end.
-            parsed.empty_answers =
-                if parsed.answer.trim().is_empty() { parsed.empty_answers + 1 } else { 0 };
-            parsed.is_final =
-                parsed.empty_answers == 0 || parsed.empty_answers >= MOST_EMPTY_ANSWERS;
+            parsed.answer = block_text(&event["llm_message"]["content"]);
+            // After an empty message OpenHands asks the model again, without end.
+            let is_empty = parsed.answer.trim().is_empty();
+            *empty_answers_in_a_row = if is_empty { *empty_answers_in_a_row + 1 } else { 0 };
+            let goes_on = is_empty && *empty_answers_in_a_row < MAX_EMPTY_ANSWERS;
+            parsed.progress = if goes_on { Progress::Running } else { Progress::Final };
+        }
+        "ActionEvent" if event["tool_name"] == "finish" => {
+            parsed.progress = Progress::Final;
+            parsed.answer = text(&event["action"]["message"]).to_owned();
         }
         "ActionEvent" => {
-            parsed.is_final = event["tool_name"] == "finish";
-            parsed.answer = if parsed.is_final {
-                text(&event["action"]["message"]).to_owned()
-            } else {
-                String::new()
-            };
+            parsed.progress = Progress::Running;
+            parsed.answer.clear();
         }
         "ConversationErrorEvent" => {
             let code = text(&event["code"]);
@@ -41,20 +39,20 @@ pub fn observe(parsed: &mut Parsed, event: &Value) {
                 "BadRequestError" => Some(400),
                 _ => None,
             };
-            (parsed.is_final, parsed.failure) =
-                (true, Some(provider_error(status, code, text(&event["detail"]))));
+            parsed.fail(provider_error(status, code, text(&event["detail"])));
         }
-        "" => return,
-        _ => {}
+        "" => {}
+        _ => parsed.recognise(),
     }
-    parsed.is_recognised = true;
 }
 
-pub fn conclude(parsed: &mut Parsed, stdout: &str, state: Option<&Path>) {
+pub fn finish(parsed: &mut Parsed, stdout: &str, state: Option<&Path>) {
     let is_missing_key = |line: &&str| {
         line.contains("Missing required environment variable") && line.contains("LLM_API_KEY")
     };
-    if let Some(line) = stdout.lines().find(is_missing_key).filter(|_| !parsed.is_recognised) {
+    if !parsed.is_recognised()
+        && let Some(line) = stdout.lines().find(is_missing_key)
+    {
         parsed.failure = Some(Failure::new(Reason::Auth, line));
     }
     // No session id is kept: the preset gives every conversation the same one.
@@ -64,17 +62,15 @@ pub fn conclude(parsed: &mut Parsed, stdout: &str, state: Option<&Path>) {
         .and_then(|conversation| std::fs::read(conversation.path().join("base_state.json")).ok())
         .and_then(|bytes| serde_json::from_slice::<Value>(&bytes).ok())
         .unwrap_or_default();
-    for metrics in
-        saved["stats"]["usage_to_metrics"].as_object().into_iter().flat_map(|all| all.values())
-    {
+    for metrics in member_values(&saved["stats"]["usage_to_metrics"]) {
         let tokens = &metrics["accumulated_token_usage"];
         parsed.usage.add(Usage {
-            input_tokens: sum([&tokens["prompt_tokens"]]),
-            output_tokens: sum([&tokens["completion_tokens"]]),
-            // 0 is what it stores for a model whose prices it does not know.
+            input_tokens: tokens["prompt_tokens"].as_u64(),
+            output_tokens: tokens["completion_tokens"].as_u64(),
+            // OpenHands stores 0 for a model whose prices it does not know.
             cost_usd: metrics["accumulated_cost"].as_f64().filter(|cost| *cost > 0.0),
-            cached_tokens: tokens["cache_read_tokens"].as_u64().unwrap_or(0),
-            cache_write_tokens: tokens["cache_write_tokens"].as_u64().unwrap_or(0),
+            cached_tokens: count(&tokens["cache_read_tokens"]),
+            cache_write_tokens: count(&tokens["cache_write_tokens"]),
             ..Usage::default()
         });
     }

@@ -2,22 +2,24 @@
 
 use serde_json::Value;
 
-use super::{Parsed, elements, result_record, text};
+use super::parsed::Parsed;
+use super::result_record::{self, OpenMessage};
+use crate::agent::json::{block_text, text};
 use crate::agent::provider::errors::{provider_error, status_after};
 use crate::domain::outcome::{Failure, Reason};
 
-pub fn observe(parsed: &mut Parsed, event: &Value) {
+pub fn observe(open: &mut OpenMessage, parsed: &mut Parsed, event: &Value) {
     if event["type"] == "assistant" {
-        let blocks = elements(&event["message"]["content"]);
-        parsed.answer = blocks.iter().map(|block| text(&block["text"])).collect();
+        parsed.answer = block_text(&event["message"]["content"]);
     }
     let message = text(&event["error"]["message"]);
     let error = (event["is_error"] == true).then(|| failure(message));
-    let input = |usage: &Value| usage["input_tokens"].as_u64();
-    result_record::observe(parsed, event, input, &event["structured_result"], error);
-    // Under --json-schema it fails a text answer unread. That text may well be the JSON.
+    let structured = &event["structured_result"];
+    result_record::observe(open, parsed, event, &["/input_tokens"], structured, error);
+    // Under --json-schema, Qwen Code fails a text answer unread. That text may well be the JSON.
     if message.starts_with("Model produced plain text instead of calling") {
-        (parsed.failure, parsed.exit_is_explained) = (None, true);
+        parsed.failure = None;
+        parsed.exit_is_explained = true;
     } else if parsed.failure.is_some() {
         parsed.answer.clear();
     }

@@ -2,35 +2,54 @@
 
 use serde_json::Value;
 
-use super::{Parsed, elements, endings, text};
+use super::endings;
+use super::parsed::{Parsed, Progress};
+use crate::agent::json::{count, elements, sum, text};
 use crate::domain::outcome::{Failure, Reason, Usage};
 
+/// The message that is still arriving. Each of its blocks repeats the message's usage.
+#[derive(Default)]
+pub struct OpenMessage {
+    id: String,
+    usage_before: Usage,
+}
+
+/// `input_fields` are the JSON pointers whose counts add up to the input tokens.
 pub(super) fn observe(
+    message: &mut OpenMessage,
     parsed: &mut Parsed,
     event: &Value,
-    input_tokens: fn(&Value) -> Option<u64>,
+    input_fields: &[&str],
     structured: &Value,
     error: Option<Failure>,
 ) {
-    parsed.is_recognised |= event["type"].is_string();
+    if event["type"].is_string() {
+        parsed.recognise();
+    }
     parsed.note_session(&event["session_id"]);
     let tokens = |usage: &Value| Usage {
-        input_tokens: input_tokens(usage),
+        input_tokens: sum(usage, input_fields),
         output_tokens: usage["output_tokens"].as_u64(),
-        cached_tokens: usage["cache_read_input_tokens"].as_u64().unwrap_or(0),
-        cache_write_tokens: usage["cache_creation_input_tokens"].as_u64().unwrap_or(0),
+        cached_tokens: count(&usage["cache_read_input_tokens"]),
+        cache_write_tokens: count(&usage["cache_creation_input_tokens"]),
         ..Usage::default()
     };
-    if event["type"] == "assistant" && !parsed.is_final {
-        // Its own error messages come from the model `<synthetic>`.
+    if event["type"] == "assistant" && !parsed.is_final() {
+        // The CLI's own error messages come from the model `<synthetic>`.
         let model = event["message"]["model"].as_str().filter(|model| !model.starts_with('<'));
         parsed.model = model.map(str::to_owned).or(parsed.model.take());
-        count_message(parsed, text(&event["message"]["id"]), tokens(&event["message"]["usage"]));
+        let id = text(&event["message"]["id"]);
+        if message.id != id {
+            *message = OpenMessage { id: id.to_owned(), usage_before: parsed.usage };
+        }
+        // This sum stands until the result gives the total.
+        parsed.usage = message.usage_before;
+        parsed.usage.add(tokens(&event["message"]["usage"]));
     }
     if event["type"] != "result" {
         return;
     }
-    parsed.is_final = true;
+    parsed.progress = Progress::Final;
     parsed.usage = Usage { cost_usd: event["total_cost_usd"].as_f64(), ..tokens(&event["usage"]) };
     for denial in elements(&event["permission_denials"]) {
         parsed.deny(text(&denial["tool_name"]));
@@ -50,16 +69,6 @@ pub(super) fn observe(
         parsed.failure = parsed.failure.take().or_else(|| endings::check(ending, endings::RESULT));
     }
     if parsed.model.is_none() {
-        parsed.note_busiest(&event["modelUsage"], "/outputTokens");
+        parsed.note_busiest_model(&event["modelUsage"], "/outputTokens");
     }
-}
-
-/// Stands until the result gives the total. Each block of a message repeats that message's usage.
-fn count_message(parsed: &mut Parsed, id: &str, usage: Usage) {
-    let before = match parsed.open_message.take() {
-        Some((open, before)) if open == id => before,
-        _ => parsed.usage,
-    };
-    parsed.usage = [before, usage].into_iter().sum();
-    parsed.open_message = Some((id.to_owned(), before));
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use hyper::Uri;
 use reqwest::{ClientBuilder, NoProxy, Proxy, Url, redirect};
 
-const CONNECT_LIMIT: Duration = Duration::from_secs(30);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
@@ -26,7 +26,7 @@ pub fn endpoint(url: &str) -> Option<Uri> {
     })
 }
 
-/// For code with no runtime of its own. A response is read as it comes, for as long as it takes.
+/// A client for code with no runtime. Reading a response has no timeout.
 pub fn blocking(endpoint: &Uri) -> Result<reqwest::blocking::Client, ClientError> {
     Ok(reqwest::blocking::ClientBuilder::from(builder(endpoint)?).timeout(None).build()?)
 }
@@ -41,13 +41,15 @@ pub fn root_cause(error: &(dyn Error + 'static)) -> String {
     causes.last().unwrap_or(error).to_string()
 }
 
-/// It follows no redirect, and uses the system's certificates and proxy variables.
+/// The client follows no redirect, and uses the system's certificates and proxy variables.
 fn builder(endpoint: &Uri) -> Result<ClientBuilder, ClientError> {
-    // It fails only if this was done before.
-    let _ = ring_provider().install_default();
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds much faster")]
+    let provider = rustls::crypto::ring::default_provider();
+    // Installing fails only if a provider is installed already.
+    let _ = provider.install_default();
     let mut builder = reqwest::Client::builder()
         .redirect(redirect::Policy::none())
-        .connect_timeout(CONNECT_LIMIT)
+        .connect_timeout(CONNECT_TIMEOUT)
         .user_agent(concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION")))
         .no_proxy();
     if let Some(proxy) = proxy_for(endpoint)? {
@@ -59,15 +61,7 @@ fn builder(endpoint: &Uri) -> Result<ClientBuilder, ClientError> {
     Ok(builder)
 }
 
-#[expect(
-    deprecated,
-    reason = "ring has no post-quantum key exchange, but builds in a fraction of the time"
-)]
-fn ring_provider() -> rustls::crypto::CryptoProvider {
-    rustls::crypto::ring::default_provider()
-}
-
-/// By curl's rules. reqwest's own prefer upper case, and take an empty variable for a choice.
+/// Follows curl's rules. reqwest's own prefer upper case, and take an empty variable for a choice.
 fn proxy_for(endpoint: &Uri) -> Result<Option<Proxy>, ClientError> {
     let first_set = |names: &[&'static str]| {
         names.iter().find_map(|name| {

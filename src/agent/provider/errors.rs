@@ -4,201 +4,204 @@
 use hyper::HeaderMap;
 use jiff::Timestamp;
 
-use super::signs::Signs;
+use super::error_fields::ErrorFields;
 use super::times::{self, Period};
 use crate::domain::outcome::{Failure, Reason};
 
-/// Opens the detail of such a failure.
-pub use crate::domain::outcome::OVERFLOW;
+/// The detail of a failure starts so if the request did not fit the model's context.
+pub const OVERFLOW: &str = "context overflow";
 
-/// A run does not sit through more. It stops, and says when to come back.
-const LONGEST_WAIT_SECONDS: u64 = 300;
+/// A run waits no longer than this. For a longer wait, the run stops and says when to come back.
+const MAX_WAIT_SECONDS: u64 = 300;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Meaning {
-    SlowDown,
-    /// With the period that the provider's documents give, for when its message names no time.
-    Spent(Option<Period>),
-    BadKey,
-    /// This request does not fit the model's context window.
-    TooLong,
-    /// For what this request holds. Others may well be served.
+pub enum ErrorKind {
+    RateLimited,
+    /// The period is the one in the provider's documents, for a message that names no time.
+    QuotaExhausted(Option<Period>),
+    Unauthorized,
+    ContextOverflow,
+    /// The provider declined what this request holds, and may well serve other requests.
     Declined,
     /// The request is at fault, whether by its item or by the set-up.
     BadRequest,
-    ServerTrouble,
-    /// It is no reply of that API at all.
-    Unreadable,
+    ServerError,
+    /// The response is not of this API at all.
+    InvalidResponse,
 }
 
 #[derive(Debug)]
-enum Sign {
+enum Pattern {
     Status(&'static [u16]),
-    /// Part of an error's `code`, `type`, `reason` or the like.
+    /// Matches part of an error's `code`, `type`, `reason` or the like.
     Name(&'static str),
-    /// In the message, unless the status blames the request: such a message may quote the item.
-    Words(&'static str),
-    /// In the message, even then.
-    WordsEvenIn400(&'static str),
+    /// Matches the message, unless the status blames the request: the message may then quote the
+    /// item.
+    Message(&'static str),
+    /// Matches the message, whatever the status.
+    AnyMessage(&'static str),
     /// A header or a field says how long to wait.
-    NamedWait,
+    RetryAfter,
 }
 
-/// The first that fits decides. tests/fixtures/provider-errors.json has an example of each.
-const CASES: &[(Sign, Meaning)] = {
-    use {Meaning::*, Sign::*};
+/// The first match decides. tests/fixtures/provider-errors.json has an example of each case.
+const CASES: &[(Pattern, ErrorKind)] = {
+    use {ErrorKind::*, Pattern::*};
     &[
-        (Status(&[401]), BadKey),
-        (Status(&[402]), Spent(None)),
+        (Status(&[401]), Unauthorized),
+        (Status(&[402]), QuotaExhausted(None)),
         // Names that leave no doubt.
-        (Name("api_key_invalid"), BadKey),
-        (Name("invalid_api_key"), BadKey),
+        (Name("api_key_invalid"), Unauthorized),
+        (Name("invalid_api_key"), Unauthorized),
         (Name("flagged_input"), Declined),
         (Name("content_policy_violation"), Declined),
         (Name("content_filter"), Declined),
         (Name("invalid_prompt"), Declined),
-        (Name("context_length_exceeded"), TooLong),
-        (Name("exceed_context_size"), TooLong),
-        (Name("enforced_spend_limit_reached"), Spent(Some(Period::UtcMonth))),
-        (Name("insufficient_quota"), Spent(None)),
-        (Name("credit_balance_exhausted"), Spent(None)),
-        (Name("spend_limit_exceeded"), Spent(None)),
-        (Name("usage_limit_exceeded"), Spent(None)),
-        (Name("usage_limit_reached"), Spent(None)),
-        (Name("billing_hard_limit_reached"), Spent(None)),
-        (Name("billing_error"), Spent(None)),
-        (Name("budget_exceeded"), Spent(None)),
+        (Name("context_length_exceeded"), ContextOverflow),
+        (Name("exceed_context_size"), ContextOverflow),
+        (Name("enforced_spend_limit_reached"), QuotaExhausted(Some(Period::UtcMonth))),
+        (Name("insufficient_quota"), QuotaExhausted(None)),
+        (Name("credit_balance_exhausted"), QuotaExhausted(None)),
+        (Name("spend_limit_exceeded"), QuotaExhausted(None)),
+        (Name("usage_limit_exceeded"), QuotaExhausted(None)),
+        (Name("usage_limit_reached"), QuotaExhausted(None)),
+        (Name("billing_hard_limit_reached"), QuotaExhausted(None)),
+        (Name("billing_error"), QuotaExhausted(None)),
+        (Name("budget_exceeded"), QuotaExhausted(None)),
         // Google lists every quota that was passed, and one of 0 never comes back.
-        (Words("limit: 0"), Spent(None)),
-        (Name("perday"), Spent(Some(Period::PacificDay))),
-        (Name("terminalquotaerror"), Spent(None)),
-        (Name("perminute"), SlowDown),
+        (Message("limit: 0"), QuotaExhausted(None)),
+        (Name("perday"), QuotaExhausted(Some(Period::PacificDay))),
+        (Name("terminalquotaerror"), QuotaExhausted(None)),
+        (Name("perminute"), RateLimited),
         // Wording, where the status and the name are those of another case.
-        (Words("not your usage limit"), SlowDown),
-        (WordsEvenIn400("you have reached your specified"), Spent(None)),
-        (WordsEvenIn400("credit balance is too low"), Spent(None)),
-        (WordsEvenIn400("insufficient balance"), Spent(None)),
-        (WordsEvenIn400("insufficient credits"), Spent(None)),
-        (Words("hit your rate limit"), SlowDown),
-        (Words("you've hit your"), Spent(None)),
-        (Words("hit your spend cap"), Spent(None)),
-        (Words("usage limit reached"), Spent(None)),
-        (Words("hour limit reached"), Spent(None)),
-        (Words("weekly limit reached"), Spent(None)),
-        (Words("session limit reached"), Spent(None)),
-        (Words("out of extra usage"), Spent(None)),
-        (Words("out of credits"), Spent(None)),
-        (Words("used all available credits"), Spent(None)),
-        (Words("free-models-per-day"), Spent(None)),
-        (Words("spending cap"), Spent(None)),
-        (Words("key limit exceeded"), Spent(None)),
-        (Words("exhausted your daily quota"), Spent(Some(Period::PacificDay))),
-        (WordsEvenIn400("api key not valid"), BadKey),
-        (WordsEvenIn400("incorrect api key provided"), BadKey),
-        (Words("access token could not be refreshed"), BadKey),
-        (WordsEvenIn400("blocked by content filtering"), Declined),
-        (Words("flagged"), Declined),
-        (Words("moderation"), Declined),
-        (Words("guardrail"), Declined),
-        (Words("request blocked"), Declined),
-        (WordsEvenIn400("maximum context length"), TooLong),
-        (WordsEvenIn400("prompt is too long"), TooLong),
-        (WordsEvenIn400("context window"), TooLong),
-        (WordsEvenIn400("exceeds the maximum number of tokens"), TooLong),
-        (Name("request_too_large"), TooLong),
+        (Message("not your usage limit"), RateLimited),
+        (AnyMessage("you have reached your specified"), QuotaExhausted(None)),
+        (AnyMessage("credit balance is too low"), QuotaExhausted(None)),
+        (AnyMessage("insufficient balance"), QuotaExhausted(None)),
+        (AnyMessage("insufficient credits"), QuotaExhausted(None)),
+        (Message("hit your rate limit"), RateLimited),
+        (Message("you've hit your"), QuotaExhausted(None)),
+        (Message("hit your spend cap"), QuotaExhausted(None)),
+        (Message("usage limit reached"), QuotaExhausted(None)),
+        (Message("hour limit reached"), QuotaExhausted(None)),
+        (Message("weekly limit reached"), QuotaExhausted(None)),
+        (Message("session limit reached"), QuotaExhausted(None)),
+        (Message("out of extra usage"), QuotaExhausted(None)),
+        (Message("out of credits"), QuotaExhausted(None)),
+        (Message("used all available credits"), QuotaExhausted(None)),
+        (Message("free-models-per-day"), QuotaExhausted(None)),
+        (Message("spending cap"), QuotaExhausted(None)),
+        (Message("key limit exceeded"), QuotaExhausted(None)),
+        (Message("exhausted your daily quota"), QuotaExhausted(Some(Period::PacificDay))),
+        (AnyMessage("api key not valid"), Unauthorized),
+        (AnyMessage("incorrect api key provided"), Unauthorized),
+        (Message("access token could not be refreshed"), Unauthorized),
+        (AnyMessage("blocked by content filtering"), Declined),
+        (Message("flagged"), Declined),
+        (Message("moderation"), Declined),
+        (Message("guardrail"), Declined),
+        (Message("request blocked"), Declined),
+        (AnyMessage("maximum context length"), ContextOverflow),
+        (AnyMessage("prompt is too long"), ContextOverflow),
+        (AnyMessage("context window"), ContextOverflow),
+        (AnyMessage("exceeds the maximum number of tokens"), ContextOverflow),
+        (Name("request_too_large"), ContextOverflow),
         // OpenAI's 429 for one request that is over the limit for a whole minute.
-        (Words("request too large"), Declined),
+        (Message("request too large"), Declined),
         (Status(&[413]), Declined),
         (Status(&[400, 404, 422]), BadRequest),
         // Claude Code gives this name to any 403, so it comes after the refusals.
-        (Name("authentication_"), BadKey),
-        (Status(&[403]), BadKey),
+        (Name("authentication_"), Unauthorized),
+        (Status(&[403]), Unauthorized),
         // Google words a limit per minute as a quota too.
-        (NamedWait, SlowDown),
-        (Words("please retry in"), SlowDown),
-        (Words("quota exceeded for"), SlowDown),
-        (Words("exceeded your current quota"), Spent(None)),
-        (Words("quota exceeded"), Spent(None)),
-        (Status(&[429, 503, 529]), SlowDown),
-        (Name("rate_limit"), SlowDown),
-        (Name("overloaded"), SlowDown),
-        (Name("slow_down"), SlowDown),
-        (Name("resource_exhausted"), SlowDown),
-        (Words("rate limit"), SlowDown),
-        (Words("overloaded"), SlowDown),
-        (Words("is at capacity"), SlowDown),
+        (RetryAfter, RateLimited),
+        (Message("please retry in"), RateLimited),
+        (Message("quota exceeded for"), RateLimited),
+        (Message("exceeded your current quota"), QuotaExhausted(None)),
+        (Message("quota exceeded"), QuotaExhausted(None)),
+        (Status(&[429, 503, 529]), RateLimited),
+        (Name("rate_limit"), RateLimited),
+        (Name("overloaded"), RateLimited),
+        (Name("slow_down"), RateLimited),
+        (Name("resource_exhausted"), RateLimited),
+        (Message("rate limit"), RateLimited),
+        (Message("overloaded"), RateLimited),
+        (Message("is at capacity"), RateLimited),
         (Name("invalid_request"), BadRequest),
     ]
 };
 
-impl Sign {
-    fn fits(&self, signs: &Signs) -> bool {
-        let may_quote_item = matches!(signs.status, Some(400 | 413 | 422));
+impl Pattern {
+    fn matches(&self, fields: &ErrorFields) -> bool {
+        let may_quote_item = matches!(fields.status, Some(400 | 413 | 422));
         match self {
-            Self::Status(statuses) => signs.status.is_some_and(|status| statuses.contains(&status)),
+            Self::Status(statuses) => {
+                fields.status.is_some_and(|status| statuses.contains(&status))
+            }
             // A CLI may give no more than a text, with the name somewhere in it.
-            Self::Name(name) if signs.has_body || may_quote_item => signs.names.contains(name),
-            Self::Name(name) => signs.names.contains(name) || signs.words.contains(name),
-            Self::Words(words) => !may_quote_item && signs.words.contains(words),
-            Self::WordsEvenIn400(words) => signs.words.contains(words),
-            Self::NamedWait => signs.wait_seconds.is_some(),
+            Self::Name(name) if fields.has_body || may_quote_item => fields.names.contains(name),
+            Self::Name(name) => fields.names.contains(name) || fields.messages.contains(name),
+            Self::Message(words) => !may_quote_item && fields.messages.contains(words),
+            Self::AnyMessage(words) => fields.messages.contains(words),
+            Self::RetryAfter => fields.wait_seconds.is_some(),
         }
     }
 }
 
-fn case_of(signs: &Signs) -> Option<usize> {
-    CASES.iter().position(|(sign, _)| sign.fits(signs))
+fn case_of(fields: &ErrorFields) -> Option<usize> {
+    CASES.iter().position(|(pattern, _)| pattern.matches(fields))
 }
 
-/// An error, as it was understood.
 #[derive(Debug)]
 pub struct ProviderError {
-    pub meaning: Meaning,
+    pub kind: ErrorKind,
     pub failure: Failure,
 }
 
 impl ProviderError {
-    pub fn of(signs: &Signs, now: Timestamp) -> Self {
-        let usual = match signs.status {
-            Some(300..500) if signs.status != Some(408) => Meaning::BadRequest,
-            _ => Meaning::ServerTrouble,
+    pub fn classify(fields: &ErrorFields, now: Timestamp) -> Self {
+        let usual = match fields.status {
+            Some(300..500) if fields.status != Some(408) => ErrorKind::BadRequest,
+            _ => ErrorKind::ServerError,
         };
-        let wait = signs.wait_seconds.or_else(|| times::wait_in(&signs.message));
-        let after_wait = || times::after(now, wait?);
-        let (meaning, resets_at) = match case_of(signs).map_or(usual, |case| CASES[case].1) {
-            Meaning::SlowDown if wait > Some(LONGEST_WAIT_SECONDS) => {
-                (Meaning::Spent(None), after_wait())
+        let wait = fields.wait_seconds.or_else(|| times::wait_in(&fields.message));
+        // A spent account's error may carry the short wait of a limit per minute too.
+        let long_wait = wait.filter(|seconds| *seconds > MAX_WAIT_SECONDS);
+        let wait_ends = long_wait.and_then(|seconds| times::after(now, seconds));
+        let (kind, resets_at) = match case_of(fields).map_or(usual, |case| CASES[case].1) {
+            ErrorKind::RateLimited if long_wait.is_some() => {
+                (ErrorKind::QuotaExhausted(None), wait_ends)
             }
-            meaning @ Meaning::Spent(period) => {
-                let named = signs.resets_at.or_else(|| times::reset_in(&signs.message, now));
-                // A spent account's error may carry the short wait of a limit per minute too.
-                let long_wait = after_wait().filter(|_| wait > Some(LONGEST_WAIT_SECONDS));
-                (meaning, named.or_else(|| period?.end(now)).or(long_wait))
+            kind @ ErrorKind::QuotaExhausted(period) => {
+                let named = fields.resets_at.or_else(|| times::reset_in(&fields.message, now));
+                (kind, named.or_else(|| period?.end(now)).or(wait_ends))
             }
-            meaning => (meaning, None),
+            kind => (kind, None),
         };
-        let (reason, opening) = match meaning {
-            Meaning::SlowDown => (Reason::RateLimited, None),
-            Meaning::Spent(_) => (Reason::Quota, None),
-            Meaning::BadKey => (Reason::Auth, None),
-            Meaning::TooLong => (Reason::AgentError, Some(format!("{OVERFLOW}: "))),
-            _ => (Reason::AgentError, None),
+        let detail = describe(fields);
+        let failure = match kind {
+            ErrorKind::RateLimited => {
+                Failure { retry_after_seconds: wait, ..Failure::new(Reason::RateLimited, detail) }
+            }
+            ErrorKind::QuotaExhausted(_) => {
+                Failure { resets_at, ..Failure::new(Reason::Quota, detail) }
+            }
+            ErrorKind::Unauthorized => Failure::new(Reason::Auth, detail),
+            ErrorKind::ContextOverflow => {
+                Failure::too_large(Reason::AgentError, format!("{OVERFLOW}: {detail}"))
+            }
+            ErrorKind::Declined => Failure::declined(Reason::AgentError, detail),
+            _ => Failure::new(Reason::AgentError, detail),
         };
-        let failure = Failure {
-            retry_after_seconds: wait.filter(|_| meaning == Meaning::SlowDown),
-            resets_at,
-            is_items_own: meaning == Meaning::Declined,
-            ..Failure::new(reason, opening.unwrap_or_default() + &describe(signs))
-        };
-        Self { meaning, failure }
+        Self { kind, failure }
     }
 }
 
-fn describe(signs: &Signs) -> String {
-    let message = signs.message.trim();
-    match signs.status.map(|status| status.to_string()) {
+fn describe(fields: &ErrorFields) -> String {
+    let message = fields.message.trim();
+    match fields.status.map(|status| status.to_string()) {
         Some(status) if !message.contains(&status) => format!("HTTP {status}: {message}"),
-        _ if message.is_empty() => format!("the agent reported an error {}", signs.names.trim()),
+        _ if message.is_empty() => format!("the agent reported an error {}", fields.names.trim()),
         _ => message.to_owned(),
     }
 }
@@ -206,7 +209,7 @@ fn describe(signs: &Signs) -> String {
 /// What an HTTP response stands for. An error inside a 200, or in a stream, goes by its own code.
 pub fn response_error(status: u16, headers: &HeaderMap, body: &[u8]) -> ProviderError {
     let now = Timestamp::now();
-    ProviderError::of(&Signs::of_response(status, headers, body, now), now)
+    ProviderError::classify(&ErrorFields::from_response(status, headers, body, now), now)
 }
 
 /// What a CLI's error record stands for. `code` is the provider's or the CLI's own name for the
@@ -215,16 +218,16 @@ pub fn provider_error(status: Option<u64>, code: &str, message: &str) -> Failure
     error_with_wait(status, code, message, None)
 }
 
-/// For a CLI that passes the provider's `Retry-After` on.
+/// Like [`provider_error`], for a CLI that passes the provider's `Retry-After` on.
 pub fn error_with_wait(
     status: Option<u64>,
     code: &str,
     message: &str,
     wait: Option<u64>,
 ) -> Failure {
-    let signs = Signs::of_record(status, code, message);
-    let signs = Signs { wait_seconds: wait.or(signs.wait_seconds), ..signs };
-    ProviderError::of(&signs, Timestamp::now()).failure
+    let fields = ErrorFields::from_record(status, code, message);
+    let fields = ErrorFields { wait_seconds: wait.or(fields.wait_seconds), ..fields };
+    ProviderError::classify(&fields, Timestamp::now()).failure
 }
 
 /// The HTTP status in a message such as `unexpected status 401`.
@@ -273,25 +276,33 @@ mod tests {
             let headers = example.headers.iter();
             let headers = headers.map(|(name, to)| (name.parse().unwrap(), to.parse().unwrap()));
             let mut forms = vec![match &body {
-                Some(body) => {
-                    Signs::of_response(status.unwrap(), &headers.collect(), body.as_bytes(), now)
-                }
-                None => Signs::of_record(status.map(Into::into), code, says),
+                Some(body) => ErrorFields::from_response(
+                    status.unwrap(),
+                    &headers.collect(),
+                    body.as_bytes(),
+                    now,
+                ),
+                None => ErrorFields::from_record(status.map(Into::into), code, says),
             }];
-            // As a CLI quotes it.
-            if let Some(body) = body.filter(|_| example.headers.is_empty()) {
+            // A CLI may quote the same body in a message.
+            if let Some(body) = body
+                && example.headers.is_empty()
+            {
                 let quoted = format!("API Error: {body} (request 7)");
-                forms.push(Signs::of_record(status.map(Into::into), "", &quoted));
+                forms.push(ErrorFields::from_record(status.map(Into::into), "", &quoted));
             }
-            for signs in forms {
-                case_of(&signs).map(|case| unused.remove(&case));
-                let got = ProviderError::of(&signs, now).failure;
+            for fields in forms {
+                if let Some(case) = case_of(&fields) {
+                    unused.remove(&case);
+                }
+                let got = ProviderError::classify(&fields, now).failure;
                 assert_eq!(
                     (got.reason, got.retry_after_seconds, got.resets_at, got.is_items_own),
                     (example.reason, example.wait, example.resets_at, example.is_items_own),
-                    "{signs:?}"
+                    "{fields:?}"
                 );
-                assert_eq!(got.detail.starts_with(OVERFLOW), example.overflows, "{signs:?}");
+                assert_eq!(got.is_about_size(), example.overflows, "{fields:?}");
+                assert_eq!(got.detail.starts_with(OVERFLOW), example.overflows, "{fields:?}");
             }
         }
         assert!(unused.is_empty(), "no example reaches {unused:?}");

@@ -5,14 +5,14 @@
 
 use serde_json::Value;
 
-use crate::agent::parse::elements;
+use crate::agent::json::elements;
 use crate::domain::text::tail;
 
 const KEPT_BYTES: usize = 200;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct LastWords {
-    /// Without white space, which an agent may trim or add.
+    /// The text has no white space, which an agent may trim or add.
     text: String,
     ending: Option<String>,
 }
@@ -20,7 +20,8 @@ pub struct LastWords {
 impl LastWords {
     /// Takes a whole response or one event of a stream.
     pub fn observe(&mut self, event: &Value) {
-        let (choice, candidate) = (&event["choices"][0], &event["candidates"][0]);
+        let choice = &event["choices"][0];
+        let candidate = &event["candidates"][0];
         let contents = [
             &choice["delta"]["content"],
             &choice["message"]["content"],
@@ -28,7 +29,11 @@ impl LastWords {
             &event["content"],
             &candidate["content"]["parts"],
         ];
-        let delta = (event["type"] == "response.output_text.delta").then_some(&event["delta"]);
+        let delta = if event["type"] == "response.output_text.delta" {
+            Some(&event["delta"])
+        } else {
+            None
+        };
         let output = elements(&event["output"]).iter().map(|item| &item["content"]);
         for content in contents.into_iter().chain(delta).chain(output) {
             let parts = elements(content).iter().filter(|part| part["thought"] != true);
@@ -54,7 +59,7 @@ impl LastWords {
     }
 }
 
-/// How the response that gave `answer` ended, if one of these, the oldest first, did.
+/// How the response that gave `answer` ended, if it is among `responses`, which come oldest first.
 pub fn ending_of<'a>(
     answer: &str,
     responses: impl Iterator<Item = &'a LastWords>,
@@ -87,7 +92,8 @@ mod tests {
 
     #[test]
     fn all_four_apis_are_read_streamed_and_whole() {
-        let (blocks, why) = (json!([{"text": "a b"}]), json!({"reason": "cut"}));
+        let blocks = json!([{"text": "a b"}]);
+        let why = json!({"reason": "cut"});
         let responses = [
             vec![
                 json!({"choices": [{"delta": {"content": "a "}}]}),

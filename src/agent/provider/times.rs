@@ -25,7 +25,7 @@ impl Period {
     }
 }
 
-/// Rounded up to a second.
+/// The time `seconds` from now, rounded up to a whole second.
 pub fn after(now: Timestamp, seconds: u64) -> Option<Timestamp> {
     let start = now.as_second() + i64::from(now.subsec_nanosecond() > 0);
     Timestamp::from_second(start.checked_add_unsigned(seconds)?).ok()
@@ -45,7 +45,7 @@ pub fn wait_of(headers: &HeaderMap, now: Timestamp) -> Option<u64> {
 
 const AMOUNT: &str = r"([0-9]+(?:\.[0-9]+)?) ?(ms|milli|[dhms])[a-z]*";
 
-/// Such as `26s`, `1m30.5s` or `4 days 2 hours`, rounded up.
+/// Parses a duration such as `26s`, `1m30.5s` or `4 days 2 hours`, and rounds up.
 pub fn seconds(duration: &str) -> Option<u64> {
     static PART: LazyLock<Regex> = LazyLock::new(|| pattern(AMOUNT));
     let each = PART.captures_iter(duration).filter_map(|part| {
@@ -61,7 +61,7 @@ pub fn seconds(duration: &str) -> Option<u64> {
     Some(each.reduce(|sum, part| sum + part)?.ceil() as u64)
 }
 
-/// As in `try again in 12s`.
+/// Finds a wait such as `try again in 12s`.
 pub fn wait_in(message: &str) -> Option<u64> {
     static WAIT: LazyLock<Regex> = LazyLock::new(|| {
         pattern(&format!("(?:try again|retry|resets?) (?:in|after) ((?:{AMOUNT},? ?)+)"))
@@ -69,8 +69,8 @@ pub fn wait_in(message: &str) -> Option<u64> {
     seconds(&WAIT.captures(message)?[1])
 }
 
-/// As in `resets 3:20pm (America/Toronto)`, `try again at Dec 26th, 2026 3:05 PM` and
-/// `regain access on 2031-01-01 at 00:00 UTC`. With no zone it is this machine's, as a CLI's is.
+/// Finds a time such as `resets 3:20pm (America/Toronto)`, `try again at Dec 26th, 2026 3:05 PM` or
+/// `regain access on 2031-01-01 at 00:00 UTC`. The default zone is this machine's, as for a CLI.
 pub fn reset_in(message: &str, now: Timestamp) -> Option<Timestamp> {
     static RESET: LazyLock<Regex> = LazyLock::new(|| {
         pattern(concat!(
@@ -91,7 +91,8 @@ pub fn reset_in(message: &str, now: Timestamp) -> Option<Timestamp> {
         Some(name) => TimeZone::get(name).ok()?,
         None => TimeZone::system(),
     };
-    let (time, today) = (time_of_day(&found)?, now.to_zoned_datetime(zone.clone()).date());
+    let time = time_of_day(&found)?;
+    let today = now.to_zoned_datetime(zone.clone()).date();
     let on = |date: Date| zone.to_timestamp(date.to_datetime(time)).ok();
     if let Some(iso) = found.name("iso") {
         return on(iso.as_str().parse().ok()?);
@@ -112,7 +113,8 @@ pub fn reset_in(message: &str, now: Timestamp) -> Option<Timestamp> {
 }
 
 fn time_of_day(found: &Captures) -> Option<Time> {
-    let (hour, minute): (i8, _) = (number(found, "hour")?, number(found, "minute"));
+    let hour: i8 = number(found, "hour")?;
+    let minute = number(found, "minute");
     match found.name("half").map(|half| half.as_str().eq_ignore_ascii_case("pm")) {
         Some(is_pm) => Time::new(hour % 12 + 12 * i8::from(is_pm), minute.unwrap_or(0), 0, 0).ok(),
         None => Time::new(hour, minute?, 0, 0).ok(),

@@ -3,17 +3,18 @@
 use serde_json::Value;
 
 use super::last_words::LastWords;
+use crate::agent::json;
 use crate::domain::outcome::Usage;
 
-/// Those of one response.
+/// The tokens of one response.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Tokens {
-    /// Cached ones included.
+    /// This count includes the cached tokens.
     input: Option<u64>,
     cached: Option<u64>,
-    /// Those of the input that were written to a cache.
+    /// The input tokens that were written to a cache.
     written: Option<u64>,
-    /// Thinking included.
+    /// This count includes thinking.
     output: Option<u64>,
 }
 
@@ -31,10 +32,8 @@ impl Tokens {
     }
 
     fn of(usage: &Value) -> Self {
-        let sum = |pointers: &[&str]| {
-            let figures = pointers.iter().filter_map(|pointer| usage.pointer(pointer)?.as_u64());
-            figures.reduce(u64::saturating_add)
-        };
+        let sum = |pointers: &[&str]| json::sum(usage, pointers);
+        let first = |pointers: &[&str]| pointers.iter().find_map(|at| usage.pointer(at)?.as_u64());
         // Some chat servers count thinking in the total alone.
         let beyond_prompt = (sum(&["/total_tokens"]).zip(sum(&["/prompt_tokens"])))
             .map(|(total, prompt)| total.saturating_sub(prompt));
@@ -49,21 +48,17 @@ impl Tokens {
                         "/cache_creation_input_tokens",
                     ])
                 }),
-            cached: [
+            cached: first(&[
                 "/prompt_tokens_details/cached_tokens",
                 "/input_tokens_details/cached_tokens",
                 "/cache_read_input_tokens",
                 "/cachedContentTokenCount",
-            ]
-            .into_iter()
-            .find_map(|pointer| sum(&[pointer])),
-            written: [
+            ]),
+            written: first(&[
                 "/prompt_tokens_details/cache_write_tokens",
                 "/input_tokens_details/cache_write_tokens",
                 "/cache_creation_input_tokens",
-            ]
-            .into_iter()
-            .find_map(|pointer| sum(&[pointer])),
+            ]),
             output: sum(&["/completion_tokens"])
                 .max(beyond_prompt)
                 .or_else(|| sum(&["/candidatesTokenCount", "/thoughtsTokenCount"]))
@@ -83,7 +78,8 @@ impl Tokens {
 
     /// How much of the prompt the server read at most: some leave cached tokens out of the input.
     pub fn most_read(self) -> Option<u64> {
-        let (input, cached) = (self.input?, self.cached.unwrap_or(0));
+        let input = self.input?;
+        let cached = self.cached.unwrap_or(0);
         Some(if cached > input { input.saturating_add(cached) } else { input })
     }
 }
@@ -94,7 +90,7 @@ pub struct Counter {
     /// The current line of a stream, or all of any other body.
     pending: Vec<u8>,
     tokens: Tokens,
-    /// Only if set, since it takes parsing every event.
+    /// The text is followed only if this is set, since that takes parsing every event.
     pub words: Option<LastWords>,
 }
 
@@ -105,7 +101,7 @@ impl Counter {
         Self { is_event_stream, pending: Vec::new(), tokens: Tokens::default(), words: None }
     }
 
-    /// The count so far. No bytes mean the end of the response.
+    /// Returns the count so far. An empty slice marks the end of the response.
     pub fn push(&mut self, bytes: &[u8]) -> Tokens {
         for part in bytes.split_inclusive(|byte| *byte == b'\n') {
             if self.pending.len() < Self::MAX_PENDING_BYTES {
@@ -124,13 +120,13 @@ impl Counter {
     fn read_pending(&mut self) {
         let json = self.pending.strip_prefix(b"data:").unwrap_or(&self.pending);
         let is_wanted = self.words.is_some() || memchr::memmem::find(json, b"\"usage").is_some();
-        let events = match is_wanted.then(|| serde_json::from_slice(json).ok()).flatten() {
-            Some(Value::Array(events)) => events,
-            event => Vec::from_iter(event),
-        };
-        for event in &events {
-            self.tokens.observe(event);
-            self.words.iter_mut().for_each(|words| words.observe(event));
+        if is_wanted && let Ok(parsed) = serde_json::from_slice::<Value>(json) {
+            for event in parsed.as_array().map_or(std::slice::from_ref(&parsed), Vec::as_slice) {
+                self.tokens.observe(event);
+                if let Some(words) = &mut self.words {
+                    words.observe(event);
+                }
+            }
         }
         self.pending.clear();
     }

@@ -2,45 +2,45 @@
 
 use serde_json::{Value, json};
 
-use super::{
-    Reply, Request, Wire, append, arguments_of, members, mend_arguments, object, push, texts, told,
-};
-use crate::agent::parse::{elements, text};
-use crate::agent::tuning::Tuning;
-use crate::builtin::call::{Call, CallResult};
+use super::json::{append, arguments_of, members, object, push, repair_arguments};
+use super::protocol::{Protocol, Reply, Request};
+use crate::agent::builtin_settings::BuiltinSettings;
+use crate::agent::json::{block_text, elements, text};
+use crate::builtin::call::{Call, CallResult, result_text};
 use crate::builtin::ending::Ending;
 use crate::domain::schema;
 
 pub struct Chat;
 
-impl Wire for Chat {
+impl Protocol for Chat {
     fn url(&self, base: &str, has_path: bool) -> String {
         format!("{base}{}/chat/completions", if has_path { "" } else { "/v1" })
     }
 
-    fn parameters(&self, request: &Request, tuning: &Tuning) -> Value {
+    fn parameters(&self, request: &Request, settings: &BuiltinSettings) -> Value {
         let system = json!({ "role": "system", "content": request.system });
         let function = |tool: &Value| {
             let function = json!({ "name": tool["name"], "description": text(&tool["description"]), "parameters": tool["inputSchema"] });
             json!({ "type": "function", "function": function })
         };
-        let format = request.answer_as.map(|schema| {
+        let tools = if request.forced_schema.is_some() { &[] } else { request.tools };
+        let format = request.forced_schema.map(|schema| {
             let named =
                 json!({ "name": "answer", "schema": schema, "strict": schema::is_strict(schema) });
             json!({ "type": "json_schema", "json_schema": named })
         });
         json!({
             "messages": std::iter::once(&system).chain(request.messages).collect::<Vec<_>>(),
-            "tools": request.tools.iter().filter(|_| format.is_none()).map(function).collect::<Value>(),
+            "tools": tools.iter().map(function).collect::<Value>(),
             "response_format": format,
-            "max_tokens": tuning.max_output_tokens,
-            "reasoning_effort": tuning.reasoning_effort,
-            "stream_options": tuning.streams.then(|| json!({ "include_usage": true })),
+            "max_tokens": settings.max_output_tokens,
+            "reasoning_effort": settings.reasoning_effort,
+            "stream_options": settings.streams.then(|| json!({ "include_usage": true })),
         })
     }
 
     /// Usage follows the ending, so only the stream's own end is the last event.
-    fn absorb(&self, response: &mut Value, event: Value) -> bool {
+    fn merge_event(&self, response: &mut Value, event: Value) -> bool {
         let piece = &event["choices"][0];
         append_once(&mut response["model"], &event["model"]);
         if !piece.is_object() {
@@ -60,9 +60,11 @@ impl Wire for Chat {
         for (key, value) in members(&piece["delta"]) {
             match key {
                 "role" => {}
-                "content" if !value.is_string() => append(&mut message[key], &texts(value).into()),
+                "content" if !value.is_string() => {
+                    append(&mut message[key], &block_text(value).into())
+                }
                 "tool_calls" => {
-                    elements(value).iter().for_each(|call| absorb_call(&mut message[key], call));
+                    elements(value).iter().for_each(|call| merge_call(&mut message[key], call));
                 }
                 _ => append(&mut message[key], value),
             }
@@ -82,22 +84,25 @@ impl Wire for Chat {
         let mut echoed = message.clone();
         for call in echoed.get_mut("tool_calls").and_then(Value::as_array_mut).into_iter().flatten()
         {
-            call.as_object_mut().map(|call| call.remove("index"));
-            call.get_mut("function").into_iter().for_each(mend_arguments);
+            let Some(call) = call.as_object_mut() else { continue };
+            call.remove("index");
+            if let Some(function) = call.get_mut("function") {
+                repair_arguments(function);
+            }
         }
         let ending = match (text(&choice["finish_reason"]), text(&message["refusal"])) {
-            ("stop", "") => Ending::Whole,
-            ("tool_calls", "") if !calls.is_empty() => Ending::Whole,
-            (stop, "") => Ending::Short(stop.to_owned()),
+            ("stop", "") => Ending::Complete,
+            ("tool_calls", "") if !calls.is_empty() => Ending::Complete,
+            (stop, "") => Ending::Incomplete(stop.to_owned()),
             (_, refusal) => Ending::Refused(refusal.to_owned()),
         };
         let content = &message["content"];
-        let text = content.as_str().map_or_else(|| texts(content), str::to_owned);
+        let text = content.as_str().map_or_else(|| block_text(content), str::to_owned);
         Some(Reply { messages: vec![echoed], text: after_thinking(&text).into(), calls, ending })
     }
 
     fn results(&self, results: &[(&Call, CallResult)]) -> Vec<Value> {
-        let message = |(call, result): &(&Call, CallResult)| json!({ "role": "tool", "tool_call_id": call.id, "content": told(result) });
+        let message = |(call, result): &(&Call, CallResult)| json!({ "role": "tool", "tool_call_id": call.id, "content": result_text(result) });
         results.iter().map(message).collect()
     }
 }
@@ -112,7 +117,7 @@ fn after_thinking(text: &str) -> &str {
 
 /// Some servers give every call the same index, or none, so a new id opens a new call too. With no
 /// ids either, a name does, once the call before is whole.
-fn absorb_call(calls: &mut Value, piece: &Value) {
+fn merge_call(calls: &mut Value, piece: &Value) {
     let is_same = |call: &Value| {
         let is_whole =
             || serde_json::from_str::<Value>(text(&call["function"]["arguments"])).is_ok();
@@ -138,7 +143,7 @@ fn absorb_call(calls: &mut Value, piece: &Value) {
     append_once(&mut function["arguments"], &"".into());
 }
 
-/// For what some servers repeat in each piece.
+/// Keeps the first value of a field that some servers repeat in each piece.
 fn append_once(so_far: &mut Value, piece: &Value) {
     if so_far.is_null() || *so_far == "" {
         append(so_far, piece);

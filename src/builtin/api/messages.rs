@@ -2,9 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::{Reply, Request, Wire, append, arguments_of, members, object, push, texts};
-use crate::agent::parse::{elements, text};
-use crate::agent::tuning::Tuning;
+use super::json::{append, arguments_of, members, object, push};
+use super::protocol::{Protocol, Reply, Request};
+use crate::agent::builtin_settings::BuiltinSettings;
+use crate::agent::json::{block_text, elements, text};
 use crate::builtin::call::{Call, CallResult};
 use crate::builtin::ending::Ending;
 use crate::config::Effort;
@@ -15,12 +16,12 @@ use crate::domain::text::head;
 const OUTPUT_TOKENS: u32 = 32_000;
 const OUTPUT_TOKENS_AT_HIGH_EFFORT: u32 = 64_000;
 
-/// With less, the prefix is under the provider's minimum, and a split would gain nothing.
-const SHORTEST_CACHED_BYTES: usize = 1024;
+/// A shorter prefix is under the provider's minimum, so a split would gain nothing.
+const MIN_CACHED_BYTES: usize = 1024;
 
 pub struct Messages;
 
-impl Wire for Messages {
+impl Protocol for Messages {
     fn url(&self, base: &str, _has_path: bool) -> String {
         format!("{}/v1/messages", base.trim_end_matches("/v1"))
     }
@@ -30,7 +31,7 @@ impl Wire for Messages {
         key.into_iter().chain([("anthropic-version", "2023-06-01".into())]).collect()
     }
 
-    fn parameters(&self, request: &Request, tuning: &Tuning) -> Value {
+    fn parameters(&self, request: &Request, settings: &BuiltinSettings) -> Value {
         let cached = json!({ "type": "ephemeral" });
         let mut messages = request.messages.to_vec();
         // A cache entry costs extra, so a conversation gets one only once it has proved to go on.
@@ -41,30 +42,31 @@ impl Wire for Messages {
         }
         let tool = |tool: &Value| json!({ "name": tool["name"], "description": text(&tool["description"]), "input_schema": tool["inputSchema"] });
         let mut output_config = Value::Null;
-        if let Some(schema) = request.answer_as.filter(|schema| schema::is_strict(schema)) {
+        if let Some(schema) = request.forced_schema.filter(|schema| schema::is_strict(schema)) {
             output_config["format"] = json!({ "type": "json_schema", "schema": schema });
         }
-        let thinking = tuning.reasoning_effort.map(|effort| match effort {
+        let thinking = settings.reasoning_effort.map(|effort| match effort {
             Effort::None => json!({ "type": "disabled" }),
             _ => {
                 output_config["effort"] = json!(effort.max(Effort::Low));
                 json!({ "type": "adaptive" })
             }
         });
-        let is_high = tuning.reasoning_effort >= Some(Effort::High);
+        let forbids_tools = request.forced_schema.is_some() && !request.tools.is_empty();
+        let is_high = settings.reasoning_effort >= Some(Effort::High);
         let usual_limit = if is_high { OUTPUT_TOKENS_AT_HIGH_EFFORT } else { OUTPUT_TOKENS };
         json!({
             "system": [{ "type": "text", "text": request.system, "cache_control": cached }],
             "messages": messages,
             "tools": request.tools.iter().map(tool).collect::<Value>(),
-            "tool_choice": request.answer_as.filter(|_| !request.tools.is_empty()).map(|_| json!({ "type": "none" })),
+            "tool_choice": forbids_tools.then(|| json!({ "type": "none" })),
             "output_config": output_config,
             "thinking": thinking,
-            "max_tokens": tuning.max_output_tokens.unwrap_or(usual_limit),
+            "max_tokens": settings.max_output_tokens.unwrap_or(usual_limit),
         })
     }
 
-    fn absorb(&self, response: &mut Value, event: Value) -> bool {
+    fn merge_event(&self, response: &mut Value, event: Value) -> bool {
         match text(&event["type"]) {
             "message_start" => {
                 response["model"] = event["message"]["model"].clone();
@@ -100,7 +102,8 @@ impl Wire for Messages {
     }
 
     fn reply(&self, response: &Value) -> Option<Reply> {
-        let (mut blocks, mut calls) = (response["content"].as_array()?.clone(), Vec::new());
+        let mut blocks = response["content"].as_array()?.clone();
+        let mut calls = Vec::new();
         for block in blocks.iter_mut().filter_map(Value::as_object_mut) {
             block.remove("index");
             let streamed = block.remove("partial_json").filter(|json| json != "");
@@ -119,13 +122,13 @@ impl Wire for Messages {
         // The API sends empty text blocks, and refuses to take them back.
         blocks.retain(|block| block["type"] != "text" || block["text"] != "");
         let ending = match text(&response["stop_reason"]) {
-            "end_turn" | "stop_sequence" => Ending::Whole,
-            "tool_use" if !calls.is_empty() => Ending::Whole,
+            "end_turn" | "stop_sequence" => Ending::Complete,
+            "tool_use" if !calls.is_empty() => Ending::Complete,
             "pause_turn" => Ending::Paused,
-            stop => Ending::Short(stop.to_owned()),
+            stop => Ending::Incomplete(stop.to_owned()),
         };
         let messages = vec![json!({ "role": "assistant", "content": blocks })];
-        Some(Reply { messages, text: texts(&response["content"]), calls, ending })
+        Some(Reply { messages, text: block_text(&response["content"]), calls, ending })
     }
 
     fn results(&self, results: &[(&Call, CallResult)]) -> Vec<Value> {
@@ -143,10 +146,10 @@ impl Wire for Messages {
     }
 
     /// A prefix is cached only up to a marked block, so a shared task gets a block of its own.
-    fn opening(&self, prompt: &str, shared_bytes: usize) -> Value {
+    fn first_message(&self, prompt: &str, shared_bytes: usize) -> Value {
         let (shared, own) = prompt.split_at(head(prompt, shared_bytes).len());
         let is_blank = |text: &str| text.trim().is_empty();
-        if shared.len() < SHORTEST_CACHED_BYTES || is_blank(shared) || is_blank(own) {
+        if shared.len() < MIN_CACHED_BYTES || is_blank(shared) || is_blank(own) {
             return self.user(prompt);
         }
         let shared =

@@ -2,21 +2,22 @@
 
 use serde_json::{Value, json};
 
-use super::{Reply, Request, Wire, arguments_of, members, mend_arguments, push, texts, told};
-use crate::agent::parse::{elements, text};
-use crate::agent::tuning::Tuning;
-use crate::builtin::call::{Call, CallResult};
+use super::json::{arguments_of, members, push, repair_arguments};
+use super::protocol::{Protocol, Reply, Request};
+use crate::agent::builtin_settings::BuiltinSettings;
+use crate::agent::json::{block_text, elements, text};
+use crate::builtin::call::{Call, CallResult, result_text};
 use crate::builtin::ending::Ending;
 use crate::domain::schema;
 
 pub struct Responses;
 
-impl Wire for Responses {
+impl Protocol for Responses {
     fn url(&self, base: &str, has_path: bool) -> String {
         format!("{base}{}/responses", if has_path { "" } else { "/v1" })
     }
 
-    fn parameters(&self, request: &Request, tuning: &Tuning) -> Value {
+    fn parameters(&self, request: &Request, settings: &BuiltinSettings) -> Value {
         // A strict tool could have no optional argument.
         let function = |tool: &Value| {
             json!({
@@ -24,22 +25,23 @@ impl Wire for Responses {
                 "parameters": tool["inputSchema"], "strict": false,
             })
         };
-        let format = request.answer_as.map(|schema| {
+        let tools = if request.forced_schema.is_some() { &[] } else { request.tools };
+        let format = request.forced_schema.map(|schema| {
             json!({ "type": "json_schema", "name": "answer", "schema": schema, "strict": schema::is_strict(schema) })
         });
         json!({
             "instructions": request.system,
             "input": request.messages,
-            "tools": request.tools.iter().filter(|_| format.is_none()).map(function).collect::<Value>(),
+            "tools": tools.iter().map(function).collect::<Value>(),
             "text": format.map(|format| json!({ "format": format })),
-            "max_output_tokens": tuning.max_output_tokens,
-            "reasoning": tuning.reasoning_effort.map(|effort| json!({ "effort": effort })),
+            "max_output_tokens": settings.max_output_tokens,
+            "reasoning": settings.reasoning_effort.map(|effort| json!({ "effort": effort })),
             "store": false,
             "include": ["reasoning.encrypted_content"],
         })
     }
 
-    fn absorb(&self, response: &mut Value, mut event: Value) -> bool {
+    fn merge_event(&self, response: &mut Value, mut event: Value) -> bool {
         let kind = text(&event["type"]).trim_start_matches("response.").to_owned();
         match kind.as_str() {
             "created" => response["output"] = json!([]),
@@ -73,23 +75,23 @@ impl Wire for Responses {
         let ending = match (text(&response["status"]), parts.find(|part| part["type"] == "refusal"))
         {
             (_, Some(part)) => Ending::Refused(text(&part["refusal"]).to_owned()),
-            ("completed", _) if !output.iter().any(is_cut) => Ending::Whole,
+            ("completed", _) if !output.iter().any(is_cut) => Ending::Complete,
             ("completed" | "incomplete", _) => {
                 let reason = response["incomplete_details"]["reason"].as_str();
-                Ending::Short(reason.unwrap_or("incomplete").to_owned())
+                Ending::Incomplete(reason.unwrap_or("incomplete").to_owned())
             }
-            (status, _) => Ending::Short(status.to_owned()),
+            (status, _) => Ending::Incomplete(status.to_owned()),
         };
         let answers = of_type("message").filter(|message| message["phase"] != "commentary");
-        let answers: Vec<_> = answers.map(|message| texts(&message["content"])).collect();
+        let answers: Vec<_> = answers.map(|message| block_text(&message["content"])).collect();
         let mut messages = output.clone();
-        messages.iter_mut().for_each(mend_arguments);
+        messages.iter_mut().for_each(repair_arguments);
         let calls = of_type("function_call").map(call).collect();
         Some(Reply { messages, text: answers.join("\n\n"), calls, ending })
     }
 
     fn results(&self, results: &[(&Call, CallResult)]) -> Vec<Value> {
-        let item = |(call, result): &(&Call, CallResult)| json!({ "type": "function_call_output", "call_id": call.id, "output": told(result) });
+        let item = |(call, result): &(&Call, CallResult)| json!({ "type": "function_call_output", "call_id": call.id, "output": result_text(result) });
         results.iter().map(item).collect()
     }
 }

@@ -14,8 +14,6 @@ use super::servers::Servers;
 
 const DEFINITIONS: &str = include_str!("../../../prompts/builtin-tools.json");
 const RULE_FILE: &str = "AGENTS.md";
-/// A result goes into every later request.
-pub const MAX_RESULT_BYTES: usize = 32 << 10;
 
 pub struct Toolbox {
     pub offered: Vec<Value>,
@@ -37,7 +35,7 @@ impl Toolbox {
         ["write", "replace", "shell"].iter().any(|name| has(&self.offered, name))
     }
 
-    /// Under the limits of `read`, so that a link cannot send another file to the provider.
+    /// Reads the project's rules as `read` would, so that a link cannot send another file out.
     pub fn rules(&self) -> Option<String> {
         self.files.read(files::Read { path: RULE_FILE.into(), line: None }).ok()
     }
@@ -46,18 +44,19 @@ impl Toolbox {
         Some(self.servers.instructions.trim()).filter(|text| !text.is_empty())
     }
 
-    /// Lets a server see a call, and runs no tool of our own.
+    /// Lets a server record a call, and runs no tool of our own.
     pub fn announce(&self, call: &Call) {
+        // The conversation ends here, so no model would read the result.
         let _ = self.servers.call(call);
     }
 
-    pub fn run(&mut self, call: &Call) -> CallResult {
+    pub fn run(&self, call: &Call) -> CallResult {
         let text = self.servers.call(call).unwrap_or_else(|| self.run_own(call))?;
         // Some providers refuse an empty result.
         Ok(if text.is_empty() { "(nothing)".into() } else { text })
     }
 
-    fn run_own(&mut self, call: &Call) -> CallResult {
+    fn run_own(&self, call: &Call) -> CallResult {
         match call.name.as_str() {
             name if has(&self.withheld, name) => Err(ToolError::NotAllowed),
             "read" => self.files.read(arguments(call)?),

@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::{CallResult, MAX_RESULT_BYTES};
+use crate::builtin::call::{CallResult, MAX_RESULT_BYTES};
 use crate::domain::head_tail::HeadTail;
 use crate::sys::drain::Drain;
 use crate::sys::{process, tree};
 
-const DEFAULT_SECONDS: u64 = 300;
+const DEFAULT_TIMEOUT_SECONDS: u64 = 300;
 /// A command that was put in the background keeps the pipe open.
 const FLUSH_GRACE: Duration = Duration::from_millis(200);
 
@@ -24,7 +24,7 @@ pub struct Shell {
 }
 
 pub fn run(Shell { command, timeout_seconds }: Shell) -> CallResult {
-    let seconds = timeout_seconds.filter(|seconds| *seconds > 0).unwrap_or(DEFAULT_SECONDS);
+    let seconds = timeout_seconds.filter(|seconds| *seconds > 0).unwrap_or(DEFAULT_TIMEOUT_SECONDS);
     let (pipe, writer) = io::pipe()?;
     let shell = if std::path::Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" };
     let mut child = Command::new(shell)
@@ -34,7 +34,8 @@ pub fn run(Shell { command, timeout_seconds }: Shell) -> CallResult {
         .stdout(writer.try_clone()?)
         .stderr(writer)
         .spawn()?;
-    let (pid, output) = (child.id(), Drain::start(pipe, HeadTail::new(MAX_RESULT_BYTES))?);
+    let pid = child.id();
+    let output = Drain::start(pipe, HeadTail::new(MAX_RESULT_BYTES))?;
     let (exit, exited) = mpsc::channel();
     std::thread::spawn(move || exit.send(child.wait()));
     let ending = match exited.recv_timeout(Duration::from_secs(seconds)) {

@@ -1,4 +1,4 @@
-//! The built-in agent's settings, as they are handed to it.
+//! The built-in agent's settings, which its preset passes as `--tuning`.
 
 use serde::{Deserialize, Serialize};
 
@@ -8,7 +8,7 @@ use crate::domain::outcome::Budget;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Tuning {
+pub struct BuiltinSettings {
     pub api: Api,
     pub max_turns: Option<u32>,
     pub max_output_tokens: Option<u32>,
