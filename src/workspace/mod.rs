@@ -6,7 +6,6 @@
 //! held edits and undo need neither the snapshot nor that repository.
 
 pub mod blobs;
-pub mod branch;
 mod build_artifacts;
 pub mod capture;
 pub mod checkout;
@@ -25,7 +24,7 @@ pub use merge::holds;
 
 // Former paths begin.
 pub use checkout::verify as rewrites;
-pub use git::position;
+pub use git::{branch, position};
 #[cfg(test)]
 pub use merge::additions;
 pub use snapshot as transfer;

@@ -14,7 +14,7 @@ use crate::domain::changes::LINK_MODE;
 use crate::sys::files;
 use crate::workspace::checkout::Checkout;
 use crate::workspace::error::{Result, WorkspaceError};
-use crate::workspace::git::Git;
+use crate::workspace::git::command::Git;
 use crate::workspace::git::repository::Template;
 
 /// A line diff costs tens of bytes for each line, so a longer file gets a binary patch.

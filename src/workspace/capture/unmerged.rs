@@ -48,7 +48,7 @@ pub fn save(
         from_setup.into_iter().filter(is_work).partition(|path| tree.join(path).is_file());
     changed.retain(|path| !moved.contains(path));
     changed.extend(copies.into_iter().filter(is_work).chain(removed));
-    written.extend(diff.ignored.iter().cloned().filter(is_work).chain(moved.iter().cloned()));
+    written.extend(diff.ignored.iter().filter(|path| is_work(path)).chain(&moved).cloned());
 
     let metadata = |path: &Path| tree.join(path).symlink_metadata().ok().filter(|it| it.is_file());
     let size_of = |path: &Path| metadata(path).map_or(u64::MAX, |metadata| metadata.len());

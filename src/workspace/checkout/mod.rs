@@ -24,7 +24,7 @@ use subagent_git::{GIT_DIR, INDEX, Pristine};
 use super::build_artifacts::{is_package_folder, is_rebuildable};
 use super::disk::{self, remove_tree};
 use super::error::{Conflict, Result, WorkspaceError};
-use super::git::Git;
+use super::git::command::Git;
 use super::snapshot::{SLOT_PREFIX, Source};
 use super::toolchain::layout::Layout;
 use super::toolchain::parent_dirs;

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use crate::workspace::disk::remove_tree;
 use crate::workspace::error::{Result, WorkspaceError};
-use crate::workspace::git::Git;
+use crate::workspace::git::command::Git;
 use crate::workspace::git::repository::Repository;
 use crate::workspace::snapshot::Source;
 

@@ -69,10 +69,6 @@ impl Git {
         Err(WorkspaceError::Git(name.into_owned(), cause))
     }
 
-    pub fn output(self, args: &[impl AsRef<OsStr>], input: &[u8]) -> Result<Output> {
-        self.checked(args, input, |_| true)
-    }
-
     pub fn feed(self, args: &[impl AsRef<OsStr>], input: &[u8]) -> Result<Vec<u8>> {
         Ok(self.checked(args, input, |output| output.status.success())?.stdout)
     }

@@ -1,9 +1,8 @@
 //! Running git, and reading the user's repository: its files, its refs and where its HEAD stands.
 
+pub mod branch;
 pub(super) mod command;
 pub(super) mod listing;
 pub mod position;
 mod refs;
 pub(super) mod repository;
-
-pub(super) use command::Git;

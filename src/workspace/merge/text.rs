@@ -6,7 +6,7 @@ use std::path::Path;
 use super::additions::MergeInput;
 use crate::workspace::disk::temp_dir;
 use crate::workspace::error::{Result, WorkspaceError};
-use crate::workspace::git::Git;
+use crate::workspace::git::command::Git;
 use crate::workspace::git::repository::Template;
 
 /// Whether the attributes give `path` git's `union` driver.
@@ -33,7 +33,7 @@ pub fn three_way([current, old, new]: [&[u8]; 3], is_union: bool) -> Result<Opti
     // In the diff3 style, git leaves the lines that both sides share in each side.
     let style: &[&str] = if is_union { &["--union", "--diff3"] } else { &[] };
     let args = [&["merge-file", "--stdout", "--quiet"], style, &["current", "old", "new"]].concat();
-    let output = Git::isolated(folder.path())?.output(&args, &[])?;
+    let output = Git::isolated(folder.path())?.checked(&args, &[], |_| true)?;
     Ok(output.status.success().then_some(output.stdout))
 }
 

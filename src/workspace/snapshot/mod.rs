@@ -13,7 +13,7 @@ pub use work_dir::{SLOT_PREFIX, remove_if_unused, sweep};
 
 use super::disk::temp_dir;
 use super::error::{Result, WorkspaceError};
-use super::git::Git;
+use super::git::command::Git;
 use super::git::listing::{Lister, Listing};
 use super::git::position;
 use super::git::repository::{Repository, top_of};

@@ -11,7 +11,7 @@ use crate::domain::position::Position;
 use crate::sys::files;
 use crate::workspace::disk::normalized;
 use crate::workspace::error::{Result, WorkspaceError};
-use crate::workspace::git::Git;
+use crate::workspace::git::command::Git;
 use crate::workspace::git::repository::Repository;
 use crate::workspace::toolchain::ignored_files::IgnoredFiles;
 use crate::workspace::toolchain::parent_dirs::ParentDirs;

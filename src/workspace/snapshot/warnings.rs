@@ -10,7 +10,7 @@ use super::source::Source;
 use crate::sys::files;
 use crate::workspace::disk::has_extension;
 use crate::workspace::error::warn_about;
-use crate::workspace::git::Git;
+use crate::workspace::git::command::Git;
 use crate::workspace::git::listing::Listing;
 use crate::workspace::relocate;
 

@@ -5,9 +5,9 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::WorkspaceError;
-use super::git::Git;
+use super::command::Git;
 use crate::domain::text::{list, shorten};
+use crate::workspace::error::WorkspaceError;
 
 /// The user's settings must not change what a diff says, or have it run a program.
 const PLAIN_PATCH: [&str; 4] = ["--no-ext-diff", "--no-textconv", "--no-color", "--patch"];
