@@ -284,7 +284,8 @@ mod tests {
         fn a_stream_is_masked_like_the_whole(gaps in prop::collection::vec(0..900usize, 1..9), read in 1..700usize) {
             let text: String = gaps.iter().map(|gap| "x".repeat(*gap) + VALUE).collect();
             let masker = masker(VALUE);
-            let (mut stream, mut masked) = (masker.stream(), Vec::new());
+            let mut stream = masker.stream();
+            let mut masked = Vec::new();
             for chunk in text.as_bytes().chunks(read) {
                 stream.push(chunk, |bytes| masked.extend_from_slice(bytes));
             }

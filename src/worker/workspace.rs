@@ -22,7 +22,8 @@ pub struct Workspace {
     setup: WorkspaceSetup,
     /// The edited files as they were before the job's check ran.
     before_check: Option<Edited>,
-    has_run_setup: bool,
+    /// The user's `setup` command, until it has succeeded here.
+    pending_setup: Option<String>,
 }
 
 pub fn cannot_prepare(error: impl std::fmt::Display) -> Verdict {
@@ -48,7 +49,8 @@ impl Workspace {
         }
         let mut checkout = Checkout::create(&setup.source).map_err(cannot_prepare)?;
         checkout.reset(snapshot).map_err(cannot_prepare)?;
-        Ok(Self { checkout, setup: setup.clone(), before_check: None, has_run_setup: false })
+        let pending_setup = setup.setup.clone();
+        Ok(Self { checkout, setup: setup.clone(), before_check: None, pending_setup })
     }
 
     /// Runs the user's `[workspace] setup` command, if this workspace has not had it yet.
@@ -58,8 +60,8 @@ impl Workspace {
         shell: &Shell,
         supervisor: &mut Supervisor,
     ) -> Result<(), Verdict> {
-        let (Some(command), false) = (&self.setup.setup, self.has_run_setup) else { return Ok(()) };
-        let script = Script { text: command.clone(), ..Script::default() };
+        let Some(text) = self.pending_setup.clone() else { return Ok(()) };
+        let script = Script { text, ..Script::default() };
         match shell.run(ScriptKind::Setup, &script, "", supervisor).0 {
             Verdict::Completed => {}
             Verdict::Failed(failure) => {
@@ -71,7 +73,7 @@ impl Workspace {
         // What the command did to tracked files, such as a lock file, is no item's edit.
         self.checkout.keep_untracked().map_err(cannot_prepare)?;
         self.checkout.reset(snapshot).map_err(cannot_prepare)?;
-        self.has_run_setup = true;
+        self.pending_setup = None;
         Ok(())
     }
 

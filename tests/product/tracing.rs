@@ -118,3 +118,19 @@ fn a_run_that_goes_well_logs_nothing_by_default() {
     server.shut_down();
     assert_eq!(server.stderr(), "");
 }
+
+#[test]
+fn a_worker_behind_a_launcher_logs_to_its_server() {
+    let project = Project::committed(&[]);
+    let node = project.script("to-node", r#"exec "$@""#);
+    let node = node.display();
+    project.configure(&format!("launcher = {{ command = ['{node}'], worker = '{BINARY}' }}"));
+    let mut server = project.serve_with(&[DEBUG]);
+
+    let reply = server.call(editing(&["touch a"], json!({"verify": "true"})));
+
+    reply.assert_finished(1, 0);
+    server.shut_down();
+    assert_mentions(&server.stderr(), &["remote worker ready"]);
+    assert_steps(&server.stderr(), reply.run_id(), 0, &STEPS);
+}

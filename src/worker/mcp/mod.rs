@@ -47,7 +47,10 @@ impl<'a> Keeper<'a> {
         launch: &Launch,
     ) -> io::Result<Option<Self>> {
         let servers = &agent.mcp_servers;
-        let (Some(state), false) = (&launch.state, servers.is_empty()) else { return Ok(None) };
+        let state = match &launch.state {
+            Some(state) if !servers.is_empty() => state,
+            _ => return Ok(None),
+        };
         // Bound here, so that the socket exists before the CLI does.
         let socket = OwnedFd::from(UnixListener::bind(state.path().join(SOCKET))?);
         // What was set for the agent is not the servers' to see.

@@ -75,8 +75,9 @@ impl Subagent<'_> {
         let began = Instant::now();
         let Launched { finished, has_called_a_tool } =
             Subagent { invocation, ..*self }.launch(Some(&earlier), true, supervisor)?;
-        let (Some(failure), false) = (resume_failure(&finished.outcome), has_called_a_tool) else {
-            return Ok(finished);
+        let failure = match resume_failure(&finished.outcome) {
+            Some(failure) if !has_called_a_tool => failure,
+            _ => return Ok(finished),
         };
         debug!("the conversation could not be resumed, so it is replayed");
         let timeout = self.timeout.saturating_sub(began.elapsed());
