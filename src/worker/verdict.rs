@@ -39,10 +39,10 @@ pub fn outcome_of(run: AgentRun) -> Outcome {
     let AgentRun { agent, parsed, stdout, last_activity, .. } = run;
     let mut warnings = Vec::new();
     match &mut verdict {
-        Verdict::Failed(Failure { reason: Reason::Auth, detail, .. }) => {
-            if !agent.auth_hint.is_empty() {
-                *detail = format!("{detail}\n{}", agent.auth_hint);
-            }
+        Verdict::Failed(Failure { reason: Reason::Auth, detail, .. })
+            if !agent.auth_hint.is_empty() =>
+        {
+            *detail = format!("{detail}\n{}", agent.auth_hint);
         }
         Verdict::Failed(Failure { reason: Reason::Timeout, .. }) => {
             warnings.extend(last_activity.map(|it| format!("before time ran out, it last {it}")));
