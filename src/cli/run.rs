@@ -11,7 +11,10 @@ use crate::run::manager::Runs;
 use crate::run::request::Draft;
 use crate::run::ticket::Ticket;
 use crate::store::journal::Journal;
+use crate::store::ledger::StatusAndEdits;
 use crate::store::runs::RunStore;
+use crate::store::views::results;
+use crate::store::views::summary::Summary;
 use crate::sys::signals;
 
 #[derive(clap::Args)]
@@ -59,6 +62,9 @@ pub struct CombineArgs {
     /// The run's spending limit, up to the configured one
     #[arg(long, value_name = "DOLLARS", value_parser = dollars)]
     max_cost_usd: Option<f64>,
+    /// Just these indexes, from 0
+    #[arg(long, value_delimiter = ',', value_name = "N,…")]
+    only: Vec<usize>,
     /// Print the tool's structured reply
     #[arg(long)]
     json: bool,
@@ -190,7 +196,7 @@ pub fn run(args: RunArgs, settings: Settings) -> Success {
     if args.dry_run {
         return dry_run::show(request, &settings, json);
     }
-    submit_and_show(request, own_cli, settings, json).map(|reply| is_success(&reply))
+    submit_and_show(request, None, own_cli, settings, json).map(|reply| is_success(&reply))
 }
 
 /// An action that may launch subagents.
@@ -201,10 +207,11 @@ pub fn go_on(action: Action, args: RetryArgs, location: &Location) -> Success {
 }
 
 pub fn combine(args: CombineArgs, location: &Location) -> Success {
-    let CombineArgs { run, instruction, agent, model, max_cost_usd, json } = args;
+    let CombineArgs { run, instruction, agent, model, max_cost_usd, only, json } = args;
     let work =
         TaskSpec { combine: Some(instruction), agent, model, max_cost_usd, ..TaskSpec::default() };
-    act(&run, Draft { work, ..Draft::default() }, location, json).map(|reply| reply.has_summary())
+    act(&run, Draft { work, only, ..Draft::default() }, location, json)
+        .map(|reply| reply.has_summary())
 }
 
 /// `cancel`, `undo` or `discard`, which do all that was asked or are refused.
@@ -215,7 +222,7 @@ pub fn take_back(action: Action, args: EarlierArgs, location: &Location) -> Succ
 
 pub fn apply(ApplyArgs { earlier, force }: ApplyArgs, location: &Location) -> Success {
     let draft = Draft { action: Action::Apply, only: earlier.only, force, ..Draft::default() };
-    act(&earlier.run, draft, location, earlier.json).map(|reply| reply.edits_are_in_order())
+    act(&earlier.run, draft, location, earlier.json).map(|reply| reply.edits_are_in_order)
 }
 
 /// A run that goes on has not failed.
@@ -227,55 +234,66 @@ fn is_success(reply: &Reply) -> bool {
 fn act(run: &str, draft: Draft, location: &Location, json: bool) -> Result<Reply, CliError> {
     let mut settings = location.settings()?;
     let journal = Journal::read(&RunStore::new(&settings.state_dir).find(run, &settings.project)?)?;
-    (settings.project, settings.is_terminal) = (journal.ledger.header.project, true);
-    let own_cli = draft.work.agent.clone().or(journal.ledger.pass.work.agent);
-    let request = Draft { run_id: Some(journal.id), ..draft }.into_request()?;
-    submit_and_show(request, own_cli, settings, json)
+    settings.project.clone_from(&journal.ledger.header.project);
+    settings.is_terminal = true;
+    let own_cli = draft.work.agent.clone().or(journal.ledger.pass.work.agent.clone());
+    let request = Draft { run_id: Some(journal.id.clone()), ..draft }.into_request()?;
+    submit_and_show(request, Some(journal), own_cli, settings, json)
 }
 
+/// `journal` is that of the run that the request is about, if it has been read.
 fn submit_and_show(
     request: Request,
+    journal: Option<Journal>,
     own_cli: Option<String>,
     settings: Settings,
     json: bool,
 ) -> Result<Reply, CliError> {
-    let (ticket, reply) = block_on(submit_and_wait(request, own_cli, settings))??;
-    if json {
-        say_json(&reply)?;
-    } else {
-        let journal = Journal::read(&ticket.dir)?;
-        let has_changed = |index: &usize| {
-            let now = journal.ledger.entries[*index].standing();
-            ticket.before.as_ref().is_none_or(|before| before.get(*index) != Some(&now))
+    block_on(async {
+        let stop_requested = signals::stop_requested()?;
+        let runs = Runs::new(settings);
+        let mut ticket = match (request, journal) {
+            (Request::Earlier(earlier), Some(journal)) => {
+                runs.send_command(journal, earlier.command, own_cli).await?
+            }
+            (request, _) => runs.submit(request, own_cli).await?,
         };
-        match journal.ledger.entries.len() {
-            0 => say("The source has no items, so there is nothing to do.")?,
-            total => table::print_results(&journal, (0..total).filter(has_changed).collect())?,
+        tokio::select! {
+            () = show_progress(&mut ticket) => {}
+            () = stop_requested => runs.shut_down().await,
         }
-        say(&format!("\n{}", reply.header().join("\n")))?;
-        journal.combined()?.map_or(Ok(()), |summary| say(&summary_text(&summary)))?;
-        journal
-            .results_file()
-            .map_or(Ok(()), |path| say(&format!("Full results: {}", path.display())))?;
-    }
-    Ok(reply)
+        let reply = Reply::of(&runs, &ticket, View::default()).await?;
+        reply.mark_delivered(&runs);
+        if json {
+            say_json(&reply)?;
+        } else {
+            show(&reply, &ticket.read(Journal::clone).await?, ticket.before.as_deref())?;
+        }
+        Ok(reply)
+    })?
 }
 
-async fn submit_and_wait(
-    request: Request,
-    own_cli: Option<String>,
-    settings: Settings,
-) -> Result<(Ticket, Reply), CliError> {
-    let stop_requested = signals::stop_requested()?;
-    let runs = Runs::new(settings);
-    let mut ticket = runs.submit(request, own_cli).await?;
-    tokio::select! {
-        () = show_progress(&mut ticket) => {}
-        () = stop_requested => runs.shut_down().await,
+/// With `before`, only the items that have changed since are listed.
+fn show(
+    reply: &Reply,
+    journal: &Journal,
+    before: Option<&[StatusAndEdits]>,
+) -> Result<(), CliError> {
+    let items = &journal.ledger.items;
+    let has_changed = |index: &usize| {
+        before.is_none_or(|before| before[*index] != items[*index].status_and_edits())
+    };
+    match items.len() {
+        0 => say("The source has no items, so there is nothing to do.")?,
+        total => table::print_results(journal, (0..total).filter(has_changed).collect())?,
     }
-    let reply = Reply::of(&runs, &ticket, View::default()).await?;
-    reply.mark_delivered(&runs);
-    Ok((ticket, reply))
+    say(&format!("\n{}", reply.header().join("\n")))?;
+    if let Some(summary) = Summary::of(journal)? {
+        say(&summary_text(&summary))?;
+    }
+    // If there is no results file, a warning above has said why.
+    results::write_file(journal)
+        .map_or(Ok(()), |path| say(&format!("Full results: {}", path.display())))
 }
 
 /// Drawn on stderr, and only if that is a terminal.

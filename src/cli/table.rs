@@ -4,6 +4,7 @@ use super::{CliError, say};
 use crate::domain::text::one_line;
 use crate::domain::wire_name;
 use crate::store::journal::Journal;
+use crate::store::views::results::ItemResult;
 
 /// Nobody reads a longer table, and the results file has the rest.
 const MAX_ROWS: usize = 1000;
@@ -21,10 +22,10 @@ pub fn print(header: &[&str], mut rows: Vec<Vec<String>>) -> Result<(), CliError
 }
 
 pub fn print_results(journal: &Journal, indexes: Vec<usize>) -> Result<(), CliError> {
-    let has_agents = journal.ledger.has_several_agents();
+    let has_agents = journal.ledger.provenance.has_several_agents();
     let mut rows = Vec::new();
     for index in indexes.iter().take(MAX_ROWS) {
-        let item = journal.result(*index)?;
+        let item = ItemResult::of(journal, *index)?;
         let status = wire_name(item.status);
         let status = match item.reason {
             Some(reason) => format!("{status} ({})", wire_name(reason)),

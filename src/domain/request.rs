@@ -11,15 +11,8 @@ pub enum Request {
 }
 
 impl Request {
-    pub fn detaches(&self) -> bool {
-        match self {
-            Self::New(new) => new.detaches,
-            Self::Earlier(earlier) => earlier.action == Action::Detach,
-        }
-    }
-
     pub fn is_cancel(&self) -> bool {
-        matches!(self, Self::Earlier(EarlierRun { action: Action::Cancel, .. }))
+        matches!(self, Self::Earlier(earlier) if earlier.command.action == Action::Cancel)
     }
 }
 
@@ -33,12 +26,31 @@ pub struct NewRun {
 pub struct EarlierRun {
     /// A run's id, or `last`.
     pub run_id: String,
+    pub command: Command,
+}
+
+/// What a caller wants done to a run that exists.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Command {
     pub action: Action,
-    /// With `retry`, what is set here replaces what was stored.
-    pub work: TaskSpec,
+    /// For an action that launches subagents, what is set here replaces what was stored.
+    pub overrides: TaskSpec,
+    /// The items that are meant, in order. An empty list means all.
     pub only: Vec<usize>,
     /// With `apply`, edits land whatever failed. Only a person at a terminal may ask for it.
     pub force: bool,
+}
+
+impl Command {
+    /// `combine` has no action of its own: it is an argument that comes with `wait`.
+    pub fn is_combine(&self) -> bool {
+        self.action == Action::Wait && self.overrides.combine.is_some()
+    }
+}
+
+/// Whether a sorted `only` list includes that item.
+pub fn is_selected(only: &[usize], index: usize) -> bool {
+    only.is_empty() || only.binary_search(&index).is_ok()
 }
 
 /// Stored with a run, so that `refresh` can read it again.
@@ -99,8 +111,8 @@ impl Action {
         matches!(self, Self::Retry | Self::Continue | Self::Detach | Self::Refresh)
     }
 
-    /// Whether it is answered with what it changed.
-    pub fn amends(self) -> bool {
+    /// Whether the reply lists only the items that the action changed.
+    pub fn reports_changes(self) -> bool {
         matches!(self, Self::Apply | Self::Undo | Self::Cancel | Self::Discard)
     }
 }
@@ -141,11 +153,60 @@ pub struct TaskSpec {
     pub max_cost_usd: Option<f64>,
 }
 
+/// The parts of a [`TaskSpec`] that a retry may set for single items. All else belongs to the run.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ItemOverrides {
+    pub task: Option<String>,
+    pub agent: Option<String>,
+    pub model: Option<String>,
+    pub timeout_seconds: Option<u64>,
+    pub result_schema: Option<Value>,
+    pub verify: Option<String>,
+    pub protect: Vec<String>,
+    pub batch_size: Option<usize>,
+}
+
+impl ItemOverrides {
+    pub fn overridden_by(self, new: Self) -> Self {
+        TaskSpec::from(self).overridden_by(new.into()).split().1
+    }
+}
+
+impl From<ItemOverrides> for TaskSpec {
+    fn from(own: ItemOverrides) -> Self {
+        Self {
+            task: own.task,
+            agent: own.agent,
+            model: own.model,
+            timeout_seconds: own.timeout_seconds,
+            result_schema: own.result_schema,
+            verify: own.verify,
+            protect: own.protect,
+            batch_size: own.batch_size,
+            ..Self::default()
+        }
+    }
+}
+
 impl TaskSpec {
-    /// The parts that cannot differ between a run's items.
-    pub fn run_wide(&self) -> Self {
-        let Self { edit, verify_all, output_file, combine, max_cost_usd, .. } = self.clone();
-        Self { edit, verify_all, output_file, combine, max_cost_usd, ..Self::default() }
+    /// Separates what belongs to the whole run from what an item may override. `max_parallel` is
+    /// in neither, since it holds only for the call that sends it with `only`.
+    pub fn split(self) -> (Self, ItemOverrides) {
+        let Self { edit, hold, verify_all, output_file, combine, max_cost_usd, .. } = self;
+        let run_wide =
+            Self { edit, hold, verify_all, output_file, combine, max_cost_usd, ..Self::default() };
+        let own = ItemOverrides {
+            task: self.task,
+            agent: self.agent,
+            model: self.model,
+            timeout_seconds: self.timeout_seconds,
+            result_schema: self.result_schema,
+            verify: self.verify,
+            protect: self.protect,
+            batch_size: self.batch_size,
+        };
+        (run_wide, own)
     }
 
     /// The parts that decide what an item's result is worth: what was asked, of whom, and the checks.
@@ -168,11 +229,12 @@ impl TaskSpec {
 
     pub fn overridden_by(self, new: Self) -> Self {
         // A model belongs to its agent, so it does not follow the run to another one.
-        let same_agent = new.agent.is_none() || new.agent == self.agent;
+        let is_same_agent = new.agent.is_none() || new.agent == self.agent;
+        let stored_model = if is_same_agent { self.model } else { None };
         Self {
             task: new.task.or(self.task),
             agent: new.agent.or(self.agent),
-            model: new.model.or(self.model.filter(|_| same_agent)),
+            model: new.model.or(stored_model),
             // False means unset, so a retry can turn these on but never off.
             edit: new.edit || self.edit,
             hold: new.hold || self.hold,

@@ -10,8 +10,8 @@ use crate::domain::outcome::{Exchange, Reason};
 use crate::mcp::stand_in;
 use crate::store::StoreError;
 use crate::store::call_log::{self, CallEvent};
-use crate::store::history::History;
 use crate::store::runs::RunStore;
+use crate::store::views::history::History;
 
 #[derive(Default)]
 pub struct LogSummary {

@@ -52,8 +52,8 @@ fn arguments(input: &[u8]) {
     let (work, only) = match read.into_request() {
         Err(refusal) => return assert!(refusal.to_string().len() < 1000, "{refusal}"),
         Ok(Request::Earlier(run)) => {
-            assert!(!run.run_id.is_empty() && (has_action || run.action == Action::Wait));
-            (run.work, run.only)
+            assert!(!run.run_id.is_empty() && (has_action || run.command.action == Action::Wait));
+            (run.command.overrides, run.command.only)
         }
         Ok(Request::New(run)) => {
             if let Source::Inline(kept) = run.source {

@@ -5,10 +5,11 @@ use std::path::Path;
 
 use super::{Check, choices};
 use crate::domain::counts::Status;
+use crate::run::progress::placement;
 use crate::store::event::{Event, Launch};
-use crate::store::follower::Follower;
-use crate::store::history::History;
 use crate::store::journal::{JOURNAL, Journal, OwnedJournal};
+use crate::store::views::history::History;
+use crate::store::views::results;
 
 pub const CHECKS: &[Check] = &[Check {
     run: journal,
@@ -46,9 +47,12 @@ fn stamped(records: &[u8]) -> Vec<u8> {
 
 /// All that a reader is told.
 fn view(journal: &Journal) -> String {
-    let results: Vec<_> = journal.results().map(Result::unwrap).collect();
+    let results: Vec<_> = results::all(journal).map(Result::unwrap).collect();
     let ledger = &journal.ledger;
-    format!("{:?}", (results, ledger.counts(), ledger.state(), ledger.usage, ledger.placement()))
+    format!(
+        "{:?}",
+        (results, ledger.counts(), ledger.state(), ledger.usage.get(), placement(ledger))
+    )
 }
 
 fn read(dir: &Path, bytes: &[u8]) -> Option<Journal> {
@@ -83,15 +87,15 @@ pub fn journal(input: &[u8]) {
     // A follower reads that line once it is whole. The lock says that its writer is alive.
     let mut file = std::fs::OpenOptions::new().append(true).open(dir.join(JOURNAL)).unwrap();
     file.lock().unwrap();
-    let mut follower = Follower::start(dir, |_, _| {}).unwrap();
+    let mut follower = Journal::read(dir).unwrap();
     file.write_all(&bytes[cut..]).unwrap();
     file.unlock().unwrap();
-    follower.advance(|_, _| {}).unwrap();
-    assert_eq!(view(&follower.journal), whole, "the follower differs");
+    follower.catch_up().unwrap();
+    assert_eq!(view(&follower), whole, "the follower differs");
 
     // What the next owner appends after it is read back.
     file.set_len(cut as u64).unwrap();
-    let mut owner = OwnedJournal::take(dir).unwrap();
+    let mut owner = Journal::read(dir).and_then(OwnedJournal::take).unwrap();
     assert_eq!(view(&owner), before);
     owner.append(Event::PassStarted(Box::default())).unwrap();
     owner.append(Event::Launched(Launch { attempt: 1, ..Launch::default() })).unwrap();
@@ -103,11 +107,11 @@ fn counts_add_up(journal: &Journal) {
     assert_eq!(counts.total, ledger.header.total);
     assert_eq!(counts.total, counts.settled() + counts.running + counts.pending);
     assert!(counts.launched + counts.pending <= counts.total, "{counts}");
-    let results: Vec<_> = journal.results().map(Result::unwrap).collect();
+    let results: Vec<_> = results::all(journal).map(Result::unwrap).collect();
     let with = |status| results.iter().filter(|result| result.status == status).count();
     assert_eq!((with(Status::Completed), with(Status::Failed)), (counts.completed, counts.failed));
     assert_eq!(results.iter().filter(|result| result.reason.is_some()).count(), counts.failed);
     let spent: crate::domain::outcome::Usage = results.iter().map(|result| result.usage).sum();
-    assert_eq!(spent.tokens(), ledger.usage.tokens());
-    assert!(ledger.usage.cost_usd.is_none_or(f64::is_finite));
+    assert_eq!(spent.tokens(), ledger.usage.get().tokens());
+    assert!(ledger.usage.get().cost_usd.is_none_or(f64::is_finite));
 }

@@ -20,7 +20,8 @@ use crate::hosts;
 use crate::plan::screening;
 use crate::reply::{Reply, View};
 use crate::run::manager::Runs;
-use crate::run::ticket::{Progress, Ticket};
+use crate::run::progress::Progress;
+use crate::run::ticket::Ticket;
 use crate::store::call_log::CallEvent;
 
 /// Some hosts give up on a call that has been silent for a minute.
@@ -39,7 +40,8 @@ pub struct Call {
 
 impl Call {
     pub async fn answer(self, arguments: JsonObject) -> CallToolResult {
-        let (runs, call) = (self.runs.clone(), self.number);
+        let runs = self.runs.clone();
+        let call = self.number;
         let log = runs.log();
         log.record(CallEvent::CallReceived {
             call,
@@ -66,8 +68,8 @@ impl Call {
     }
 
     fn names_to_log(&self, sent: &JsonObject) -> Vec<String> {
-        let (schema, masker) =
-            (arguments::schema(), LazyCell::new(|| known_keys::masker(&self.runs.settings)));
+        let schema = arguments::schema();
+        let masker = LazyCell::new(|| known_keys::masker(&self.runs.settings));
         let logged = |mut name: String| {
             if schema["properties"].get(&name).is_none() {
                 masker.mask(&mut name);
@@ -99,11 +101,13 @@ impl Call {
         let own_cli = host.map(|host| host.name.to_owned()).filter(|name| is_installed(name));
         let mut ticket = self.runs.submit(request, own_cli).await?;
 
-        let reply = match self.wait(&mut ticket, deadline).await {
-            true => Some(Reply::of(&self.runs, &ticket, view).await?),
-            false => None,
+        self.wait(&mut ticket, deadline).await;
+        let reply = tokio::select! {
+            biased;
+            () = self.context.ct.cancelled() => None,
+            reply = Reply::of(&self.runs, &ticket, view) => Some(reply?),
         };
-        let Some(reply) = reply.filter(|_| !self.context.ct.is_cancelled()) else {
+        let Some(reply) = reply else {
             self.runs
                 .log()
                 .record(CallEvent::CallCancelled { call: self.number, run_id: ticket.run_id() });
@@ -120,36 +124,37 @@ impl Call {
         Ok(result)
     }
 
-    /// Says whether the host still wants an answer.
-    async fn wait(&self, ticket: &mut Ticket, deadline: Instant) -> bool {
-        let (mut latest, mut sent) = (Progress::default(), None);
+    /// Waits until the run ends, the deadline passes or the host gives up.
+    async fn wait(&self, ticket: &mut Ticket, deadline: Instant) {
+        let mut latest = Progress::default();
+        let mut sent = None;
         while !latest.has_ended {
             tokio::select! {
                 biased;
-                () = self.context.ct.cancelled() => return false,
+                () = self.context.ct.cancelled() => break,
                 progress = ticket.progress() => latest = progress,
                 () = sleep_until(deadline) => break,
                 () = sleep(HEARTBEAT) => {}
             }
             self.notify(&latest, &mut sent).await;
         }
-        true
     }
 
     async fn notify(&self, progress: &Progress, sent: &mut Option<f64>) {
         let counts = progress.counts;
-        let Some(token) = self.context.meta.get_progress_token().filter(|_| counts.total > 0)
-        else {
+        let (Some(token), 1..) = (self.context.meta.get_progress_token(), counts.total) else {
             return;
         };
-        // During a retry every item may already have a status, yet the run is not done.
+        // While a summary or a check runs, every item may already have a status, yet the run is not done.
         let settled = counts.settled().min(counts.total - usize::from(!progress.has_ended)) as f64;
         let value = sent.map_or(settled, |sent| settled.max(sent + HEARTBEAT_STEP));
         *sent = Some(value);
         let notice = ProgressNotificationParam::new(token, value)
             .with_total(counts.total as f64)
             .with_message(progress.to_string());
-        let _ = self.context.peer.notify_progress(notice).await;
+        if let Err(error) = self.context.peer.notify_progress(notice).await {
+            tracing::debug!("a progress notice was not sent: {error}");
+        }
     }
 }
 

@@ -24,6 +24,7 @@ use crate::run::request::Draft;
 use crate::store::call_log::{CallEvent, CallLog, VariantSource};
 use crate::store::journal::Journal;
 use crate::store::jsonl;
+use crate::store::views::results::ItemResult;
 
 pub const COMMAND: &str = "__stand-in";
 /// The arguments of every answered call of the tool under test, beside the call log.
@@ -97,7 +98,7 @@ async fn ask_subagent(runs: &Arc<Runs>, arguments: &JsonObject) -> Result<String
         while !ticket.progress().await.has_ended {}
         let journal = Journal::read(&ticket.dir)?;
         runs.store.mark_delivered(&journal.id, &journal.ledger.header.fingerprint);
-        Ok::<_, Refusal>(journal.result(0)?)
+        Ok::<_, Refusal>(ItemResult::of(&journal, 0)?)
     };
     match asked.await {
         Ok(result) => result.detail.map_or(Ok(result.answer), Err),

@@ -11,7 +11,7 @@ use crate::domain::refusal::Refusal;
 use crate::domain::schema::SchemaError;
 use crate::domain::{Access, wire_name};
 use crate::store::StoreError;
-use crate::store::export::ExportError;
+use crate::store::views::export::ExportError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum PlanError {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::error::{PathProblem, PlanError};
 use crate::domain::template;
 use crate::domain::text::{list, shorten};
-use crate::store::export::{self, ExportFormat};
+use crate::store::views::export::{self, ExportFormat};
 use crate::sys::files;
 use crate::workspace::protect::{self, Protected};
 

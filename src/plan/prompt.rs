@@ -8,7 +8,7 @@ use crate::domain::outcome::{Failure, Reason};
 use crate::domain::request::TaskSpec;
 use crate::domain::text::cut_middle;
 use crate::domain::{template, wire_name};
-use crate::store::turns::Exchange;
+use crate::store::views::conversation::Exchange;
 
 /// The rule of thumb for English and for code.
 pub const TOKENS_PER_BYTE: f64 = 0.25;

@@ -4,12 +4,14 @@ use std::ops::Range;
 
 use crate::domain::changes::Edits;
 use crate::domain::counts::{Counts, Status};
-use crate::domain::request::TaskSpec;
+use crate::domain::request::{TaskSpec, is_selected};
 use crate::domain::text::{head, one_line, tail};
 use crate::domain::{patch, template, wire_name};
 use crate::store::StoreError;
-use crate::store::event::Portion;
+use crate::store::event::PartInput;
 use crate::store::journal::Journal;
+use crate::store::views::inheritance;
+use crate::store::views::results::ItemResult;
 
 const FRAME: &str = include_str!("../../prompts/combine.md");
 const ALL: &str = include_str!("../../prompts/combine-all.md").trim_ascii();
@@ -30,21 +32,23 @@ struct Block {
 
 impl Block {
     fn read(journal: &Journal, index: usize) -> Result<Option<Self>, StoreError> {
-        let Some(entry) = journal.ledger.entries.get(index) else {
+        let Some(item) = journal.ledger.items.get(index) else {
             let body = journal.last_attempt(index)?.map(|end| end.outcome.answer);
             let attributes = r#"kind="notes on several results""#.into();
             return Ok(Some(Self { attributes, body: body.unwrap_or_default() }));
         };
-        if entry.status() == Status::Pending {
+        if item.status() == Status::Pending
+            || !is_selected(&journal.ledger.pass.summary_items, index)
+        {
             return Ok(None);
         }
-        let result = journal.result(index)?;
+        let result = ItemResult::of(journal, index)?;
         let mut attributes = format!(r#"index="{index}" status="{}""#, wire_name(result.status));
         let mut body = format!("Item: {}", result.item);
         if result.status == Status::Completed {
             body += "\nResult: ";
             body += &result.result.map_or(result.answer, |value| value.to_string());
-            let diff = patch::readable(&journal.whole_patch(index)?);
+            let diff = patch::readable(&inheritance::whole_patch(journal, index)?);
             if !diff.is_empty() {
                 let edits = wire_name(result.edits.unwrap_or(Edits::Applied));
                 attributes += &format!(r#" edits="{edits}""#);
@@ -64,7 +68,7 @@ impl Block {
     }
 }
 
-/// Drawn after the results were written, so none can hold it.
+/// The tag is drawn after the results were written, so none can hold it.
 fn new_tag() -> String {
     format!("data-{}", &uuid::Uuid::new_v4().simple().to_string()[..TAG_DIGITS])
 }
@@ -100,28 +104,33 @@ pub fn share_out(
     journal: &Journal,
     indexes: Range<usize>,
     limit: usize,
-) -> Result<Vec<Portion>, StoreError> {
-    let (ledger, tag) = (&journal.ledger, new_tag());
-    let room = limit.saturating_sub(frame_bytes(&ledger.pass.work, ledger.counts()));
-    let (mut portions, mut left) = (Vec::<Portion>::new(), 0);
+) -> Result<Vec<PartInput>, StoreError> {
+    let ledger = &journal.ledger;
+    let tag = new_tag();
+    let room = limit.saturating_sub(frame_bytes(&ledger.pass.work, ledger.summary_counts()));
+    let mut parts = Vec::<PartInput>::new();
+    let mut left = 0;
     for index in indexes {
         let Some(block) = Block::read(journal, index)? else { continue };
         let bytes = block.wrap(&tag, "", "").len() + block.body.len();
-        match portions.last_mut() {
-            Some(last) if bytes <= left => (last.indexes.end, left) = (index + 1, left - bytes),
+        match parts.last_mut() {
+            Some(last) if bytes <= left => {
+                last.indexes.end = index + 1;
+                left -= bytes;
+            }
             _ if bytes <= room => {
-                portions.push(Portion { indexes: index..index + 1, bytes: None });
+                parts.push(PartInput { indexes: index..index + 1, bytes: None });
                 left = room - bytes;
             }
             _ => {
                 let room = room.saturating_sub(block.wrap(&tag, CUT_NOTE, "").len());
-                let piece = |bytes| Portion { indexes: index..index + 1, bytes: Some(bytes) };
-                portions.extend(pieces(&block.body, room).map(piece));
+                let piece = |bytes| PartInput { indexes: index..index + 1, bytes: Some(bytes) };
+                parts.extend(pieces(&block.body, room).map(piece));
                 left = 0;
             }
         }
     }
-    Ok(portions)
+    Ok(parts)
 }
 
 /// Cuts between lines or words where it can.
@@ -137,12 +146,14 @@ fn pieces(text: &str, room: usize) -> impl Iterator<Item = Range<usize>> {
     })
 }
 
-/// For the part at that index, of the latest round.
+/// The prompt for the part at that index, of the latest round.
 pub fn prompt(journal: &Journal, index: usize) -> Result<String, StoreError> {
-    let (ledger, tag) = (&journal.ledger, new_tag());
-    let stage = if ledger.round().len() == 1 { ALL } else { SOME };
-    let mut prompt = frame(&ledger.pass.work, ledger.counts(), stage, &tag);
-    let Some(Portion { indexes, bytes }) = ledger.part(index).map(|part| &part.portion) else {
+    let ledger = &journal.ledger;
+    let tag = new_tag();
+    let stage = if ledger.summary.round().len() == 1 { ALL } else { SOME };
+    let mut prompt = frame(&ledger.pass.work, ledger.summary_counts(), stage, &tag);
+    let Some(PartInput { indexes, bytes }) = ledger.summary.part(index).map(|part| &part.input)
+    else {
         return Ok(prompt);
     };
     for index in indexes.clone() {

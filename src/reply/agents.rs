@@ -19,14 +19,14 @@ pub struct AgentLine {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     answered_by: Vec<String>,
     paid_by: String,
-    /// Where the run has several.
+    /// This is given if the run has several agents.
     #[serde(flatten)]
     share: Option<Share>,
 }
 
 #[derive(Debug, Default, Serialize)]
 struct Share {
-    /// Those that it was launched for.
+    /// The number of items that the agent was launched for.
     items: usize,
     completed: usize,
     #[serde(skip_serializing_if = "is_default")]
@@ -38,22 +38,24 @@ pub fn lines(ledger: &Ledger) -> Vec<AgentLine> {
     let line = |(at, agent): (usize, &AgentSummary)| {
         let is_it =
             |name: &String, model: &Option<String>| *name == agent.name && *model == agent.model;
-        let answerers = ledger.answerers.iter().filter(|it| is_it(&it.agent, &it.asked_for));
-        let tally = ledger.tallies.iter().enumerate().find(|(_, it)| is_it(&it.agent, &it.model));
+        let answerers =
+            ledger.provenance.answerers.iter().filter(|it| is_it(&it.agent, &it.asked_for));
+        let total =
+            ledger.provenance.agents.iter().enumerate().find(|(_, it)| is_it(&it.agent, &it.model));
         // One agent has a second line if its account changed, and its work is counted once.
         let is_first = !agents[..at].iter().any(|it| is_it(&it.name, &it.model));
-        let share = tally.map_or_else(Share::default, |(at, tally)| Share {
-            items: tally.items,
+        let share = total.map_or_else(Share::default, |(at, total)| Share {
+            items: total.items,
             completed: ledger.completed_by(at),
-            usage: tally.usage,
+            usage: total.usage,
         });
         AgentLine {
             agent: shorten(&agent.name, 80).into_owned(),
             model: agent.model.clone(),
             answered_by: answerers.take(SHOWN_MODELS).map(|it| one_line(&it.model, 60)).collect(),
-            paid_by: agent.paid_by(),
-            share: Some(share)
-                .filter(|_| agents.len() > 1 && is_first && !ledger.tallies.is_empty()),
+            paid_by: agent.paid_by().to_owned(),
+            share: (agents.len() > 1 && is_first && !ledger.provenance.agents.is_empty())
+                .then_some(share),
         }
     };
     agents.iter().enumerate().take(SHOWN_AGENTS).map(line).collect()
@@ -70,7 +72,8 @@ impl AgentLine {
             let usage = if is_default(usage) { String::new() } else { format!(", {usage}") };
             format!(" It had {} and completed {completed}{usage}.", counted(*items, "item"))
         });
-        let (agent, paid_by, share) = (&self.agent, &self.paid_by, share.unwrap_or_default());
+        let Self { agent, paid_by, .. } = self;
+        let share = share.unwrap_or_default();
         format!("Agent: {agent}; model: {model}{answered}; paid by: {paid_by}.{share}")
     }
 }

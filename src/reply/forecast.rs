@@ -12,6 +12,7 @@ use crate::plan::placeholders::Placeholders;
 use crate::plan::prompt::{self, TOKENS_PER_BYTE};
 use crate::store::StoreError;
 use crate::store::journal::Journal;
+use crate::store::views::costs;
 
 /// How far the tokens that a byte adds may plausibly be from the rule of thumb.
 const SLOPE_DOUBT: f64 = 0.5;
@@ -62,10 +63,10 @@ struct Estimate {
 
 impl Forecast {
     pub fn of(journal: &Journal) -> Result<Option<Self>, StoreError> {
-        let (ledger, work) = (&journal.ledger, &journal.ledger.pass.work);
-        let is_pending = |index: &usize| ledger.entries[*index].status() == Status::Pending;
-        let pending: Vec<_> = (0..ledger.entries.len()).filter(is_pending).collect();
-        let samples = if pending.is_empty() { Vec::new() } else { ledger.samples(work) };
+        let ledger = &journal.ledger;
+        let work = &ledger.pass.work;
+        let pending = ledger.indexes_where(|item| item.status() == Status::Pending);
+        let samples = if pending.is_empty() { Vec::new() } else { costs::samples(ledger, work) };
         if samples.is_empty() {
             return Ok(None);
         }
@@ -90,8 +91,8 @@ impl Forecast {
             extend(&points.collect::<Vec<_>>(), slope, doubt, rest)
         };
         let spent: Usage = samples.iter().map(|sample| sample.usage).sum();
-        let (count, items) =
-            (samples.len() as f64, samples.iter().map(|it| it.indexes.len()).sum::<usize>());
+        let count = samples.len() as f64;
+        let items: usize = samples.iter().map(|it| it.indexes.len()).sum();
         let input = fit(|usage| Some(usage.input_tokens? as f64), TOKENS_PER_BYTE, SLOPE_DOUBT);
         let output = match work.items_per_subagent() {
             1 => fit(|usage| Some(usage.output_tokens? as f64), 0.0, SLOPE_DOUBT),
@@ -100,12 +101,11 @@ impl Forecast {
                 Estimate::around(all as f64 / items as f64 * pending.len() as f64, ERROR_FROM_ONE)
             }),
         };
-        let of_batches = input.zip(output).filter(|_| work.items_per_subagent() > 1);
-        let cost = match (spent.cost_usd, spent.tokens().filter(|tokens| *tokens > 0)) {
-            (Some(_), Some(_)) if of_batches.is_some() => {
-                of_batches.map(|(input, output)| Estimate::priced(input, output, spent))
+        let cost = match (spent.cost_usd, spent.tokens(), input.zip(output)) {
+            (Some(_), Some(1..), Some((input, output))) if work.items_per_subagent() > 1 => {
+                Some(Estimate::priced(input, output, spent))
             }
-            (Some(cost), Some(tokens)) => {
+            (Some(cost), Some(tokens @ 1..), _) => {
                 let price = cost / tokens as f64;
                 fit(|usage| usage.cost_usd, price * TOKENS_PER_BYTE, price * SLOPE_DOUBT)
             }
@@ -119,7 +119,8 @@ impl Forecast {
             BATCH_OUTPUT_TOKENS * items as f64 / spent.output_tokens.unwrap_or(0).max(1) as f64;
         let batch_size = Some(OFFERED_BATCH.min(fitting as usize).min(pending.len()))
             .filter(|size| *size > 1 && has_overhead && !work.edit && work.batch_size.is_none());
-        let (tokens, dollars) = (|it: f64| it.round() as u64, |it: f64| (it * 1e6).round() / 1e6);
+        let tokens = |it: f64| it.round() as u64;
+        let dollars = |it: f64| (it * 1e6).round() / 1e6;
         Ok(Some(Self {
             items: pending.len(),
             likely: Figures {

@@ -2,19 +2,19 @@
 //! its text or its JSON, so each is complete, and both cover the same items.
 
 mod agents;
-mod follow_ups;
 mod forecast;
 mod next_step;
 mod page;
 mod text;
+mod warnings;
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde::Serialize;
 
 use self::agents::AgentLine;
-use self::follow_ups::FollowUps;
 use self::forecast::Forecast;
 pub use self::text::summary_text;
 use crate::domain::changes::Edits;
@@ -23,57 +23,54 @@ use crate::domain::counts::Status;
 use crate::domain::is_default;
 use crate::domain::outcome::{Reason, Usage};
 use crate::domain::refusal::Refusal;
-use crate::domain::request::{Action, Request};
-use crate::domain::text::{cut_middle, list, printable, ranges, shorten};
+use crate::domain::request::{Action, EarlierRun, Request};
+use crate::domain::text::{cut_middle, printable};
 use crate::plan::paths;
 use crate::run::manager::Runs;
 use crate::run::ticket::Ticket;
 use crate::store::StoreError;
-use crate::store::awaited::Awaited;
 use crate::store::call_log::RunSummary;
-use crate::store::combining::Summary;
-use crate::store::export;
 use crate::store::journal::Journal;
-use crate::store::ledger::{Ledger, Standing};
-use crate::store::results::ItemResult;
+use crate::store::ledger::{Ledger, StatusAndEdits};
+use crate::store::live::awaited::Awaited;
+use crate::store::views::export;
+use crate::store::views::results::{self, ItemResult};
+use crate::store::views::summary::Summary;
 
 const SHOWN_INDEXES: usize = 20;
-const SHOWN_WARNINGS: usize = 6;
-const WARNING_BYTES: usize = 360;
-/// Shared by the details of all failure groups.
+/// The details of all failure groups share this many bytes.
 const DETAILS_BYTES: usize = 1600;
-
-const REUSE_CAVEAT: &str = "A reused item's row, file, task, agent and checks are unchanged. refresh cannot know what else its subagent read, so if that changed, start a new run.";
 
 /// Which items a reply shows.
 #[derive(Default)]
 pub struct View {
-    /// With one, completed items are shown even beside a summary.
+    /// With an offset, completed items are shown even beside a summary.
     offset: Option<usize>,
     only: Vec<usize>,
-    /// Otherwise, items outside `only` are shown too if all of them fit.
+    /// Unless this is set, items outside `only` are shown too if all of them fit.
     is_exclusive: bool,
     /// Where to write all results as they stand.
     export_to: Option<String>,
-    /// Of a large run, only items that stood otherwise are shown.
-    before: Option<Vec<Standing>>,
+    /// How the items stood before the action. Of a large run, only those that changed are shown.
+    before: Option<Vec<StatusAndEdits>>,
 }
 
 impl View {
     pub fn of(request: &Request, offset: Option<usize>) -> Self {
         match request {
             Request::New(new) => Self { only: new.only.clone(), ..Self::default() },
-            Request::Earlier(earlier) => Self {
-                // Some models fill in every argument, and mean nothing by a 0.
-                offset: offset.filter(|offset| {
-                    *offset > 0
-                        || (earlier.action == Action::Wait && earlier.work.combine.is_none())
-                }),
-                before: None,
-                only: earlier.only.clone(),
-                is_exclusive: earlier.action == Action::Wait,
-                export_to: earlier.work.output_file.clone().filter(|_| !earlier.action.launches()),
-            },
+            Request::Earlier(EarlierRun { command, .. }) => {
+                let only_looks = command.action == Action::Wait && !command.is_combine();
+                let export_to = command.overrides.output_file.clone();
+                Self {
+                    // Some models fill in every argument, and mean nothing by a 0.
+                    offset: offset.filter(|offset| *offset > 0 || only_looks),
+                    before: None,
+                    only: command.only.clone(),
+                    is_exclusive: only_looks,
+                    export_to: if command.action.launches() { None } else { export_to },
+                }
+            }
         }
     }
 }
@@ -107,143 +104,97 @@ pub struct Reply {
     usage: Usage,
     warnings: Vec<String>,
     next: String,
-    /// By index, the same for items that said the same before they were cut.
+    /// The part of `next` that is the same on every page.
     #[serde(skip)]
-    likeness: HashMap<usize, String>,
+    advice: String,
+    /// By index, a digest of what the item said before it was cut.
+    #[serde(skip)]
+    digests: HashMap<usize, String>,
     /// The summary, or a list of changes, stands in for some items.
     #[serde(skip)]
     omits_items: bool,
     #[serde(skip)]
-    instruction: Option<String>,
-    #[serde(skip)]
-    cost_limit: Option<f64>,
-    #[serde(skip)]
     is_batched: bool,
+    /// No edit was kept out of the tree against the caller's wish, and no check of them failed.
     #[serde(skip)]
-    held: usize,
-    /// Why edits that were to land are held.
+    pub edits_are_in_order: bool,
     #[serde(skip)]
-    hold_cause: Option<String>,
-    #[serde(skip)]
-    has_refused_edits: bool,
-    #[serde(skip)]
-    applied: usize,
-    /// Set when this is the run's final result.
+    owes_follow_ups: bool,
+    /// The fingerprint of the call that started the run, if this is the run's final result.
     #[serde(skip)]
     delivers: Option<String>,
-    /// The follow-ups whose final results it holds.
+    /// The follow-ups whose final results are in this reply.
     #[serde(skip)]
     answers: Vec<Awaited>,
-    #[serde(skip)]
-    follow_ups: FollowUps,
 }
 
 #[derive(Debug, Serialize)]
 struct FailureGroup {
     reason: Reason,
     count: usize,
-    /// The first few.
+    /// The first few of the failed items.
     indexes: Vec<usize>,
-    /// That of the first.
+    /// The detail of the first failed item.
     detail: String,
 }
 
 impl Reply {
-    pub async fn of(runs: &Runs, ticket: &Ticket, view: View) -> Result<Self, Refusal> {
-        let notes = ticket.trouble().into_iter().chain(ticket.note.clone()).collect();
-        let (dir, variant): (PathBuf, _) =
-            (ticket.dir.clone(), runs.settings.variant_name().to_owned());
-        let (project, view) =
-            (runs.settings.project.clone(), View { before: ticket.before.clone(), ..view });
-        let build = move || {
-            // Listed first, so that the journal knows of each.
-            let mut answers = Awaited::all(&dir);
-            let journal = Journal::read(&dir)?;
-            answers
-                .retain(|it| !it.is_under_way(&journal.ledger) && !journal.ledger.was_cut_short());
-            let output_file = output_file(&journal, &view, &project)?;
-            Ok(Self { answers, ..Self::build(&journal, &view, variant, notes, output_file)? })
+    pub async fn of(runs: &Arc<Runs>, ticket: &Ticket, view: View) -> Result<Self, Refusal> {
+        let notes = ticket.write_error().into_iter().chain(ticket.note.clone()).collect();
+        let view = View { before: ticket.before.clone(), ..view };
+        // These are listed before the journal is read, so that the journal knows of each.
+        let mut answers = Awaited::all(&ticket.dir);
+        let runs = runs.clone();
+        let build = move |journal: &Journal| {
+            let ledger = &journal.ledger;
+            answers.retain(|it| !it.is_under_way(ledger) && !ledger.was_cut_short());
+            Ok(Self { answers, ..Self::build(&runs, journal, &view, notes)? })
         };
-        tokio::task::spawn_blocking(build).await.map_err(Refusal::internal)?
+        ticket.read(build).await?
     }
 
     fn build(
+        runs: &Runs,
         journal: &Journal,
         view: &View,
-        description_variant: String,
-        mut warnings: Vec<String>,
-        output_file: Option<PathBuf>,
+        notes: Vec<String>,
     ) -> Result<Self, Refusal> {
         let ledger = &journal.ledger;
-        if ledger.is_running && !ledger.is_detached {
-            warnings.push("The run goes on in the background, and ends if the host exits. Collect it before you finish.".into());
-        }
-        warnings.extend(
-            hold_cause(ledger).map(|cause| format!("Edits that passed are held: {cause}.")),
-        );
-        let follow_ups = FollowUps::of(ledger);
-        warnings.extend(follow_ups.warning());
-        warnings.extend(earlier_task_warning(ledger));
-        warnings.extend(
-            ledger.entries.iter().any(|entry| entry.is_reused).then(|| REUSE_CAVEAT.into()),
-        );
-        let results_file = journal
-            .results_file()
-            .inspect_err(|error| warnings.push(format!("There is no results file: {error}.")));
-        warnings.extend(ledger.warnings.iter().cloned());
-        let unshown = warnings.len().saturating_sub(SHOWN_WARNINGS);
-        let mut warnings: Vec<_> = warnings
-            .iter()
-            .take(SHOWN_WARNINGS)
-            .map(|text| shorten(text, WARNING_BYTES).into_owned())
-            .collect();
-        warnings.extend(
-            (unshown > 0)
-                .then(|| format!("There are {unshown} more warnings in the run's journal.")),
-        );
+        let output_file = output_file(runs, journal, view)?;
+        let results_file = results::write_file(journal);
+        let is_final = !ledger.is_running() && !ledger.was_cut_short();
         let mut reply = Self {
-            run: journal.summary(),
-            description_variant,
+            run: journal.run_summary(),
+            description_variant: runs.settings.variant_name().to_owned(),
             agents: agents::lines(ledger),
-            summary: journal.combined()?,
-            forecast: (!ledger.is_running).then(|| Forecast::of(journal)).transpose()?.flatten(),
-            likeness: HashMap::new(),
-            omits_items: false,
-            instruction: ledger.pass.work.combine.clone(),
-            cost_limit: ledger.pass.work.max_cost_usd,
-            is_batched: ledger.pass.work.items_per_subagent() > 1,
             files: text::file_access(ledger),
             base: ledger.pass.base.clone(),
             source: ledger.header.reading.clone(),
             verify_all: ledger.pass.work.edit.then(|| check_report(ledger)),
-            hold_cause: hold_cause(ledger),
-            has_refused_edits: has_refused_edits(journal)?,
-            held: ledger.count_edits(Edits::Held),
-            applied: ledger.entries.iter().filter(|entry| entry.has_landed()).count(),
             failures: failure_groups(journal)?,
+            summary: Summary::of(journal)?,
+            forecast: if ledger.is_running() { None } else { Forecast::of(journal)? },
             items: Vec::new(),
             next_offset: None,
+            warnings: warnings::to_show(&runs.store, ledger, notes, results_file.as_ref().err()),
             results_file: results_file.ok().map(|path| path.to_string_lossy().into_owned()),
             output_file: output_file.map(|path| path.to_string_lossy().into_owned()),
-            usage: ledger.usage,
-            warnings,
+            usage: ledger.usage.get(),
             next: String::new(),
+            advice: String::new(),
+            digests: HashMap::new(),
+            omits_items: false,
+            is_batched: ledger.pass.work.items_per_subagent() > 1,
+            edits_are_in_order: !has_refused_edits(journal)?
+                && warnings::hold_cause(ledger).is_none()
+                && ledger.merges.check.status != CheckStatus::Failed,
+            owes_follow_ups: ledger.items.iter().any(|item| item.is_owed_follow_up()),
+            delivers: is_final.then(|| ledger.header.fingerprint.clone()),
             answers: Vec::new(),
-            follow_ups,
-            delivers: (!ledger.is_running && !ledger.was_cut_short())
-                .then(|| ledger.header.fingerprint.clone()),
         };
+        reply.advice = next_step::advice(&reply, ledger);
         page::fill(&mut reply, journal, view)?;
         Ok(reply)
-    }
-
-    /// No edit was kept out of the tree against the caller's wish, and no check of them failed.
-    pub fn edits_are_in_order(&self) -> bool {
-        !self.has_refused_edits && self.hold_cause.is_none() && !self.has_failed_together()
-    }
-
-    fn has_failed_together(&self) -> bool {
-        self.verify_all.as_ref().is_some_and(|check| check.status == CheckStatus::Failed)
     }
 
     pub fn has_summary(&self) -> bool {
@@ -253,8 +204,8 @@ impl Reply {
     pub fn is_complete(&self) -> bool {
         self.run.counts.completed == self.run.counts.total
             && (self.summary.is_none() || self.has_summary())
-            && self.edits_are_in_order()
-            && self.follow_ups.unsent.is_empty()
+            && self.edits_are_in_order
+            && !self.owes_follow_ups
     }
 
     /// The caller has the final result, so an identical call now means a new run.
@@ -267,35 +218,31 @@ impl Reply {
 }
 
 /// Writes the export that this call asks for, or else finds the one that the run wrote.
-fn output_file(journal: &Journal, view: &View, project: &Path) -> Result<Option<PathBuf>, Refusal> {
-    if let Some(typed) = &view.export_to {
-        let path = paths::inside_project("output_file", typed, project)?;
-        return journal.export(&path).map(|()| Some(path)).map_err(Into::into);
+fn output_file(runs: &Runs, journal: &Journal, view: &View) -> Result<Option<PathBuf>, Refusal> {
+    match &view.export_to {
+        Some(typed) => {
+            let path = paths::inside_project("output_file", typed, &runs.settings.project)?;
+            export::write(journal, &path)?;
+            Ok(Some(path))
+        }
+        None if journal.ledger.is_running() => Ok(None),
+        None => Ok(export::stored_output_file(journal)),
     }
-    let stored =
-        journal.ledger.pass.work.output_file.as_ref().filter(|_| !journal.ledger.is_running);
-    Ok(stored.map(|typed| journal.ledger.header.project.join(typed.trim())).filter(|path| {
-        path.canonicalize().is_ok_and(|path| export::is_written_by(&path, &journal.dir))
-    }))
 }
 
 fn check_report(ledger: &Ledger) -> CheckReport {
-    let detail = match (ledger.check.detail.as_str(), &ledger.pass.work.verify_all) {
+    let detail = match (ledger.merges.check.detail.as_str(), &ledger.pass.work.verify_all) {
         ("", Some(_)) => "It has not been run on these edits.",
         ("", None) => "The edits were not checked together.",
         (detail, _) => detail,
     };
-    CheckReport::new(ledger.check.status, cut_middle(&printable(detail), DETAILS_BYTES))
-}
-
-fn hold_cause(ledger: &Ledger) -> Option<String> {
-    ledger.hold_cause.clone().filter(|_| ledger.with_edits(Edits::Held).next().is_some())
+    CheckReport::new(ledger.merges.check.status, cut_middle(&printable(detail), DETAILS_BYTES))
 }
 
 /// Whether an item that passed on its own was then refused by a merge or by the combined check.
 fn has_refused_edits(journal: &Journal) -> Result<bool, StoreError> {
     for index in journal.ledger.with_edits(Edits::NotApplied) {
-        let is_conflict = journal.ledger.entries[index].failed_for() == Some(Reason::Conflict);
+        let is_conflict = journal.ledger.items[index].failure_reason() == Some(Reason::Conflict);
         if is_conflict || journal.last_attempt(index)?.is_some_and(|end| end.amends) {
             return Ok(true);
         }
@@ -303,26 +250,17 @@ fn has_refused_edits(journal: &Journal) -> Result<bool, StoreError> {
     Ok(false)
 }
 
-fn earlier_task_warning(ledger: &Ledger) -> Option<String> {
-    let indexes: Vec<_> =
-        (0..ledger.entries.len()).filter(|at| ledger.answers_earlier_task(*at)).collect();
-    let indexes = Some(list(&ranges(&indexes), 150)).filter(|listed| !listed.is_empty())?;
-    Some(format!(
-        "These items answered an earlier task, not the current one: {indexes}. The action \"refresh\" runs them again."
-    ))
-}
-
 fn failure_groups(journal: &Journal) -> Result<Vec<FailureGroup>, Refusal> {
     let mut by_reason: BTreeMap<Reason, Vec<usize>> = BTreeMap::new();
-    for (index, entry) in journal.ledger.entries.iter().enumerate() {
-        if let Some(reason) = entry.failed_for() {
+    for (index, item) in journal.ledger.items.iter().enumerate() {
+        if let Some(reason) = item.failure_reason() {
             by_reason.entry(reason).or_default().push(index);
         }
     }
     let share = DETAILS_BYTES / by_reason.len().max(2);
     let group = |(reason, mut indexes): (Reason, Vec<usize>)| {
-        let (count, detail) =
-            (indexes.len(), journal.result(indexes[0])?.detail.unwrap_or_default());
+        let count = indexes.len();
+        let detail = ItemResult::of(journal, indexes[0])?.detail.unwrap_or_default();
         indexes.truncate(SHOWN_INDEXES);
         let detail = printable(&detail);
         Ok(FailureGroup { reason, count, indexes, detail: cut_middle(&detail, share).into_owned() })

@@ -9,10 +9,10 @@ use crate::domain::counts::Status;
 use crate::domain::digest;
 use crate::domain::refusal::Refusal;
 use crate::domain::text::{cut_middle, head, shorten};
-use crate::plan;
-use crate::store::combining::Summary;
 use crate::store::journal::Journal;
-use crate::store::results::ItemResult;
+use crate::store::live::activity;
+use crate::store::views::results::ItemResult;
+use crate::store::views::summary::Summary;
 
 const MAX_REPLY_BYTES: usize = 12_000;
 /// For an action, whose caller has seen the items.
@@ -29,36 +29,35 @@ const ITEM_BYTES: usize = 160;
 const SHOWN_IGNORED_FILES: usize = 3;
 
 pub fn fill(reply: &mut Reply, journal: &Journal, view: &View) -> Result<(), Refusal> {
-    let (entries, offset) = (&journal.ledger.entries, view.offset.unwrap_or(0));
-    plan::check_indexes(&view.only, entries.len())?;
-    if offset >= entries.len().max(1) {
+    let items = &journal.ledger.items;
+    let offset = view.offset.unwrap_or(0);
+    if offset >= items.len().max(1) {
         return Err(Refusal::new(
             "offset",
-            format!("the run has only {} items", entries.len()),
+            format!("the run has only {} items", items.len()),
             "Use the next_offset of the last reply.",
         ));
     }
     let asks_for_items = view.offset.is_some() || (view.is_exclusive && !view.only.is_empty());
     fit_summary(reply, journal, if asks_for_items { SHORTEST_ANSWER } else { SUMMARY_BYTES });
-    let all = || offset..entries.len();
+    let all = || offset..items.len();
     let is_named = |index: &usize| view.only.binary_search(index).is_ok();
-    if let Some(before) = view.before.as_ref().filter(|_| !asks_for_items) {
+    if !asks_for_items && let Some(before) = &view.before {
         fill_from(reply, journal, all(), false, MAX_REPLY_BYTES)?;
         if !fits(reply, BRIEF_REPLY_BYTES) {
             let has_changed =
-                |index: &usize| before.get(*index) != Some(&entries[*index].standing());
+                |index: &usize| before.get(*index) != Some(&items[*index].status_and_edits());
             reply.omits_items = true;
             fit_summary(reply, journal, SHORTEST_ANSWER);
             fill_from(reply, journal, all().filter(has_changed), false, BRIEF_REPLY_BYTES)?;
         }
         return Ok(());
     }
-    let is_on_its_way = journal.ledger.is_running && journal.ledger.pass.combines;
+    let is_on_its_way = journal.ledger.is_running() && journal.ledger.pass.combines;
     let stands_in = |it: &Summary| is_on_its_way || (it.status == Status::Completed && !it.stale);
     if !asks_for_items && reply.summary.as_ref().is_some_and(stands_in) {
-        let is_news = |index: &usize| {
-            !matches!(entries[*index].status(), Status::Completed | Status::Pending)
-        };
+        let is_news =
+            |index: &usize| !matches!(items[*index].status(), Status::Completed | Status::Pending);
         reply.omits_items = true;
         return fill_from(reply, journal, all().filter(is_news), false, MAX_REPLY_BYTES);
     }
@@ -73,19 +72,18 @@ pub fn fill(reply: &mut Reply, journal: &Journal, view: &View) -> Result<(), Ref
 
 /// Cuts the summary to about that size, and leaves room for an item.
 fn fit_summary(reply: &mut Reply, journal: &Journal, most: usize) {
-    let Ok(Some(whole)) = journal.combined() else { return };
+    let Ok(Some(whole)) = Summary::of(journal) else { return };
     let items = std::mem::take(&mut reply.items);
     let mut file = None;
     let mut show = |bytes: usize| {
         if let Some(summary) = &mut reply.summary {
             let is_cut = whole.answer.len() > bytes;
-            let mut path =
-                || file.get_or_insert_with(|| journal.summary_file(&whole.answer).ok()).clone();
+            let mut path = || file.get_or_insert_with(|| whole.save(journal).ok()).clone();
             summary.answer = cut_middle(&whole.answer, bytes).into_owned();
             summary.detail =
                 whole.detail.as_deref().map(|it| cut_middle(it, SHORTEST_ANSWER).into());
-            (summary.truncated, summary.file) =
-                (whole.truncated || is_cut, is_cut.then(&mut path).flatten());
+            summary.truncated = whole.truncated || is_cut;
+            summary.file = if is_cut { path() } else { None };
         }
         fits(reply, MAX_REPLY_BYTES - ROOM_BESIDE_SUMMARY)
     };
@@ -101,12 +99,14 @@ fn fill_from(
     is_filtered: bool,
     limit: usize,
 ) -> Result<(), Refusal> {
-    let (mut candidates, mut least_bytes, live_attempts) = (Vec::new(), 0, journal.live_attempts());
+    let live_attempts = activity::read(&journal.dir, &journal.ledger);
+    let mut candidates = Vec::new();
+    let mut least_bytes = 0;
     // One more than can fit, so that the next page's start is known.
     for index in indexes {
         let is_full = least_bytes > MAX_REPLY_BYTES;
-        let item = with_diff(journal.live_result(index, &live_attempts)?);
-        reply.likeness.extend(likeness(&item).map(|digest| (index, digest)));
+        let item = with_diff(ItemResult::of(journal, index)?.with_activity(&live_attempts));
+        reply.digests.extend(digest_of(&item).map(|digest| (index, digest)));
         least_bytes += LEAST_ITEM_BYTES
             + item.answer.len().min(SHORTEST_ANSWER) * usize::from(item.result.is_none());
         candidates.push(item);
@@ -117,7 +117,7 @@ fn fill_from(
     let mut show = |count: usize, answer_bytes: usize| {
         reply.items = candidates[..count].iter().map(|item| cut(item, answer_bytes)).collect();
         reply.next_offset = candidates.get(count).map(|item| item.index);
-        reply.next = next_step::describe(reply, is_filtered);
+        reply.next = next_step::with_paging(reply, is_filtered);
         fits(reply, limit)
     };
     // As many items as fit with short answers, and then answers as long as those items allow.
@@ -126,14 +126,10 @@ fn fill_from(
     let answer_bytes = largest(0, MAX_REPLY_BYTES, |bytes| show(count, bytes));
     if !show(count, answer_bytes) && !fits(reply, MAX_REPLY_BYTES) {
         // Only text that swells when escaped gets here.
-        reply
-            .failures
-            .iter_mut()
-            .for_each(|group| group.detail = head(&group.detail, 40).to_owned());
-        reply
-            .verify_all
-            .iter_mut()
-            .for_each(|check| check.detail = head(&check.detail, 40).to_owned());
+        let failures = reply.failures.iter_mut().map(|group| &mut group.detail);
+        for detail in failures.chain(reply.verify_all.as_mut().map(|check| &mut check.detail)) {
+            *detail = head(detail, 40).to_owned();
+        }
         reply.warnings.truncate(1);
     }
     Ok(())
@@ -146,7 +142,11 @@ fn largest(mut low: usize, mut high: usize, mut accepts: impl FnMut(usize) -> bo
     }
     while low < high {
         let middle = (low + high).div_ceil(2);
-        (low, high) = if accepts(middle) { (middle, high) } else { (low, middle - 1) };
+        if accepts(middle) {
+            low = middle;
+        } else {
+            high = middle - 1;
+        }
     }
     low
 }
@@ -157,12 +157,12 @@ fn fits(reply: &Reply, limit: usize) -> bool {
     json.len() + fields * BYTES_PER_FIELD + 200 <= limit && reply.text().len() <= limit
 }
 
-/// Absent for an item that has more to show than what it said.
-fn likeness(item: &ItemResult) -> Option<String> {
+/// Items that said the same have the same digest. There is none for an item that has more to show than what it said.
+fn digest_of(item: &ItemResult) -> Option<String> {
     let ItemResult { status, reason, detail, result, edits, reused, earlier_task, agent, .. } =
         item;
     let has_ended = matches!(status, Status::Completed | Status::Failed);
-    let answer = Some(&item.answer).filter(|_| result.is_none() || *status != Status::Completed);
+    let answer = if result.is_some() && *status == Status::Completed { "" } else { &item.answer };
     let turns = (item.turns, item.earlier_turn);
     let said = (status, reason, detail, answer, result, edits, reused, earlier_task, agent, turns);
     let is_plain = has_ended && item.changed_files.as_ref().is_none_or(Vec::is_empty);
@@ -170,18 +170,16 @@ fn likeness(item: &ItemResult) -> Option<String> {
 }
 
 /// A held item is shown for review.
-fn with_diff(item: ItemResult) -> ItemResult {
-    let read = |path: &String| {
-        let mut start = Vec::new();
-        File::open(path)
-            .and_then(|patch| patch.take(MAX_REPLY_BYTES as u64 + 1).read_to_end(&mut start))
-            .ok()?;
-        Some(String::from_utf8_lossy(&start).into_owned())
-    };
-    ItemResult {
-        diff: item.patch_file.as_ref().filter(|_| item.edits == Some(Edits::Held)).and_then(read),
-        ..item
+fn with_diff(mut item: ItemResult) -> ItemResult {
+    let mut start = Vec::new();
+    let read = |patch: File| patch.take(MAX_REPLY_BYTES as u64 + 1).read_to_end(&mut start);
+    if item.edits == Some(Edits::Held)
+        && let Some(path) = &item.patch_file
+        && File::open(path).and_then(read).is_ok()
+    {
+        item.diff = Some(String::from_utf8_lossy(&start).into_owned());
     }
+    item
 }
 
 fn cut(item: &ItemResult, bytes: usize) -> ItemResult {

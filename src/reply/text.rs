@@ -7,9 +7,9 @@ use super::agents::AgentLine;
 use crate::domain::changes::Edits;
 use crate::domain::text::{counted, list, one_line, printable, ranges};
 use crate::domain::{is_default, wire_name};
-use crate::store::combining::Summary;
 use crate::store::ledger::Ledger;
-use crate::store::results::ItemResult;
+use crate::store::views::results::ItemResult;
+use crate::store::views::summary::Summary;
 
 const NAMES_BYTES: usize = 200;
 
@@ -25,11 +25,12 @@ impl Reply {
         lines.join("\n")
     }
 
-    /// Those that said the same stand together, where the first of them is.
+    /// Items that said the same stand together, where the first of them is.
     fn alike_items(&self) -> Vec<Vec<&ItemResult>> {
-        let (mut groups, mut places) = (Vec::<Vec<_>>::new(), HashMap::new());
+        let mut groups = Vec::<Vec<_>>::new();
+        let mut places = HashMap::new();
         for item in &self.items {
-            let own = self.likeness.get(&item.index);
+            let own = self.digests.get(&item.index);
             let place = own.map_or(groups.len(), |own| *places.entry(own).or_insert(groups.len()));
             groups.resize_with(groups.len().max(place + 1), Vec::new);
             groups[place].push(item);
@@ -63,9 +64,9 @@ impl Reply {
             format!("Run {} {}{stop}. Files: {}.", run.run_id, wire_name(run.state), self.files),
         ];
         lines.extend(self.agents.iter().map(AgentLine::text));
-        lines.extend(
-            self.is_batched.then(|| format!("Subagents started: {}.", run.counts.subagents)),
-        );
+        if self.is_batched {
+            lines.push(format!("Subagents started: {}.", run.counts.subagents));
+        }
         lines.extend(
             run.waiting_until
                 .map(|until| format!("The account is spent. The run waits until {until}.")),
@@ -139,11 +140,8 @@ fn item_text(indexes: &str, item: &ItemResult) -> String {
         true => "Edits: none; no files changed.".to_owned(),
         false => format!("Edits {}: {}", wire_name(item.edits), files.join(", ")),
     });
-    let patch = item
-        .patch_file
-        .as_ref()
-        .filter(|_| item.edits != Some(Edits::Applied))
-        .map(|path| format!("Patch: {path}"));
+    let patch = item.patch_file.as_ref().map(|path| format!("Patch: {path}"));
+    let patch = if item.edits == Some(Edits::Applied) { None } else { patch };
     let body = [&item.activity, &item.detail, &result]
         .into_iter()
         .flatten()
@@ -170,7 +168,7 @@ pub fn file_access(ledger: &Ledger) -> String {
             Edits::Discarded,
         ];
         let counted = kinds
-            .map(|edits| (ledger.count_edits(edits), wire_name(edits)))
+            .map(|edits| (ledger.with_edits(edits).len(), wire_name(edits)))
             .into_iter()
             .filter(|(count, _)| *count > 0);
         let counts: String = counted.map(|(count, name)| format!("; {count} {name}")).collect();

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use crate::domain::refusal::Refusal;
 use crate::plan::PlanError;
 use crate::store::StoreError;
-use crate::store::export::ExportError;
+use crate::store::views::export::ExportError;
 use crate::workspace::WorkspaceError;
 
 #[derive(Debug, thiserror::Error)]

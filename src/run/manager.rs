@@ -1,23 +1,25 @@
-//! One process's runs: the door that the tool and the terminal both come through.
+//! One process's runs. The tool, the terminal and the watch screen all submit their requests here.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use super::admission::{Admission, Admitted, Pass, unused};
-use super::dispatcher::{self, Shared};
-use super::ticket::{Handle, Ticket, Until, tell_owner};
-use super::{RunError, blocking, steering};
+use super::admission::{self, Admitted, Context, Next};
+use super::decision::ignored;
+use super::dispatcher::{self, Handle, Pass, Shared};
+use super::ticket::{Ticket, Until, tell_owner};
+use super::{RunError, blocking};
 use crate::agent::catalog::Catalog;
 use crate::config::Settings;
 use crate::domain::counts::StopReason;
-use crate::domain::request::{Action, EarlierRun, Request};
+use crate::domain::request::{Action, Command, EarlierRun, NewRun, Request};
 use crate::store::call_log::CallLog;
 use crate::store::journal::{self, Journal};
-use crate::store::ledger::{Entry, Standing};
-use crate::store::mailbox::{Control, Steer, Steering};
+use crate::store::ledger::ItemState;
+use crate::store::live::mailbox::{Control, OwnerRequest};
 use crate::store::runs::RunStore;
-use crate::{plan, worker, workspace};
+use crate::store::views::export;
+use crate::{worker, workspace};
 
 pub struct Runs {
     pub settings: Settings,
@@ -36,7 +38,7 @@ struct State {
 impl Runs {
     pub fn new(settings: Settings) -> Arc<Self> {
         workspace::recover(&settings.state_dir);
-        crate::store::export::remove_abandoned(&settings.state_dir);
+        export::remove_abandoned(&settings.state_dir);
         let shared = Shared::new(settings.clone());
         Arc::new(Self {
             store: RunStore::new(&settings.state_dir),
@@ -70,131 +72,117 @@ impl Runs {
         request: Request,
         own_cli: Option<String>,
     ) -> Result<Ticket, RunError> {
-        if worker::is_above_us() {
-            return Err(RunError::Recursion);
-        }
-        let mut until = match &request {
-            Request::Earlier(earlier) if request.is_cancel() && !earlier.only.is_empty() => {
-                Until::Stopped(earlier.only.as_slice().into())
-            }
-            Request::Earlier(earlier) if earlier.action == Action::Discard => Until::Now,
-            _ => Until::End,
-        };
-        let detach = request.detaches().then(|| steering::request(Steer::Detach));
-        if detach.is_some() && !self.settings.limits.detach {
-            return Err(RunError::DetachForbidden);
-        }
-        let runs = self.clone();
-        let admit = move || {
-            let before = runs.standings_before(&request);
-            let unused = match &request {
-                Request::Earlier(it) => {
-                    unused::warning(&runs.find(&it.run_id)?, it.action, &it.work)?
-                }
-                Request::New(_) => None,
-            };
-            runs.admit(request, own_cli.as_deref()).map(|admitted| (admitted, before, unused))
-        };
-        let (admitted, before, unused) = blocking(admit).await?;
-        let is_new_pass = matches!(admitted, Admitted::Pass(..));
-        let (dir, note) = match admitted {
-            Admitted::Existing(dir, note) => (dir, note),
-            Admitted::Requeued(dir, indexes, note) => {
-                until = Until::Stopped(indexes.into());
-                (dir, note)
-            }
-            Admitted::Pass(pass, note) => (self.start(*pass, detach.as_ref())?, note),
-        };
-        if let Some(request) = detach {
-            let dir = dir.clone();
-            let is_detached = move || {
-                if is_new_pass {
-                    steering::await_owner(&dir, &request)?;
-                } else if journal::is_owned(&dir) {
-                    steering::ask_owner(&dir, Steer::Detach)?;
-                }
-                Ok::<_, RunError>(Journal::read(&dir)?.ledger.is_detached)
-            };
-            if blocking(is_detached).await? {
-                until = Until::Now;
+        match request {
+            Request::New(new) => self.start_run(new, own_cli).await,
+            Request::Earlier(EarlierRun { run_id, command }) => {
+                let runs = self.clone();
+                let read = move || Ok::<_, RunError>(Journal::read(&runs.find(&run_id)?)?);
+                self.send_command(blocking(read).await?, command, own_cli).await
             }
         }
-        let handle = self
-            .state()
-            .live
-            .get(&dir)
-            .filter(|handle| is_new_pass || !handle.has_ended())
-            .cloned();
-        let note =
-            note.into_iter().chain(unused).reduce(|first, second| format!("{first} {second}"));
-        let mut ticket = Ticket::new(dir, handle, note, until);
+    }
+
+    async fn start_run(
+        self: &Arc<Self>,
+        new: NewRun,
+        own_cli: Option<String>,
+    ) -> Result<Ticket, RunError> {
+        let latest = self.state().latest.clone();
+        let detaches = new.detaches;
+        let admit =
+            move |context: &Context| admission::admit_new_run(context, new, latest.as_deref());
+        self.admit(admit, detaches, own_cli).await
+    }
+
+    /// Does the same as `submit`, for a caller that has already read the run.
+    pub async fn send_command(
+        self: &Arc<Self>,
+        journal: Journal,
+        command: Command,
+        own_cli: Option<String>,
+    ) -> Result<Ticket, RunError> {
+        let span = tracing::debug_span!("run", id = %journal.id);
+        let ignored = ignored::warning(&journal.ledger, &command)?;
+        let before = (command.action.reports_changes())
+            .then(|| journal.ledger.items.iter().map(ItemState::status_and_edits).collect());
+        let detaches = command.action == Action::Detach;
+        let admit = move |context: &Context| {
+            span.in_scope(|| admission::admit_command(context, journal, &command))
+        };
+        let mut ticket = self.admit(admit, detaches, own_cli).await?;
+        let notes = ticket.note.take().into_iter().chain(ignored);
+        ticket.note = notes.reduce(|first, second| format!("{first} {second}"));
         ticket.before = before;
         Ok(ticket)
     }
 
-    fn standings_before(&self, request: &Request) -> Option<Vec<Standing>> {
-        let Request::Earlier(earlier) = request else { return None };
-        let dir = earlier.action.amends().then(|| self.find(&earlier.run_id))?.ok()?;
-        Some(Journal::read(&dir).ok()?.ledger.entries.iter().map(Entry::standing).collect())
+    async fn admit(
+        self: &Arc<Self>,
+        admit: impl FnOnce(&Context) -> Result<Admitted, RunError> + Send + 'static,
+        detaches: bool,
+        own_cli: Option<String>,
+    ) -> Result<Ticket, RunError> {
+        if worker::is_above_us() {
+            return Err(RunError::Recursion);
+        }
+        if detaches && !self.settings.limits.detach {
+            return Err(RunError::DetachForbidden);
+        }
+        let runs = self.clone();
+        let Admitted { mut journal, next, mut until, note } = blocking(move || {
+            let catalog = Catalog::new(&runs.settings, own_cli.as_deref());
+            admit(&Context { settings: &runs.settings, store: &runs.store, catalog })
+        })
+        .await?;
+
+        let detach = Command { action: Action::Detach, ..Command::default() };
+        let mut handle = self.state().live.get(&journal.dir).filter(|it| !it.has_ended()).cloned();
+        // A new pass gets the request at its start, so that it launches nothing in this process.
+        let mut delivered = None;
+        match next {
+            Next::Start(pass) => {
+                delivered = detaches.then(|| OwnerRequest::new(detach.clone()));
+                handle = Some(self.start_pass(*pass, delivered.clone())?);
+            }
+            Next::TellOwner(control) => tell_owner(&journal.dir, handle.as_ref(), control)?,
+            Next::Nothing => {}
+        }
+        if detaches && journal::is_owned(&journal.dir) {
+            journal = blocking(move || {
+                match delivered {
+                    Some(request) => admission::await_receipt(&mut journal, &request)?,
+                    None => admission::ask_owner(&mut journal, detach)?,
+                };
+                Ok::<_, RunError>(journal)
+            })
+            .await?;
+            if journal.ledger.status.is_detached {
+                until = Until::Now;
+            }
+        }
+        let mut ticket = Ticket::new(journal, handle, until);
+        ticket.note = note;
+        Ok(ticket)
     }
 
-    fn start(&self, pass: Pass, detach: Option<&Steering>) -> Result<PathBuf, RunError> {
-        let (dir, mut state) = (pass.journal.dir.clone(), self.state());
+    fn start_pass(&self, pass: Pass, detach: Option<OwnerRequest>) -> Result<Handle, RunError> {
+        let dir = pass.journal.dir.clone();
+        let mut state = self.state();
         state.live.retain(|_, handle| !handle.has_ended());
         let handle = dispatcher::start(pass, detach, self.shared.clone())?;
         if state.is_closing {
             handle.send(Control::Stop(StopReason::Interrupted));
         }
-        state.live.insert(dir.clone(), handle);
-        state.latest = Some(dir.clone());
-        Ok(dir)
+        state.live.insert(dir.clone(), handle.clone());
+        state.latest = Some(dir);
+        Ok(handle)
     }
 
-    fn admit(&self, request: Request, own_cli: Option<&str>) -> Result<Admitted, RunError> {
-        let admission = Admission {
-            settings: &self.settings,
-            store: &self.store,
-            catalog: Catalog::new(&self.settings, own_cli),
-        };
-        let EarlierRun { run_id, action, work, only, force } = match request {
-            Request::New(new) => {
-                let latest = self.state().latest.clone();
-                return admission.new_run(new, latest.as_deref());
-            }
-            Request::Earlier(earlier) => earlier,
-        };
-        let dir = self.find(&run_id)?;
-        match action {
-            Action::Retry => return admission.retry(&dir, work, only),
-            Action::Apply => return admission.apply(dir, &only, force),
-            Action::Undo => return admission.undo(dir, &only),
-            Action::Continue => return admission.follow_up(dir, work, &only),
-            Action::Discard => return admission.discard(dir, &only),
-            Action::Detach => return admission.detach(dir, work, only),
-            Action::Refresh => return admission.refresh(&dir, work, only),
-            Action::Wait if work.combine.is_some() => return admission.combine(dir, work),
-            Action::Cancel => self.cancel(&dir, only)?,
-            Action::Wait => {}
+    fn find(&self, run_id: &str) -> Result<PathBuf, RunError> {
+        match (run_id, self.state().latest.clone()) {
+            ("last", Some(dir)) => Ok(dir),
+            _ => Ok(self.store.find(run_id, &self.settings.project)?),
         }
-        Ok(Admitted::Existing(dir, None))
-    }
-
-    pub fn find(&self, run_id: &str) -> Result<PathBuf, RunError> {
-        match self.state().latest.clone().filter(|_| run_id == "last") {
-            Some(dir) => Ok(dir),
-            None => Ok(self.store.find(run_id, &self.settings.project)?),
-        }
-    }
-
-    fn cancel(&self, dir: &Path, only: Vec<usize>) -> Result<(), RunError> {
-        let control = if only.is_empty() {
-            Control::Stop(StopReason::Cancelled)
-        } else {
-            plan::check_indexes(&only, Journal::read(dir)?.ledger.entries.len())?;
-            Control::Cancel(only)
-        };
-        let handle = self.state().live.get(dir).cloned();
-        Ok(tell_owner(dir, handle.as_ref(), control)?)
     }
 
     pub fn has_live_run(&self) -> bool {

@@ -1,26 +1,22 @@
-//! Carrying a plan out. A pure scheduler decides, and one dispatcher per run drives it:
-//! every event passes through that dispatcher, into the journal, before anyone hears of it.
+//! Carrying a request out.
+//!
+//! `decision` says what a command means for a run, and `admission` opens a pass for it. Within a
+//! pass, a pure `scheduler` chooses and the `dispatcher` acts: every event goes through the
+//! dispatcher and into the journal before anyone hears of it. `landing` changes the user's files.
 
-mod accounts;
 mod admission;
-mod batch;
+pub mod decision;
 mod dispatcher;
 mod error;
-mod fleet;
-mod jobs;
-mod later_pass;
+mod gate;
+mod landing;
 pub mod manager;
-mod merger;
 pub mod owner;
-mod profiles;
+pub mod progress;
 pub mod request;
-mod review;
 mod scheduler;
 pub mod slot;
-mod steering;
 pub mod ticket;
-mod undo;
-mod warming;
 
 pub use self::error::RunError;
 
@@ -28,5 +24,7 @@ pub use self::error::RunError;
 pub async fn blocking<T: Send + 'static, E: Into<RunError> + Send + 'static>(
     work: impl FnOnce() -> Result<T, E> + Send + 'static,
 ) -> Result<T, RunError> {
-    tokio::task::spawn_blocking(work).await.map_err(RunError::internal)?.map_err(Into::into)
+    let span = tracing::Span::current();
+    let task = tokio::task::spawn_blocking(move || span.in_scope(work));
+    task.await.map_err(RunError::internal)?.map_err(Into::into)
 }

@@ -1,29 +1,19 @@
 //! The process that owns a detached run. Its stdin is the socket over which it gets that run.
 
-#[path = "successor.rs"]
-mod successor;
-
 use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
 use std::process::Command;
 
-pub use self::successor::{STARTER_COMMAND, Successor};
+pub use super::dispatcher::STARTER_COMMAND;
 use super::dispatcher::{self, Handover, Shared};
 use crate::config::Settings;
 use crate::domain::counts::StopReason;
-use crate::store::mailbox::Control;
+use crate::store::live::mailbox::Control;
 use crate::sys::{daemon, files, logging, process, signals};
 use crate::workspace::snapshot::Snapshot;
 
 pub const COMMAND: &str = "__owner";
-
-/// The part of a `Handover` that says where the log goes.
-#[derive(serde::Deserialize)]
-struct Destination {
-    run_dir: PathBuf,
-}
 
 pub fn start() -> io::Result<()> {
     let arguments = std::env::args_os().skip(2);
@@ -42,13 +32,10 @@ pub async fn serve(settings: Result<Settings, String>) -> io::Result<()> {
     daemon::send(&socket, &prepared.as_ref().map(drop))?;
     let (shared, taken) = prepared.map_err(io::Error::other)?;
 
-    let message = daemon::receive(&socket)?;
-    let (Destination { run_dir }, count): (_, usize) = serde_json::from_slice(&message)?;
-    let log = run_dir.join("log");
-    // Opened for each line, so that a run with nothing to log leaves no file.
+    let (handover, count): (Handover, usize) = serde_json::from_slice(&daemon::receive(&socket)?)?;
+    let log = handover.run_dir.join("log");
+    // The log is opened for each line, so that a run with nothing to log leaves no file.
     logging::redirect(move |line| files::open_private_append(&log)?.write_all(line.as_bytes()));
-    let (handover, _): (Handover, usize) = serde_json::from_slice(&message)?;
-    drop(message);
     let files = (0..count).map(|_| daemon::receive_file(&socket)).collect::<io::Result<_>>()?;
     let snapshot = taken.map(|(snapshot, _)| snapshot);
     let handle = dispatcher::adopt(handover, files, snapshot, shared)

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::domain::refusal::Refusal;
-use crate::domain::request::{Action, EarlierRun, NewRun, Request, Source, TaskSpec};
+use crate::domain::request::{Action, Command, EarlierRun, NewRun, Request, Source, TaskSpec};
 
 #[derive(Debug, thiserror::Error)]
 pub enum RequestError {
@@ -46,7 +46,7 @@ pub struct Draft {
     pub action: Action,
     pub only: Vec<usize>,
     pub force: bool,
-    /// As it was typed. It goes into `work`.
+    /// The schema as it was typed, before it is parsed into `work`.
     pub result_schema: Option<String>,
     pub work: TaskSpec,
 }
@@ -68,8 +68,8 @@ impl Draft {
             }
             (Some(_), Some(_), _) => Err(RequestError::RunAndItems),
             (Some(run_id), None, _) => {
-                let run_id = run_id.trim().to_owned();
-                Ok(Request::Earlier(EarlierRun { run_id, action, work, only, force }))
+                let command = Command { action, overrides: work, only, force };
+                Ok(Request::Earlier(EarlierRun { run_id: run_id.trim().to_owned(), command }))
             }
             (None, ..) if !matches!(action, Action::Wait | Action::Detach) => {
                 Err(RequestError::ActionWithoutRun)

@@ -73,7 +73,7 @@ pub enum CallEvent {
         #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
         failure_reasons: BTreeSet<Reason>,
     },
-    /// From an experiment's stand-in server.
+    /// Only an experiment's stand-in server logs this.
     StandInAnswered {
         call: u64,
         tool: String,
@@ -87,12 +87,12 @@ pub struct RunSummary {
     pub state: RunState,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stop_reason: Option<StopReason>,
-    /// With a `quota` stop.
+    /// When the account can be used again, after a `quota` stop.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resets_at: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "crate::domain::is_default")]
     pub detached: bool,
-    /// While a detached run waits for a spent account.
+    /// When a detached run that waits for a spent account goes on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waiting_until: Option<Timestamp>,
     #[serde(flatten)]
@@ -150,7 +150,9 @@ pub fn for_each(state_dir: &Path, mut visit: impl FnMut(CallRecord)) -> Result<(
         file => file
             .and_then(|file| {
                 jsonl::for_each_line(&file, |_, line| {
-                    serde_json::from_slice(line).into_iter().for_each(&mut visit)
+                    if let Ok(record) = serde_json::from_slice(line) {
+                        visit(record);
+                    }
                 })
             })
             .map_err(StoreError::at(&path)),

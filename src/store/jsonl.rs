@@ -35,14 +35,19 @@ pub fn append_shared(path: &Path, record: &impl Serialize) -> io::Result<()> {
 
 /// Calls `visit` with each line and its offset.
 pub fn for_each_line(file: &File, mut visit: impl FnMut(u64, &[u8])) -> io::Result<()> {
-    let mut reader = BufReader::with_capacity(64 << 10, ReadAt { file, offset: 0 });
-    let (mut offset, mut line) = (0, Vec::new());
+    let mut reader = reader_at(file, 0);
+    let mut offset = 0;
+    let mut line = Vec::new();
     while reader.read_until(b'\n', &mut line)? > 0 {
         visit(offset, &line);
         offset += line.len() as u64;
         line.clear();
     }
     Ok(())
+}
+
+pub fn reader_at(file: &File, offset: u64) -> impl BufRead {
+    BufReader::with_capacity(64 << 10, ReadAt { file, offset })
 }
 
 pub fn line_at(file: &File, offset: u64) -> io::Result<Vec<u8>> {

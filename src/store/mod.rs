@@ -1,69 +1,16 @@
-//! Everything kept on disk: the call log, run journals and what is rebuilt from them.
+//! Everything kept on disk. A run's `event`s are appended to its `journal` and folded into its
+//! `ledger`, from which the `views` are built.
 
-pub mod awaited;
 pub mod call_log;
-mod columns;
-pub mod combining;
-mod edits;
-mod entry;
+mod error;
 pub mod event;
-pub mod export;
-pub mod follower;
-pub mod history;
-mod inheritance;
+mod file;
 pub mod journal;
 pub mod jsonl;
-mod landings;
 pub mod ledger;
-pub mod listing;
 pub mod live;
-pub mod mailbox;
-pub mod provenance;
-mod prune;
-pub mod results;
 pub mod runs;
-pub mod turns;
+pub mod views;
 
-use std::io;
-use std::path::{Path, PathBuf};
-
-use crate::domain::refusal::Refusal;
-
-#[derive(Debug, thiserror::Error)]
-pub enum StoreError {
-    #[error("cannot use {}: {}", .0.display(), .1)]
-    Io(PathBuf, io::Error),
-    #[error("there is no run {0:?}; it never existed or has expired")]
-    UnknownRun(String),
-    #[error("there is no last run, since this project has had none")]
-    NoRunYet,
-    #[error("the run {0} is still running, and has one owner at a time")]
-    Owned(String),
-    #[error("{} is in format {}, which this release cannot read", .0.display(), .1)]
-    NewerFormat(PathBuf, u32),
-}
-
-impl StoreError {
-    pub fn at(path: &Path) -> impl FnOnce(io::Error) -> Self + '_ {
-        move |error| Self::Io(path.to_owned(), error)
-    }
-}
-
-impl From<StoreError> for Refusal {
-    fn from(error: StoreError) -> Self {
-        let (field, fix) = match error {
-            StoreError::Io(..) => (
-                "records",
-                "Free some disk space, or point PARALLEL_STATE_DIR at a writable folder.",
-            ),
-            StoreError::UnknownRun(_) => (
-                "run_id",
-                "Use the run_id of an earlier reply, or \"last\". If it has expired, send its task and items as a new call.",
-            ),
-            StoreError::NoRunYet => ("run_id", "Leave run_id out to start one."),
-            StoreError::Owned(_) => ("run_id", "Wait for it to end, or cancel it first."),
-            StoreError::NewerFormat(..) => ("run_id", "Upgrade parallel-subagents."),
-        };
-        Self::new(field, error, fix)
-    }
-}
+pub use self::error::StoreError;
+pub use self::file::write_private;

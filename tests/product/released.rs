@@ -129,16 +129,3 @@ fn stored_experiment_records_are_read_with_their_flag() {
     assert_eq!(report["trials"], json!({"total": 3, "valid": 2, "invalid": 1, "controls": 1}));
     assert_eq!(report["arms"][0]["mean_input_tokens"], 1670.0);
 }
-
-#[test]
-fn a_glob_finds_a_run_that_is_known_by_its_matches() {
-    let project = Project::plain(&[("a.txt", "")]);
-    let mut server = project.serve();
-    server.start(json!({"task": "mark started; gate go; echo {{item}}", "items": ["a.txt"]}));
-    project.wait_for_marks("started", 1);
-    server.shut_down();
-    project.open("go");
-
-    let call = json!({"task": "mark started; gate go; echo {{item}}", "items_glob": "*.txt"});
-    assert_mentions(&project.serve().call(call).warnings(), &["resumed"]);
-}

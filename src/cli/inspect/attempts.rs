@@ -16,10 +16,11 @@ use crate::domain::request::TaskSpec;
 use crate::plan::placeholders::Placeholders;
 use crate::plan::{layout, prompt};
 use crate::store::StoreError;
-use crate::store::history::{History, PassSpan};
 use crate::store::journal::Journal;
 use crate::store::ledger::Ledger;
-use crate::store::results::ItemResult;
+use crate::store::views::conversation;
+use crate::store::views::history::{History, PassSpan};
+use crate::store::views::results::ItemResult;
 
 #[derive(Serialize)]
 struct ItemHistory {
@@ -32,12 +33,12 @@ struct ItemHistory {
 #[derive(Serialize)]
 struct AttemptView {
     attempt: u32,
-    /// From 1.
+    /// Passes are counted from 1.
     pass: usize,
     launched: bool,
     #[serde(skip_serializing_if = "is_default")]
     agent: Option<String>,
-    /// All that shared its subagent.
+    /// All the items that shared the attempt's subagent.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     batch: Vec<AttemptId>,
     status: Status,
@@ -59,7 +60,7 @@ struct AttemptView {
 
 pub fn show(dir: &Path, index: usize, json: bool) -> Result<(), CliError> {
     let history = History::read(dir, Some(index))?;
-    let total = history.journal.ledger.entries.len();
+    let total = history.journal.ledger.items.len();
     if index >= total {
         let fix = match total {
             0 => wording::NO_ITEMS.to_owned(),
@@ -69,7 +70,7 @@ pub fn show(dir: &Path, index: usize, json: bool) -> Result<(), CliError> {
     }
     let item = ItemHistory {
         run_id: history.journal.id.clone(),
-        result: history.journal.result(index)?,
+        result: ItemResult::of(&history.journal, index)?,
         history: views(&history, index)?,
     };
     if json { say_json(&item) } else { say(&text(&item, &history.journal.ledger)) }
@@ -78,7 +79,8 @@ pub fn show(dir: &Path, index: usize, json: bool) -> Result<(), CliError> {
 fn views(history: &History, index: usize) -> Result<Vec<AttemptView>, StoreError> {
     let item = history.journal.item(index)?;
     let placeholders = Placeholders::new(&history.journal.ledger.header.columns);
-    let (mut views, exchanges) = (Vec::<AttemptView>::new(), history.journal.exchanges(index)?);
+    let exchanges = conversation::exchanges(&history.journal, index)?;
+    let mut views = Vec::<AttemptView>::new();
     for attempts in
         history.attempts.chunk_by(|a, b| (a.pass, a.follow_ups) == (b.pass, b.follow_ups))
     {
@@ -87,7 +89,8 @@ fn views(history: &History, index: usize) -> Result<Vec<AttemptView>, StoreError
             let outcome = history.outcome(attempt)?;
             let PassSpan { work, layouts, .. } = &history.passes[attempt.pass];
             let failure = outcome.failure().cloned();
-            let (agent, batch) = (history.agent_of(attempt)?, history.batch_of(attempt));
+            let agent = history.agent_of(attempt)?;
+            let batch = history.batch_of(attempt);
             let turns = &exchanges[..attempt.follow_ups.min(exchanges.len())];
             let name = agent.clone().unwrap_or_else(|| placeholders.agent_and_model(work, &item).0);
             let layout = layouts.get(&name).copied().unwrap_or_default();
@@ -168,8 +171,9 @@ fn text(ItemHistory { run_id, result, history }: &ItemHistory, ledger: &Ledger) 
             }
             None => format!("Started: {started}; no end is recorded"),
         });
-        let agent = view.agent.as_ref().filter(|_| ledger.has_several_agents());
-        lines.extend(agent.map(|name| format!("Agent: {name}")));
+        if ledger.provenance.has_several_agents() {
+            lines.extend(view.agent.iter().map(|name| format!("Agent: {name}")));
+        }
         lines.extend(wording::batch(&view.batch));
         lines.extend((!is_default(&view.usage)).then(|| format!("Usage: {}", view.usage)));
         let Output { stdout, stderr, verify, relayed } = &view.output;

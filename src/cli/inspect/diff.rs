@@ -8,6 +8,7 @@ use crate::domain::text::one_line;
 use crate::domain::wire_name;
 use crate::plan;
 use crate::store::journal::Journal;
+use crate::store::views::results::ItemResult;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum LineKind {
@@ -33,11 +34,11 @@ impl LineKind {
 
 pub fn diff(dir: &Path, index: Option<usize>) -> Result<(), CliError> {
     let journal = Journal::read(dir)?;
-    let total = journal.ledger.entries.len();
+    let total = journal.ledger.items.len();
     plan::check_indexes(index.as_slice(), total)?;
     let mut has_shown = false;
     for index in plan::selected(index.as_slice(), total) {
-        let result = journal.result(index)?;
+        let result = ItemResult::of(&journal, index)?;
         let patch = journal.patch(index)?;
         if patch.is_empty() {
             continue;

@@ -13,9 +13,10 @@ use crate::domain::is_default;
 use crate::domain::outcome::Usage;
 use crate::store::StoreError;
 use crate::store::call_log::RunSummary;
-use crate::store::combining::Summary;
 use crate::store::event::AgentSummary;
 use crate::store::journal::Journal;
+use crate::store::views::results;
+use crate::store::views::summary::Summary;
 
 /// A run without its items.
 #[derive(Serialize)]
@@ -42,16 +43,16 @@ impl Overview {
     pub fn of(journal: &Journal) -> Result<Self, StoreError> {
         let ledger = &journal.ledger;
         Ok(Self {
-            run: journal.summary(),
+            run: journal.run_summary(),
             project: ledger.header.project.display().to_string(),
             created: ledger.created,
             updated: ledger.updated,
             description_variant: ledger.pass.description_variant.clone(),
             task: ledger.pass.work.task.clone(),
             refreshes: ledger.header.refreshes.clone(),
-            summary: journal.combined()?,
+            summary: Summary::of(journal)?,
             agents: ledger.pass.agents.clone(),
-            usage: ledger.usage,
+            usage: ledger.usage.get(),
             warnings: ledger.warnings.clone(),
         })
     }
@@ -64,11 +65,11 @@ pub fn show(dir: &Path, json: bool) -> Result<(), CliError> {
     }
     let ledger = &journal.ledger;
     say(&format!("Run {} {}: {}", journal.id, wording::state(ledger), ledger.counts()))?;
-    say(&(wording::about(ledger, journal.combined()?.as_ref()).join("\n") + "\n"))?;
-    if ledger.entries.is_empty() {
+    say(&(wording::about(ledger, Summary::of(&journal)?.as_ref()).join("\n") + "\n"))?;
+    if ledger.items.is_empty() {
         return say(wording::NO_ITEMS);
     }
-    table::print_results(&journal, (0..journal.ledger.entries.len()).collect())?;
+    table::print_results(&journal, (0..journal.ledger.items.len()).collect())?;
     say(&format!("\n`show {} INDEX` prints an item's attempts.", journal.id))
 }
 
@@ -89,7 +90,7 @@ fn print_json(overview: Overview, journal: &Journal) -> io::Result<()> {
 
 fn each_result<S: Serializer>(journal: &Journal, serializer: S) -> Result<S::Ok, S::Error> {
     let mut items = serializer.serialize_seq(None)?;
-    for result in journal.results() {
+    for result in results::all(journal) {
         items.serialize_element(&result.map_err(S::Error::custom)?)?;
     }
     items.end()

@@ -8,9 +8,9 @@ use crate::domain::outcome::Usage;
 use crate::domain::text::{list, one_line, ranges, shorten};
 use crate::domain::{is_default, wire_name};
 use crate::reply::summary_text;
-use crate::store::combining::Summary;
 use crate::store::event::AgentSummary;
 use crate::store::ledger::Ledger;
+use crate::store::views::summary::Summary;
 
 pub const NO_ITEMS: &str = "The source had no items, so there was nothing to do.";
 
@@ -23,7 +23,7 @@ pub fn with_reason(state: impl Serialize, reason: Option<impl Serialize>) -> Str
 }
 
 pub fn state(ledger: &Ledger) -> String {
-    with_reason(ledger.state(), ledger.stop_reason)
+    with_reason(ledger.state(), ledger.stop_reason())
 }
 
 pub fn time(at: Timestamp) -> String {
@@ -50,8 +50,8 @@ pub fn cost(usage: Usage) -> String {
 }
 
 pub fn cost_to(usage: Usage, decimals: usize) -> String {
-    let (about, more) =
-        (if usage.estimated { "~" } else { "" }, if usage.partial { "+" } else { "" });
+    let about = if usage.estimated { "~" } else { "" };
+    let more = if usage.partial { "+" } else { "" };
     usage.cost_usd.map(|dollars| format!("{about}${dollars:.decimals$}{more}")).unwrap_or_default()
 }
 
@@ -70,18 +70,23 @@ pub fn facts(ledger: &Ledger) -> Vec<String> {
         format!("Batches: up to {size} items; subagents started: {}", ledger.counts().subagents)
     }));
     lines.extend(ledger.header.refreshes.iter().map(|id| format!("Refreshes: run {id}")));
-    lines.extend((!is_default(&ledger.usage)).then(|| format!("Usage: {}", ledger.usage)));
+    lines.extend(
+        (!is_default(&ledger.usage.get())).then(|| format!("Usage: {}", ledger.usage.get())),
+    );
     lines.extend(ledger.warnings.iter().map(|warning| format!("Warning: {warning}")));
     lines.iter().map(|line| one_line(line, 1000)).collect()
 }
 
 /// What one of several agents has done.
 fn share(ledger: &Ledger, agent: &AgentSummary) -> Option<String> {
-    let mut tallies = ledger.tallies.iter().enumerate().filter(|_| ledger.has_several_agents());
-    let (at, tally) = tallies.find(|(_, it)| it.agent == agent.name && it.model == agent.model)?;
-    let cost = tally.usage.cost_usd.map(|_| format!("; cost: {}", cost(tally.usage)));
+    if !ledger.provenance.has_several_agents() {
+        return None;
+    }
+    let mut totals = ledger.provenance.agents.iter().enumerate();
+    let (at, total) = totals.find(|(_, it)| it.agent == agent.name && it.model == agent.model)?;
+    let cost = total.usage.cost_usd.map(|_| format!("; cost: {}", cost(total.usage)));
     let completed = ledger.completed_by(at);
-    Some(format!("; completed {completed} of {} items{}", tally.items, cost.unwrap_or_default()))
+    Some(format!("; completed {completed} of {} items{}", total.items, cost.unwrap_or_default()))
 }
 
 /// Nothing for an attempt that ran alone.
@@ -101,12 +106,12 @@ pub fn reuse(ledger: &Ledger) -> String {
 /// The summary, the facts, and the texts that belong to the whole run.
 pub fn about(ledger: &Ledger, summary: Option<&Summary>) -> Vec<String> {
     let task = shorten(ledger.pass.work.task.as_deref().unwrap_or_default(), 2000);
-    let check = format!("verify_all, {}", wire_name(ledger.check.status));
+    let check = format!("verify_all, {}", wire_name(ledger.merges.check.status));
     let combine = shorten(ledger.pass.work.combine.as_deref().unwrap_or_default(), 2000);
     let sections = [
         section("Task", &task),
         section("Combine", &combine),
-        section(&check, &ledger.check.detail),
+        section(&check, &ledger.merges.check.detail),
     ];
     let summary = summary.map(summary_text).into_iter();
     summary.chain(facts(ledger)).chain(sections.into_iter().flatten()).collect()

@@ -67,7 +67,7 @@ pub fn reload(
 ) -> Result<Table, PlanError> {
     let mut table = Table { refreshed_run: Some(earlier.dir.clone()), ..Table::default() };
     if let Source::Inline(_) = source {
-        let items = (0..earlier.ledger.entries.len()).map(|index| earlier.item(index));
+        let items = (0..earlier.ledger.items.len()).map(|index| earlier.item(index));
         table.items = items.collect::<Result<_, _>>()?;
         table.columns.clone_from(&earlier.ledger.header.columns);
     }

@@ -16,7 +16,7 @@ use crate::domain::text::{counted, ranges, shorten};
 use crate::plan::items_error::ItemsError;
 use crate::plan::placeholders::{WHOLE_ITEM, column_key};
 use crate::store::journal::{self, Journal};
-use crate::store::results::RESULTS;
+use crate::store::views::results::RESULTS;
 use crate::store::runs::RunStore;
 
 const ANSWER: &str = "answer";
@@ -98,10 +98,10 @@ pub(super) fn read(
     settings: &Settings,
 ) -> Result<(), ItemsError> {
     let run = Journal::read(&find(id, settings)?)?;
-    if run.ledger.is_running {
+    if run.ledger.is_running() {
         return Err(ItemsError::RunIsLive(run.id));
     }
-    let entries = &run.ledger.entries;
+    let entries = &run.ledger.items;
     let (completed, incomplete): (Vec<_>, Vec<_>) =
         (0..entries.len()).partition(|index| entries[*index].status() == Status::Completed);
 

@@ -14,7 +14,7 @@ use crate::domain::text::{list, one_line};
 use crate::plan::error::PlanError;
 use crate::plan::items_error::ItemsError;
 use crate::plan::placeholders::column_key;
-use crate::store::export::{self, ExportFormat};
+use crate::store::views::export::{self, ExportFormat};
 
 #[derive(Clone, Default)]
 pub struct Table {

@@ -1,74 +1,64 @@
 //! `refresh`: a new run over an earlier one's source, which keeps the results that still hold.
 
-use std::path::Path;
-
 use super::reuse::Reuse;
-use super::starting::JOINED;
-use super::{Admission, Admitted};
-use crate::domain::digest;
-use crate::domain::request::{Source, TaskSpec};
+use super::{Admitted, Context, accounts, pass, repeat};
+use crate::domain::request::{Command, Source};
 use crate::plan::{self, Plan, items};
-use crate::run::{RunError, accounts};
+use crate::run::RunError;
 use crate::store::event::Header;
 use crate::store::journal::Journal;
-use crate::store::{StoreError, export};
+use crate::store::views::export;
+use crate::store::{StoreError, runs};
 
-impl Admission<'_> {
-    pub fn refresh(
-        &self,
-        dir: &Path,
-        corrections: TaskSpec,
-        only: Vec<usize>,
-    ) -> Result<Admitted, RunError> {
-        let earlier = Journal::read(dir)?;
-        let (ledger, header) = (&earlier.ledger, &earlier.ledger.header);
-        if header.project != self.settings.project {
-            return Err(RunError::OtherProject(header.project.clone()));
+pub fn refresh(
+    context: &Context,
+    earlier: Journal,
+    Command { overrides, only, .. }: &Command,
+) -> Result<Admitted, RunError> {
+    let Context { settings, store, catalog } = context;
+    let ledger = &earlier.ledger;
+    let work = ledger.pass.work.clone().overridden_by(overrides.clone());
+    if ledger.is_running() {
+        // When the call is sent again, `last` is the run that the first call started.
+        if ledger.header.refreshes.is_some() && work == ledger.pass.work {
+            return Ok(Admitted::existing(earlier, Some(repeat::JOINED.into())));
         }
-        let work = ledger.pass.work.clone().overridden_by(corrections.clone());
-        match (ledger.is_running, &header.refreshes) {
-            // Sent again, `last` is the run that the first call started.
-            (true, Some(_)) if work == ledger.pass.work => {
-                return Ok(Admitted::Existing(dir.to_owned(), Some(JOINED.into())));
-            }
-            (true, _) => return Err(StoreError::Owned(earlier.id).into()),
-            (false, _) => {}
-        }
-        let source = match header.source.clone().ok_or(RunError::NoSource)? {
-            Source::Run { id, field } => Source::Run { id: self.store.latest_refresh(&id)?, field },
-            other => other,
-        };
-        let call = serde_json::to_vec(&(&earlier.id, &corrections, &only));
-        let fingerprint = digest(&call.map_err(RunError::internal)?);
-        let _one_at_a_time = self.store.lock_fingerprint(&fingerprint)?;
-        if let Some(admitted) = self.repeat(&fingerprint, None)? {
-            return Ok(admitted);
-        }
-
-        let mut table = items::reload(&earlier, source.clone(), &work, self.settings)?;
-        let plan = Plan::for_table(work, &mut table, self.settings, &self.catalog)?;
-        table.stamp_files(self.settings);
-        let reuse = Reuse::of(&earlier, &corrections)?;
-        let kept = reuse.matches(&table, &plan)?;
-        plan::check_indexes(&only, kept.len())?;
-        let launches =
-            plan::selected(&only, kept.len()).into_iter().filter(|at| kept[*at].is_none());
-        plan::check_launches(launches.count(), self.settings)?;
-        if self.settings.is_terminal {
-            accounts::check_unchanged(ledger, &plan, &corrections)?;
-        }
-
-        let pairs = || kept.iter().enumerate().filter_map(|(index, old)| Some(((*old)?, index)));
-        let results = pairs().filter_map(|(old, index)| reuse.records(old, index));
-        let is_unchanged = kept.iter().copied().eq((0..ledger.entries.len()).map(Some));
-        let keeps_summary =
-            is_unchanged && corrections.combine.is_none() && ledger.has_current_summary();
-        let summary = keeps_summary.then(|| reuse.summary_records()).flatten();
-        let (source, refreshes) = (Some(source), Some(earlier.id.clone()));
-        let header = Header { fingerprint, source, refreshes, ..Header::default() };
-        let pass = self.first_pass(header, table, plan, only, results.chain(summary).flatten())?;
-        pairs().try_for_each(|(old, index)| reuse.copy_patch(old, &pass.journal, index))?;
-        export::inherit(dir, &pass.journal.dir).map_err(StoreError::at(dir))?;
-        Ok(Admitted::Pass(Box::new(pass), None))
+        return Err(StoreError::Owned(earlier.id).into());
     }
+    let source = match ledger.header.source.clone().ok_or(RunError::NoSource)? {
+        Source::Run { id, field } => Source::Run { id: store.latest_refresh(&id)?, field },
+        other => other,
+    };
+    let fingerprint = repeat::fingerprint(&(&earlier.id, overrides, only))?;
+    let _one_at_a_time = store.lock_fingerprint(&fingerprint)?;
+    if let Some(admitted) = repeat::repeat_run(context, &fingerprint)? {
+        return Ok(admitted);
+    }
+
+    let mut table = items::reload(&earlier, source.clone(), &work, settings)?;
+    let plan = Plan::for_table(work, &mut table, settings, catalog)?;
+    table.stamp_files(settings);
+    let reuse = Reuse::of(&earlier, overrides)?;
+    let kept = reuse.matches(&table, &plan)?;
+    plan::check_indexes(only, kept.len())?;
+    let launches = plan::selected(only, kept.len()).into_iter().filter(|at| kept[*at].is_none());
+    plan::check_launches(launches.count(), settings)?;
+    accounts::check_unchanged(context, ledger, &plan, overrides)?;
+
+    let pairs = || kept.iter().enumerate().filter_map(|(index, old)| Some(((*old)?, index)));
+    let results = pairs().filter_map(|(old, index)| reuse.records(old, index));
+    let keeps_summary = kept.iter().copied().eq((0..ledger.items.len()).map(Some))
+        && overrides.combine.is_none()
+        && ledger.pass.summary_items.is_empty()
+        && ledger.summary.is_current(&ledger.pass);
+    let summary = if keeps_summary { reuse.summary_records() } else { None };
+    let refreshes = Some(earlier.id.clone());
+    let header = Header { fingerprint, source: Some(source), refreshes, ..Header::default() };
+    let known = results.chain(summary).flatten();
+    let pass = pass::open_first_pass(context, header, table, plan, only.clone(), known)?;
+    pairs().try_for_each(|(old, index)| reuse.copy_patch(old, &pass.journal, index))?;
+    export::inherit(&earlier.dir, &pass.journal.dir).map_err(StoreError::at(&earlier.dir))?;
+    // This comes last, since the earlier run may be old enough to go.
+    runs::prune(store, settings.limits.keep_runs);
+    Ok(Admitted::start(pass, None))
 }

@@ -1,31 +1,34 @@
 //! All that can happen to a pass, as one stream.
 
-use tokio::sync::{OwnedSemaphorePermit, mpsc};
+use serde::{Deserialize, Serialize};
+use tokio::sync::{OwnedSemaphorePermit, mpsc, watch};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::Instant;
+use tracing::Instrument;
 
-use super::handover;
-use super::merging::MergeEvent;
+use super::fleet::Started;
+use super::successor::Successor;
 use crate::domain::attempt::AttemptId;
 use crate::run::RunError;
-use crate::run::fleet::Started;
-use crate::run::owner::Successor;
-use crate::run::scheduler;
+use crate::run::landing::batch::{Batch, Landing};
+use crate::run::landing::snapshot::TrialMerge;
+use crate::run::progress::Progress;
+use crate::run::scheduler::{self, Merged};
 use crate::run::slot::Slot;
-use crate::run::ticket::Progress;
 use crate::store::StoreError;
-use crate::store::event::Round;
-use crate::store::mailbox::Control;
+use crate::store::event::{Process, Round};
+use crate::store::live::mailbox::Control;
 use crate::worker::protocol::{ActivityReport, Finished};
+use crate::workspace::WorkspaceError;
 
 pub enum Event {
     Timer,
     Control(Control),
-    /// This run's turn at the server's capacity has come.
-    Turn(OwnedSemaphorePermit),
+    /// The server has room for one more of this run's subagents.
+    Capacity(OwnedSemaphorePermit),
     /// A report from a job that is under way.
     Job(scheduler::Event),
-    ActivityReport(AttemptId, ActivityReport),
+    Activity(AttemptId, ActivityReport),
     LiveViewWritten,
     Successor(std::io::Result<Successor>),
     JobEnded(Box<JobEnd>),
@@ -36,14 +39,78 @@ pub enum Event {
     Synced(Result<Progress, RunError>),
 }
 
+pub enum MergeEvent {
+    /// The batch is ready to be checked. `last` is its last item, if it has any.
+    TrialReady { last: Option<usize>, trial: Result<TrialMerge, WorkspaceError> },
+    /// The batch is in the user's tree, and not yet in the journal.
+    Written { batch: Batch, landing: Box<Landing> },
+    /// The merge stands if it was `recorded`, and has been rolled back if not.
+    Settled {
+        results: Vec<(usize, Merged)>,
+        recorded: Result<(), RunError>,
+        good_tree: Option<String>,
+    },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum JobKey {
+    Attempt(AttemptId),
+    /// The check of an attempt's stored result.
+    Recheck(AttemptId),
+    /// The combined check, of a batch of edits or of the project alone.
+    Check {
+        has_edits: bool,
+    },
+}
+
+impl JobKey {
+    pub fn attempt(self) -> Option<AttemptId> {
+        match self {
+            Self::Attempt(id) | Self::Recheck(id) => Some(id),
+            Self::Check { .. } => None,
+        }
+    }
+}
+
+/// What the dispatcher keeps of a job while a worker has it.
+#[derive(Serialize, Deserialize)]
+pub struct JobInfo {
+    pub key: JobKey,
+    pub id: AttemptId,
+    pub process: Process,
+}
+
 pub struct JobEnd {
-    pub job: handover::Job,
-    /// The commit that its workspace started from, if that is one of this owner's.
-    pub snapshot: Option<String>,
-    /// Absent if it goes on under the next owner.
+    pub job: JobInfo,
+    /// The commit that the job's workspace started from, if that is in this owner's snapshot.
+    pub commit: Option<String>,
+    /// This is `None` if the job goes on under the next owner.
     pub finished: Option<Finished>,
     pub slot: Option<Slot>,
     pub _permit: Option<OwnedSemaphorePermit>,
+}
+
+/// How callers in this process reach a pass, and hear of it.
+#[derive(Clone)]
+pub struct Handle {
+    pub(super) events: mpsc::UnboundedSender<Event>,
+    pub progress: watch::Receiver<Progress>,
+}
+
+impl Handle {
+    pub fn send(&self, control: Control) {
+        // This fails only for a pass that has ended, which needs no telling.
+        let _ = self.events.send(Event::Control(control));
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.progress.borrow().has_ended || self.events.is_closed()
+    }
+
+    pub async fn ended(mut self) {
+        // This fails only if the dispatcher is gone, which is an end too.
+        let _ = self.progress.wait_for(|progress| progress.has_ended).await;
+    }
 }
 
 /// Every task of a pass ends in an event, so none can be forgotten.
@@ -60,11 +127,12 @@ impl Events {
     }
 
     pub fn spawn(&mut self, task: impl Future<Output = Event> + Send + 'static) -> AbortHandle {
-        self.tasks.spawn(task)
+        self.tasks.spawn(task.in_current_span())
     }
 
     pub fn spawn_blocking(&mut self, task: impl FnOnce() -> Event + Send + 'static) {
-        self.tasks.spawn_blocking(task);
+        let span = tracing::Span::current();
+        self.tasks.spawn_blocking(move || span.in_scope(task));
     }
 
     /// What a task sent comes before its end.
@@ -77,7 +145,7 @@ impl Events {
         }
     }
 
-    /// `None` once every task has ended, and all that they sent has been taken.
+    /// Returns `None` once every task has ended, and all that they sent has been taken.
     pub async fn next_until_idle(&mut self) -> Option<Event> {
         tokio::select! {
             biased;
@@ -91,7 +159,7 @@ impl Events {
         self.inbox.close();
     }
 
-    /// `None` once every task has ended.
+    /// Returns `None` once every task has ended.
     pub async fn next_end(&mut self) -> Option<Event> {
         next_end(&mut self.tasks).await
     }

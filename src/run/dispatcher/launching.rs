@@ -1,95 +1,103 @@
-//! From the scheduler's choice to a job on a worker.
+//! Carrying out the scheduler's instructions that start work, and telling it how that work ended.
+
+use std::collections::HashSet;
 
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::Dispatcher;
-use super::event::{Event, JobEnd};
-use super::workers::{Assignment, JobKey, not_started};
+use super::event::{Event, JobEnd, JobKey, MergeEvent};
+use super::fleet::Setback;
+use super::merger::{broken, withhold_output};
+use super::workers::{Assignment, not_started};
+use super::{Dispatcher, jobs};
+use crate::agent::spec::AgentSpec;
 use crate::domain::counts::StopReason;
 use crate::domain::outcome::{Failure, Outcome, Output, Reason, Usage, Verdict};
-use crate::run::fleet::Setback;
-use crate::run::scheduler::{self, Next, Start};
-use crate::run::slot::Slot;
-use crate::run::{jobs, later_pass};
-use crate::store::event::Event as Record;
+use crate::plan::rounds;
+use crate::run::RunError;
+use crate::run::landing::snapshot::TrialMerge;
+use crate::run::scheduler::{self, Checked, Merged, Next, PassKind, Start, Step};
+use crate::store::StoreError;
+use crate::store::event::{Event as Record, Round};
+use crate::store::ledger::SummaryStep;
 use crate::worker::protocol::Finished;
 
-const WITHHELD: &str = "Its output is withheld, since the run's keys are not at hand here to be masked in it. To see it, run the command yourself with the patch.";
-
+/// Subagents' jobs.
 impl Dispatcher {
     /// Keeps one place in line for the server's capacity, for as long as there is a use for it.
-    pub(super) fn queue_for_turn(&mut self, next: Next) {
+    pub(super) fn wait_for_capacity(&mut self, next: Next) {
         let has_pair = self.scheduler.may_run_jobs() && self.workers.fleet.has_pair();
         if self.departure.is_some() || (next != Next::Launch && !has_pair) {
-            self.turn.take().inspect(|turn| turn.abort());
-        } else if self.turn.is_none() {
-            let turn = self.shared.capacity.clone().acquire_owned();
-            self.turn =
-                Some(self.events.spawn(async { turn.await.map_or(Event::Timer, Event::Turn) }));
+            self.stop_waiting_for_capacity();
+        } else if self.capacity_wait.is_none() {
+            let permit = self.shared.capacity.clone().acquire_owned();
+            let wait = async { permit.await.map_or(Event::Timer, Event::Capacity) };
+            self.capacity_wait = Some(self.events.spawn(wait));
+        }
+    }
+
+    pub(super) fn stop_waiting_for_capacity(&mut self) {
+        if let Some(wait) = self.capacity_wait.take() {
+            wait.abort();
         }
     }
 
     /// A job holds capacity only once it has a worker: a cluster's queue may keep it for hours.
-    pub(super) fn on_turn(&mut self, permit: OwnedSemaphorePermit) {
-        self.turn.take().inspect(|turn| turn.abort());
+    pub(super) fn on_capacity(&mut self, permit: OwnedSemaphorePermit) {
+        self.stop_waiting_for_capacity();
         if self.departure.is_some() {
             return;
         }
-        match self.scheduler.may_run_jobs().then(|| self.workers.fleet.next_pair()).flatten() {
-            Some((assignment, slot)) => self.run_job(assignment, Ok(slot), permit),
-            None => self.decide_with(scheduler::Event::Turn, Some(permit)),
+        if self.scheduler.may_run_jobs()
+            && let Some((mut assignment, slot)) = self.workers.fleet.next_pair()
+        {
+            assignment.job.allowance = self.scheduler.budget_left();
+            self.workers.run(assignment, Ok(slot), Some(permit), &mut self.events);
+        } else {
+            self.schedule_with(scheduler::Event::SlotFree, Some(permit));
         }
     }
 
-    pub(super) fn start(&mut self, start: Start, permit: OwnedSemaphorePermit) {
-        let key =
-            if start.is_recheck { JobKey::Recheck(start.id) } else { JobKey::Attempt(start.id) };
-        let first_snapshot = self.merger.as_ref().map_or("", |merger| &merger.first_snapshot);
-        let job = match jobs::of(&start, &self.plan, self.recorder.journal(), first_snapshot) {
+    pub(super) fn start_job(&mut self, start: Start, permit: Option<OwnedSemaphorePermit>) {
+        let id = start.id;
+        tracing::debug!(
+            item = id.index,
+            attempt = id.number,
+            recheck = start.is_recheck,
+            "assigned"
+        );
+        let key = if start.is_recheck { JobKey::Recheck(id) } else { JobKey::Attempt(id) };
+        let mut job = match jobs::for_start(&start, &self.plan, self.recorder.journal()) {
             Ok(job) => job,
             Err(error) => return self.finish_job(key, not_started(error.to_string())),
         };
-        // An earlier turn's edits may have landed since the pass began, and a summary is about all.
-        let entry = self.recorder.journal().ledger.entries.get(start.id.index);
-        let sees_landed = start.runs_alone || entry.is_none_or(|entry| entry.has_landed());
-        let merger = self.merger.as_ref().filter(|_| sees_landed);
-        let (agent, latest) = (job.agent.clone(), merger.map(|merger| merger.snapshot.clone()));
-        if let Some(assignment) =
-            self.workers.fleet.enqueue(&agent, Assignment { key, job, latest })
-        {
-            let slot = self.workers.local_slot(key, &mut self.events);
-            self.run_job(assignment, slot, permit);
+        job.allowance = self.scheduler.budget_left();
+        let mut fresh_snapshot = None;
+        if let Some(merger) = &self.merger {
+            job.snapshot.clone_from(&merger.first_commit);
+            fresh_snapshot = start.needs_fresh_snapshot.then(|| merger.snapshot.clone());
         }
+        self.workers.assign(Assignment { key, job, fresh_snapshot }, permit, &mut self.events);
     }
 
-    fn run_job(
-        &mut self,
-        mut assignment: Assignment,
-        slot: Result<Slot, String>,
-        permit: OwnedSemaphorePermit,
-    ) {
-        assignment.job.allowance = self.scheduler.allowance();
-        self.workers.run(assignment, slot, Some(permit), &mut self.events);
-    }
-
-    pub(super) fn on_job_ended(&mut self, JobEnd { job, snapshot, finished, slot, .. }: JobEnd) {
+    pub(super) fn on_job_ended(&mut self, JobEnd { job, commit, finished, slot, .. }: JobEnd) {
         let Some(finished) = finished else {
             if let (Some(departure), Some(slot)) = (self.leaving(), slot) {
-                departure.suspend(job, slot);
+                departure.jobs.push((job, slot));
             }
             return;
         };
-        let key = job.key;
-        self.workers.job_ended(key, slot);
-        key.attempt().inspect(|id| self.live.remove(id.index));
-        if let (Some(merger), Some(id), Verdict::Completed) =
-            (&mut self.merger, key.attempt(), &finished.outcome.verdict)
-        {
-            merger.verified_on.remove(&id.index);
-            merger.verified_on.extend(snapshot.map(|commit| (id.index, commit)));
+        self.workers.job_ended(job.key, slot);
+        if let Some(id) = job.key.attempt() {
+            self.live.remove(id.index);
+            if let (Some(merger), Verdict::Completed) =
+                (&mut self.merger, &finished.outcome.verdict)
+            {
+                merger.verified_on.remove(&id.index);
+                merger.verified_on.extend(commit.map(|commit| (id.index, commit)));
+            }
         }
-        self.finish_job(key, finished);
-        // A workspace is dear to make again, and a merge may yet conflict.
+        self.finish_job(job.key, finished);
+        // Workers with a workspace are kept: it is slow to make again, and a merge may yet conflict.
         if !self.scheduler.has_queued_work() && self.merger.is_none() {
             self.workers.close_idle(&mut self.events);
         }
@@ -99,62 +107,51 @@ impl Dispatcher {
         let (id, outcome) = match key {
             JobKey::Attempt(id) => (id, outcome),
             JobKey::Recheck(id) => match jobs::last_outcome(self.recorder.journal(), id.index) {
-                // Its usage is already counted.
+                // The stored attempt's usage is already counted.
                 Ok(stored) => {
                     (id, Outcome { verdict: outcome.verdict, usage: Usage::default(), ..stored })
                 }
                 Err(error) => {
-                    self.give_up(error.into());
+                    self.interrupt(error.into());
                     (id, Outcome::default())
                 }
             },
-            JobKey::Check { is_bare } => {
-                return self.on_check_ended(is_bare, self.screened(outcome));
-            }
+            JobKey::Check { has_edits } => return self.on_check_ended(outcome, has_edits),
         };
-        let (mut outputs, mut outcomes) = (vec![(id, output)], Vec::new());
+        let mut outputs = vec![(id, output)];
+        let mut outcomes = Vec::new();
         for (id, own) in each {
             outputs.push((id, own.output));
             outcomes.push(own.outcome);
         }
-        self.decide(scheduler::Event::Finished { id, outcome: Box::new(outcome), each: outcomes });
+        self.schedule(scheduler::Event::Finished {
+            id,
+            outcome: Box::new(outcome),
+            each: outcomes,
+        });
         for (id, output) in outputs.into_iter().filter(|(_, output)| *output != Output::default()) {
             self.write(|journal| journal.append_output(id, output));
         }
     }
 
-    /// An `apply` needs no key, but without it cannot mask what a check prints.
-    fn screened(&self, mut outcome: Outcome) -> Outcome {
-        if let Verdict::Failed(Failure { detail, .. }) = &mut outcome.verdict
-            && self.scheduler.is_review()
-            && !later_pass::has_keys_for_merging(&self.recorder.journal().ledger, &self.plan)
-            && let Some((summary, _)) = detail.split_once('\n')
-        {
-            *detail = format!("{summary}\n{WITHHELD}");
-        }
-        outcome
-    }
-
-    /// Takes back jobs that are waiting for a worker. Last first, since each goes to the front.
+    /// Takes back jobs that wait for a worker. The last goes first, since each is put at the front.
     pub(super) fn withdraw(&mut self, is_meant: impl Fn(JobKey) -> bool) {
-        for Assignment { key, .. } in
-            self.workers.fleet.withdraw(|job| is_meant(job.key)).into_iter().rev()
-        {
+        let withdrawn = self.workers.fleet.withdraw(|job| is_meant(job.key));
+        for Assignment { key, .. } in withdrawn.into_iter().rev() {
             match (key.attempt(), self.leaving()) {
-                (Some(id), _) => self.decide(scheduler::Event::Withdrawn(id)),
+                (Some(id), _) => self.schedule(scheduler::Event::Withdrawn(id)),
                 (None, Some(departure)) => departure.owes_step = true,
                 (None, None) => self.finish_job(key, Finished::default()),
             }
         }
     }
 
-    pub(super) fn tend_fleet(&mut self) {
-        if self.scheduler.may_run_jobs() {
-            let events = &mut self.events;
-            let setback = self.workers.fleet.top_up(|start| {
-                events.spawn(async { Event::WorkerStarted(Box::new(start.run().await)) });
-            });
-            setback.into_iter().for_each(|setback| self.on_setback(setback));
+    /// Asks for remote workers that are needed, and gives back those that are not.
+    pub(super) fn resize_fleet(&mut self) {
+        if self.scheduler.may_run_jobs()
+            && let Some(setback) = self.workers.request_remote(&mut self.events)
+        {
+            self.on_setback(setback);
         }
         if self.scheduler.is_halted() {
             let is_killed = self.scheduler.is_killed();
@@ -165,21 +162,185 @@ impl Dispatcher {
     }
 
     pub(super) fn on_setback(&mut self, setback: Setback<Assignment>) {
-        match (setback, self.scheduler.is_halted()) {
-            (Setback::Warning(text), _) => self.record(Record::Warning { text }),
-            (Setback::Halt(Some(Assignment { key: JobKey::Attempt(id), .. }), _), true) => {
-                self.decide(scheduler::Event::Withdrawn(id))
+        let is_halted = self.scheduler.is_halted();
+        match setback {
+            Setback::Warning(text) => self.record(Record::Warning { text }),
+            Setback::Halt(Some(Assignment { key: JobKey::Attempt(id), .. }), _) if is_halted => {
+                self.schedule(scheduler::Event::Withdrawn(id))
             }
-            (Setback::Halt(Some(Assignment { key, .. }), detail), _) => {
+            Setback::Halt(Some(Assignment { key, .. }), detail) => {
                 let failure =
                     Failure { halts_run: true, ..Failure::new(Reason::SpawnError, detail) };
                 self.finish_job(key, Outcome::failed(failure).into());
             }
-            (Setback::Halt(None, _), true) => {}
-            (Setback::Halt(None, text), false) => {
-                self.decide(scheduler::Event::Stop(StopReason::RepeatedFailure));
+            Setback::Halt(None, _) if is_halted => {}
+            Setback::Halt(None, text) => {
+                self.schedule(scheduler::Event::Stop(StopReason::RepeatedFailure));
                 self.record(Record::Warning { text });
             }
         }
+    }
+}
+
+/// The steps of the merge queue.
+impl Dispatcher {
+    pub(super) fn start_step(&mut self, step: Step) {
+        if let Some(departure) = self.leaving() {
+            departure.owes_step = true;
+            return;
+        }
+        tracing::debug!(?step, "merge queue");
+        let started = match &mut self.merger {
+            Some(merger) => {
+                merger.start(&step, self.recorder.journal(), &mut self.events).map_err(Into::into)
+            }
+            None => Err(RunError::ReadOnly),
+        };
+        match (started, step) {
+            (Ok(None), _) => {}
+            (Ok(Some(checked)), _) => self.schedule(scheduler::Event::Checked(checked)),
+            (Err(error), Step::Check(_)) => {
+                let checked = broken(&error);
+                self.interrupt(error);
+                self.schedule(scheduler::Event::Checked(checked));
+            }
+            (Err(error), Step::Merge { items, .. }) => self.fail_merge(
+                items.into_iter().map(|index| (index, Merged::Landed)).collect(),
+                error,
+            ),
+        }
+    }
+
+    pub(super) fn on_merge_event(&mut self, event: MergeEvent) {
+        let Some(merger) = &mut self.merger else { return };
+        let next = match event {
+            MergeEvent::TrialReady { last, trial: Ok(trial) } => {
+                self.start_check(last, trial).map(scheduler::Event::Checked)
+            }
+            MergeEvent::TrialReady { trial: Err(error), .. } => {
+                Some(scheduler::Event::Checked(broken(error)))
+            }
+            MergeEvent::Written { batch, landing } => {
+                merger.record(batch, *landing, &mut self.recorder, &mut self.events)
+            }
+            MergeEvent::Settled { results, recorded: Err(error), .. } => {
+                return self.fail_merge(results, error);
+            }
+            MergeEvent::Settled { results, recorded: Ok(()), good_tree } => {
+                if let Some(tree) = good_tree {
+                    merger.note_good_tree(tree);
+                }
+                Some(scheduler::Event::Merged(results))
+            }
+        };
+        if let Some(event) = next {
+            self.schedule(event);
+        }
+    }
+
+    /// The journal cannot be used, so the edits that were to land are held, and the run stops.
+    fn fail_merge(&mut self, mut results: Vec<(usize, Merged)>, error: RunError) {
+        for (_, merged) in results.iter_mut().filter(|(_, merged)| *merged == Merged::Landed) {
+            *merged = Merged::Held(error.to_string());
+        }
+        self.interrupt(error);
+        self.schedule(scheduler::Event::Merged(results));
+    }
+
+    /// Gives the check to a worker, or returns its result if it need not or cannot run. `last` is
+    /// the item whose answer and variables the command gets.
+    fn start_check(&mut self, last: Option<usize>, trial: TrialMerge) -> Option<Checked> {
+        if let Some(departure) = self.leaving() {
+            departure.owes_step = true;
+            return None;
+        }
+        let has_edits = last.is_some();
+        if let Some(known) = self.merger.as_mut()?.begin_check(&trial, has_edits) {
+            return Some(known);
+        }
+        if self.scheduler.is_killed() {
+            return Some(broken("the run was stopped"));
+        }
+        let job = match jobs::combined_check(last, trial, &self.plan, self.recorder.journal()) {
+            Ok(job) => job,
+            Err(error) => return Some(broken(error)),
+        };
+        let assignment = Assignment { key: JobKey::Check { has_edits }, job, fresh_snapshot: None };
+        self.workers.assign(assignment, None, &mut self.events);
+        None
+    }
+
+    fn on_check_ended(&mut self, mut outcome: Outcome, has_edits: bool) {
+        if self.scheduler.kind != PassKind::Items && !self.has_authors_keys() {
+            withhold_output(&mut outcome);
+        }
+        for text in outcome.warnings {
+            if !self.recorder.journal().ledger.warnings.iter().any(|said| said.ends_with(&text)) {
+                self.record(Record::Warning { text });
+            }
+        }
+        let Some(merger) = &mut self.merger else { return };
+        let checked = merger.end_check(outcome.verdict, has_edits);
+        tracing::debug!(passed = checked == Checked::Passed, "combined check ended");
+        self.schedule(scheduler::Event::Checked(checked));
+    }
+
+    /// Whether the plan can mask the keys of the agents whose edits the pass is to land.
+    fn has_authors_keys(&self) -> bool {
+        let ledger = &self.recorder.journal().ledger;
+        let author = |index: &usize| ledger.provenance.agent_name(&ledger.items[*index]);
+        let authors: HashSet<_> = ledger.pass.merging.iter().map(author).collect();
+        let is_author = |name: &str| authors.contains(&Some(name)) || authors.contains(&None);
+        ledger.pass.agents.iter().filter(|before| is_author(&before.name)).all(|before| {
+            let keys = self.plan.agents.get(&before.name).map(AgentSpec::key_list);
+            self.plan.pairings.iter().any(|(name, _)| *name == before.name)
+                && keys.is_some_and(|keys| before.keys.iter().all(|key| keys.contains(key)))
+        })
+    }
+}
+
+/// The rounds of `combine`, each planned from the journal as the one before left it.
+impl Dispatcher {
+    pub(super) fn plan_round(&mut self) {
+        let ledger = &self.recorder.journal().ledger;
+        let (instruction, indexes) = match ledger
+            .summary
+            .next_step(&ledger.pass, ledger.summary_counts())
+        {
+            SummaryStep::Nothing => return self.launch_parts(Vec::new()),
+            SummaryStep::Parts(parts) => return self.launch_parts(parts),
+            SummaryStep::FirstRound => (ledger.pass.work.combine.clone(), 0..ledger.items.len()),
+            SummaryStep::NextRound(parts) => (None, parts),
+        };
+        let journal = self.recorder.journal().clone();
+        let limit = self.shared.settings.limits.combine_bytes.get();
+        self.events.spawn_blocking(move || {
+            let parts = rounds::share_out(&journal, indexes, limit);
+            Event::RoundPlanned(parts.map(|parts| Round { instruction, parts }))
+        });
+    }
+
+    pub(super) fn on_round_planned(&mut self, planned: Result<Round, StoreError>) {
+        let before = self.recorder.journal().ledger.summary.round();
+        match planned {
+            Err(error) => self.interrupt(error.into()),
+            // Rounds that do not shrink would go on for ever.
+            Ok(round) if round.instruction.is_none() && round.parts.len() >= before.len() => {
+                let detail = format!(
+                    "the notes of {} subagents were too long to be combined by fewer\nAsk for a shorter answer, or raise combine_bytes under [limits].",
+                    before.len()
+                );
+                self.record(Record::CombineFailed { detail });
+            }
+            Ok(round) => self.record(Record::RoundPlanned(round)),
+        }
+        let now = self.recorder.journal().ledger.summary.round();
+        self.launch_parts(now.filter(|index| *index >= before.end).collect());
+    }
+
+    fn launch_parts(&mut self, parts: Vec<usize>) {
+        let ledger = &self.recorder.journal().ledger;
+        let launches = |index| (index, ledger.item_or_part(index).map_or(0, |part| part.attempts));
+        self.schedule(scheduler::Event::Round(parts.into_iter().map(launches).collect()));
     }
 }

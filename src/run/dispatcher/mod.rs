@@ -1,48 +1,61 @@
 //! Drives one pass of one run. It turns what happens into events for the scheduler, and carries
-//! out what that decides.
+//! out the instructions that come back.
+//!
+//! This file has the loop, and what callers ask of a live run. `launching.rs` starts the work.
 
-mod ending;
+mod backlog;
 mod event;
+mod fleet;
 mod handover;
+mod jobs;
 mod launching;
-mod merging;
+mod live_view;
+mod merger;
 mod recorder;
-mod rounds;
 mod setup;
-mod steering;
+mod successor;
 mod workers;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
+use tracing::Instrument;
 
-pub(super) use self::event::Event;
-use self::event::Events;
+pub use self::backlog::restamp;
+pub use self::event::Handle;
+use self::event::{Event, Events, JobKey};
 use self::handover::Departure;
-pub(super) use self::handover::{Handover, adopt};
+pub use self::handover::{Handover, adopt};
+use self::live_view::LiveView;
+use self::merger::Merger;
 use self::recorder::Recorder;
-use self::steering::LiveView;
-use self::workers::{JobKey, Workers};
-use super::RunError;
-use super::admission::Pass;
-use super::batch::Landed;
-use super::merger::Merger;
-use super::scheduler::{self, Decision, Next, Scheduler};
+pub use self::successor::STARTER_COMMAND;
+use self::successor::Successor;
+use self::workers::Workers;
+use super::decision::{Agenda, Decision, Effect, decide};
+use super::gate::Gate;
+use super::landing::batch;
+use super::scheduler::{self, Instruction, Next, PassKind, Scheduler};
 use super::slot::Order;
-use super::ticket::Handle;
+use super::{RunError, blocking};
 use crate::config::Settings;
 use crate::domain::counts::StopReason;
-use crate::plan::Plan;
+use crate::domain::refusal::Refusal;
+use crate::domain::request::Action;
+use crate::plan::{Plan, paths};
 use crate::store::StoreError;
 use crate::store::call_log::{CallEvent, CallLog};
 use crate::store::event::Event as Record;
 use crate::store::journal::OwnedJournal;
-use crate::store::mailbox::{Mailbox, Steering};
-use crate::sys::process;
+use crate::store::live::activity;
+use crate::store::live::mailbox::{self, Control, OwnerRequest};
+use crate::store::views::export;
+use crate::sys::{logging, process};
 use crate::workspace::snapshot::Snapshot;
 
 /// Results are synced and reported in groups, and the mailbox is read, this far apart.
@@ -51,7 +64,7 @@ const TICK: Duration = Duration::from_millis(200);
 /// What all of a server's runs share.
 #[derive(Clone)]
 pub struct Shared {
-    /// First come, first served, and each run asks for one at a time: so runs take turns.
+    /// Permits go to the first who asks, and each run asks for one at a time, so runs take turns.
     pub capacity: Arc<Semaphore>,
     pub settings: Arc<Settings>,
     pub log: CallLog,
@@ -72,62 +85,88 @@ impl Shared {
     }
 }
 
+/// A pass whose start is recorded, and that is ready to be run.
+pub struct Pass {
+    pub journal: OwnedJournal,
+    pub plan: Plan,
+    pub agenda: Agenda,
+    pub snapshot: Option<Snapshot>,
+    pub gate: Gate,
+    pub kind: PassKind,
+}
+
 struct Dispatcher {
     shared: Shared,
     plan: Plan,
     scheduler: Scheduler,
     recorder: Recorder,
     workers: Workers,
+    /// A pass with no workspaces has no merger.
     merger: Option<Merger>,
-    ignores_moves: bool,
     events: Events,
-    mailbox: Mailbox,
-    /// Those that have yet to be served.
-    requests: Vec<Steering>,
+    /// The requests from callers that could not be served yet.
+    requests: Vec<OwnerRequest>,
     live: LiveView,
     departure: Option<Departure>,
-    /// The task that waits for capacity.
-    turn: Option<AbortHandle>,
-    /// Carrying one out can lead to more, which wait here so that records keep their order.
-    decisions: VecDeque<Decision>,
+    capacity_wait: Option<AbortHandle>,
+    /// Carrying out one instruction can lead to more, which wait here so that records keep their order.
+    instructions: VecDeque<Instruction>,
     started: Instant,
 }
 
 /// With `detach`, nothing is launched before the pass has its own process.
-pub fn start(
-    mut pass: Pass,
-    detach: Option<&Steering>,
-    shared: Shared,
-) -> Result<Handle, RunError> {
-    super::profiles::add(&mut pass)?;
-    super::accounts::choose_leaders(&mut pass)?;
-    super::warming::choose_leader(&mut pass)?;
-    let policy = setup::policy(&pass, &shared);
-    let Pass { journal, plan, agenda, snapshot, ignores_moves, .. } = pass;
-    let scheduler = Scheduler::new(policy, &journal.ledger, agenda, fastrand::u64(..));
-    let (mut dispatcher, handle) = Dispatcher::new(journal, plan, scheduler, snapshot, shared)?;
-    dispatcher.ignores_moves = ignores_moves;
-    dispatcher.requests.extend(detach.cloned());
-    dispatcher.shared.log.record(CallEvent::RunStarted {
-        run_id: dispatcher.recorder.journal().id.clone(),
-        agents: dispatcher.plan.agents.keys().cloned().collect(),
-        env_names: dispatcher.plan.variable_names(),
+pub fn start(pass: Pass, detach: Option<OwnerRequest>, shared: Shared) -> Result<Handle, RunError> {
+    let policy = setup::policy(&pass.plan, &pass.journal.ledger, pass.gate, &shared.settings);
+    let Pass { journal, plan, agenda, snapshot, kind, .. } = pass;
+    let backlog = backlog::backlog(&journal, &plan, &agenda)?;
+    let scheduler = Scheduler::new(policy, kind, &journal.ledger, backlog, fastrand::u64(..));
+    shared.log.record(CallEvent::RunStarted {
+        run_id: journal.id.clone(),
+        agents: plan.agents.keys().cloned().collect(),
+        env_names: plan.variable_names(),
     });
-    tokio::spawn(dispatcher.run());
+    let (mut dispatcher, handle) = Dispatcher::new(journal, plan, scheduler, snapshot, shared)?;
+    dispatcher.requests.extend(detach);
+    dispatcher.span().in_scope(|| trace_queued(&agenda));
+    dispatcher.spawn();
     Ok(handle)
+}
+
+fn trace_queued(agenda: &Agenda) {
+    for index in agenda.items() {
+        tracing::debug!(item = index, "queued");
+    }
 }
 
 impl Dispatcher {
     fn new(
-        journal: OwnedJournal,
+        mut journal: OwnedJournal,
         plan: Plan,
         scheduler: Scheduler,
         snapshot: Option<Snapshot>,
         shared: Shared,
     ) -> Result<(Self, Handle), RunError> {
-        let workers = setup::workers(&journal, &plan, snapshot.as_ref(), &shared)?;
-        let (landed, mailbox) = (Landed::of(&journal)?, Mailbox::of(&journal.dir));
-        let ((recorder, progress), events) = (Recorder::new(journal), Events::new());
+        let workers = setup::workers(
+            &journal,
+            &plan,
+            snapshot.as_ref(),
+            &shared.settings,
+            shared.open_files,
+        )?;
+        let mut merger = None;
+        if let Some(snapshot) = snapshot {
+            journal.append(Record::WorkDirCreated { name: snapshot.work_dir_name() })?;
+            let settings = shared.settings.clone();
+            merger = Some(Merger::new(
+                snapshot,
+                &journal,
+                settings,
+                scheduler.policy.gate,
+                scheduler.kind,
+            )?);
+        }
+        let (recorder, progress) = Recorder::new(journal);
+        let events = Events::new();
         let handle = Handle { events: events.sender.clone(), progress };
         let dispatcher = Self {
             shared,
@@ -135,37 +174,47 @@ impl Dispatcher {
             scheduler,
             recorder,
             workers,
-            merger: snapshot.map(|snapshot| Merger::new(snapshot, landed)),
-            ignores_moves: false,
+            merger,
             events,
-            mailbox,
             requests: Vec::new(),
             live: LiveView::default(),
             departure: None,
-            turn: None,
-            decisions: VecDeque::new(),
+            capacity_wait: None,
+            instructions: VecDeque::new(),
             started: Instant::now(),
         };
         Ok((dispatcher, handle))
     }
 
+    fn span(&self) -> tracing::Span {
+        tracing::debug_span!(parent: None, "run", id = %self.recorder.journal().id)
+    }
+
+    fn spawn(self) {
+        let span = self.span();
+        tokio::spawn(self.run().instrument(span));
+    }
+
     async fn run(mut self) {
         let mut next_tick = self.started;
-        self.decide(scheduler::Event::TimePassed);
+        let masker = self.plan.masker.clone();
+        let _masks_logs = logging::add_mask(move |line| _ = masker.mask(line));
+        self.schedule(scheduler::Event::TimePassed);
         loop {
             if next_tick <= Instant::now() {
                 next_tick = Instant::now() + TICK;
                 self.on_tick();
             }
             if self.leaving().is_some() {
-                return self.hand_over().await;
+                return handover::hand_over(self).await;
             }
-            self.tend_fleet();
+            self.resize_fleet();
             let next = self.scheduler.next(self.started.elapsed());
-            self.queue_for_turn(next);
+            self.wait_for_capacity(next);
+            let may_go_on = self.scheduler.is_halted() && !self.scheduler.is_killed();
             let wake_at = match next {
-                // Its next owner may wait out what halted it.
-                Next::Done if self.departure.is_some() && self.is_halted_gently() => next_tick,
+                // The next owner may wait out what halted the pass.
+                Next::Done if self.departure.is_some() && may_go_on => next_tick,
                 Next::Done => break,
                 Next::WaitUntil(due) => next_tick.min(self.started + due),
                 Next::Launch | Next::Wait => next_tick,
@@ -176,24 +225,21 @@ impl Dispatcher {
         self.finish().await;
     }
 
-    fn is_halted_gently(&self) -> bool {
-        self.scheduler.is_halted() && !self.scheduler.is_killed()
-    }
-
     fn handle(&mut self, event: Event) {
         match event {
-            Event::Timer => self.decide(scheduler::Event::TimePassed),
-            Event::Control(control) => self.obey(control),
-            Event::Turn(permit) => self.on_turn(permit),
+            Event::Timer => self.schedule(scheduler::Event::TimePassed),
+            Event::Control(control) => self.on_control(control),
+            Event::Capacity(permit) => self.on_capacity(permit),
             Event::Job(event) => {
                 if let scheduler::Event::Spent { id, so_far } = event {
                     self.live.update(id).usage = so_far;
                 }
-                self.decide(event)
+                self.schedule(event)
             }
-            Event::ActivityReport(id, report) => {
-                let live_attempt = self.live.update(id);
-                (live_attempt.activity, live_attempt.output) = (report.activity, report.output);
+            Event::Activity(id, report) => {
+                let live = self.live.update(id);
+                live.activity = report.activity;
+                live.output = report.output;
             }
             Event::LiveViewWritten => self.live.is_being_written = false,
             Event::Successor(started) => self.on_successor(started),
@@ -205,69 +251,247 @@ impl Dispatcher {
             }
             Event::WorkerClosed => {}
             Event::RoundPlanned(round) => self.on_round_planned(round),
-            Event::Merge(step) => self.on_merge(step),
+            Event::Merge(event) => self.on_merge_event(event),
             Event::Synced(synced) => {
-                self.recorder.on_synced(synced).unwrap_or_else(|error| self.give_up(error))
+                self.recorder.on_synced(synced).unwrap_or_else(|error| self.interrupt(error))
             }
         }
     }
 
     fn on_tick(&mut self) {
-        self.mailbox.collect().into_iter().for_each(|control| self.obey(control));
-        self.serve_requests();
-        self.end_wait_if_due();
-        self.publish_live_view();
+        for control in mailbox::collect(&self.recorder.journal().dir) {
+            self.on_control(control);
+        }
+        // A request that cannot be served yet is tried until its caller gives up.
+        for request in std::mem::take(&mut self.requests) {
+            if Timestamp::now() < request.expires && !self.serve(&request) {
+                self.requests.push(request);
+            }
+        }
+        let ledger = &self.recorder.journal().ledger;
+        let queued_slots = ledger.running().map_or(0, |running| running.queued_slots);
+        // The wait goes by the wall clock, which keeps running while the machine sleeps.
+        if self.scheduler.awaits_quota()
+            && ledger.waiting_until().is_none_or(|at| at <= Timestamp::now())
+        {
+            self.schedule(scheduler::Event::QuotaReset);
+        }
+        self.live.publish(&mut self.recorder, &mut self.events);
         let count = self.workers.fleet.queued_slots();
-        if count != self.recorder.journal().ledger.queued_slots {
+        if count != queued_slots {
             self.record(Record::SlotsQueued { count });
         }
         self.recorder.sync(&mut self.events);
     }
 
-    fn decide(&mut self, event: scheduler::Event) {
-        self.decide_with(event, None);
+    /// Tells the scheduler of the event, and carries out what it says.
+    fn schedule(&mut self, event: scheduler::Event) {
+        self.schedule_with(event, None);
     }
 
-    /// `permit` comes with a `Turn`, for the job that it may start.
-    fn decide_with(&mut self, event: scheduler::Event, mut permit: Option<OwnedSemaphorePermit>) {
-        self.decisions.extend(self.scheduler.handle(self.started.elapsed(), event));
-        while let Some(decision) = self.decisions.pop_front() {
-            match decision {
-                Decision::Start(start) => {
-                    if let Some(permit) = permit.take() {
-                        self.start(start, permit);
-                    }
-                }
-                Decision::Record(record) => self.record(record),
-                Decision::Land(step) => self.take_step(step),
-                Decision::PlanRound => self.plan_round(),
-                Decision::FailMerge { index, failure, tried_again } => {
-                    self.write(|journal| journal.fail_merge(index, failure, tried_again))
-                }
-                Decision::StopSpending => {
+    /// `permit` comes with `SlotFree`, for the job that this may start.
+    fn schedule_with(&mut self, event: scheduler::Event, mut permit: Option<OwnedSemaphorePermit>) {
+        self.instructions.extend(self.scheduler.handle(self.started.elapsed(), event));
+        while let Some(instruction) = self.instructions.pop_front() {
+            match instruction {
+                Instruction::Start(start) => self.start_job(start, permit.take()),
+                Instruction::Record(record) => self.record(record),
+                Instruction::Land(step) => self.start_step(step),
+                Instruction::PlanRound => self.plan_round(),
+                Instruction::RecordLeftOut { index, merged, tried_again } => self
+                    .write(|journal| batch::record_left_out(journal, index, merged, tried_again)),
+                Instruction::StopSpending => {
                     self.workers.order(Order::StopSpending, |key| key.attempt().is_some())
                 }
-                Decision::Kill(index) => {
+                Instruction::Kill(index) => {
                     let is_meant = |key: JobKey| key.attempt().is_some_and(|id| id.index == index);
                     self.workers.order(Order::Kill, is_meant);
                     self.withdraw(is_meant);
                 }
-                Decision::KillAll => self.workers.order(Order::Kill, |_| true),
+                Instruction::KillAll => self.workers.order(Order::Kill, |_| true),
             }
         }
     }
 
     fn record(&mut self, record: Record) {
+        if let Record::AttemptEnded(end) = &record {
+            let failure = end.outcome.failure().map(|failure| failure.reason);
+            tracing::debug!(
+                item = end.index,
+                ?failure,
+                tried_again = end.tried_again,
+                "attempt ended"
+            );
+        }
         self.write(|journal| journal.append(record));
     }
 
     fn write(&mut self, write: impl FnOnce(&mut OwnedJournal) -> Result<(), StoreError>) {
-        self.recorder.write(write).unwrap_or_else(|error| self.give_up(error.into()));
+        self.recorder.write(write).unwrap_or_else(|error| self.interrupt(error.into()));
     }
 
-    /// Work that cannot be recorded would be paid for and lost.
-    fn give_up(&mut self, error: RunError) {
-        self.recorder.note_trouble(error);
-        self.decide(scheduler::Event::Stop(StopReason::Interrupted));
+    /// Stops the run, since work that cannot be recorded would be paid for and lost.
+    fn interrupt(&mut self, error: RunError) {
+        self.recorder.note_write_error(error);
+        self.schedule(scheduler::Event::Stop(StopReason::Interrupted));
+    }
+
+    fn on_control(&mut self, control: Control) {
+        let journal = self.recorder.journal();
+        let event = match control {
+            Control::Abandoned if journal.ledger.status.is_detached => return,
+            Control::Abandoned if mailbox::has_waiters(&journal.dir) => return,
+            Control::Abandoned => scheduler::Event::Abandoned,
+            Control::Joined => scheduler::Event::Rejoined,
+            Control::Stop(reason) => scheduler::Event::Stop(reason),
+            Control::Cancel(indexes) => scheduler::Event::Cancel(indexes),
+            Control::Request(request) => return self.requests.push(*request),
+        };
+        self.schedule(event);
+    }
+
+    /// Carries out a caller's command on the live run. Returns false if it has to wait.
+    fn serve(&mut self, request: &OwnerRequest) -> bool {
+        let journal = self.recorder.journal();
+        let mut command = request.command.clone();
+        if command.action == Action::Detach && !journal.ledger.status.is_detached {
+            return self.begin_handover(request);
+        }
+        // The caller may lack the run's keys, and so could not refuse a follow-up that holds one.
+        if let Some(message) = &mut command.overrides.task {
+            self.plan.masker.mask(message);
+        }
+        let Ok(Decision { records, effect, .. }) = decide(&journal.id, &journal.ledger, &command)
+        else {
+            return false;
+        };
+        if matches!(&effect, Effect::Launch(agenda) if !self.is_set_up_for(agenda)) {
+            self.record(Record::Declined { request: request.id.clone() });
+            return true;
+        }
+        let is_settled = command.only.iter().all(|index| self.scheduler.is_settled(*index));
+        if !is_settled || (matches!(effect, Effect::Launch(_)) && !self.scheduler.takes_items()) {
+            return false;
+        }
+        records.into_iter().for_each(|record| self.record(record));
+        match effect {
+            Effect::Launch(agenda) => self.requeue(&agenda),
+            Effect::Discard(_) => self.schedule(scheduler::Event::Discarded),
+            _ => {}
+        }
+        self.record(Record::Acknowledged { request: request.id.clone() });
+        true
+    }
+
+    /// A pass has only the agents and the gate that its own items need.
+    fn is_set_up_for(&self, agenda: &Agenda) -> bool {
+        let journal = self.recorder.journal();
+        let has_agent = |index| {
+            backlog::pairing_of(journal, index).is_ok_and(|own| self.plan.pairings.contains(&own))
+        };
+        self.scheduler.kind == PassKind::Items
+            && !journal.ledger.pass.only_combines
+            && Gate::for_items(&journal.ledger, agenda.items()) == self.scheduler.policy.gate
+            && agenda.items().all(has_agent)
+    }
+
+    fn requeue(&mut self, agenda: &Agenda) {
+        trace_queued(agenda);
+        let settings = self.shared.settings.clone();
+        self.write(|journal| restamp(journal, agenda, &settings));
+        match backlog::queued_items(self.recorder.journal(), &self.plan, agenda) {
+            Ok(items) => self.schedule(scheduler::Event::Requeue(items)),
+            Err(error) => self.interrupt(error.into()),
+        }
+    }
+
+    /// Starts the next owner. Returns false while the pass is being killed or handed over.
+    fn begin_handover(&mut self, request: &OwnerRequest) -> bool {
+        if self.scheduler.is_killed() || self.departure.is_some() {
+            return false;
+        }
+        self.departure = Some(Departure::new(request.id.clone()));
+        self.schedule(scheduler::Event::Rejoined);
+        let settings = self.shared.settings.clone();
+        let needs_snapshot = self.merger.is_some();
+        self.events
+            .spawn_blocking(move || Event::Successor(Successor::start(&settings, needs_snapshot)));
+        true
+    }
+
+    fn on_successor(&mut self, started: std::io::Result<Successor>) {
+        let Some(mut departure) = self.departure.take() else { return };
+        match started {
+            Ok(successor) => {
+                departure.successor = Some(successor);
+                self.departure = Some(departure);
+            }
+            Err(error) => {
+                let text = format!("The run could not be detached, and goes on here: {error}.");
+                self.record(Record::Warning { text });
+                self.record(Record::Acknowledged { request: departure.request });
+            }
+        }
+    }
+
+    /// The departure, from the moment that the next owner is ready. No job or merge step begins then.
+    fn leaving(&mut self) -> Option<&mut Departure> {
+        self.departure.as_mut().filter(|departure| departure.successor.is_some())
+    }
+
+    async fn finish(mut self) {
+        self.departure = None;
+        self.close_workers().await;
+        activity::write(&self.recorder.journal().dir, &self.live.attempts);
+        if let Some(merger) = self.merger.take() {
+            let warning = blocking(move || merger.finish()).await.unwrap_or_else(|error| {
+                Some(format!("Outside writes could not be looked for: {error}."))
+            });
+            if let Some(text) = warning {
+                self.record(Record::Warning { text });
+            }
+        }
+        let stop_reason = self.scheduler.stop_reason(&self.recorder.journal().ledger);
+        tracing::debug!(?stop_reason, "pass ended");
+        self.write(|journal| journal.end_pass(stop_reason));
+        blocking(self.recorder.sync_job()).await.unwrap_or_else(|error| self.interrupt(error));
+        self.export().await;
+        let journal = self.recorder.journal();
+        let failure_reasons =
+            journal.ledger.items.iter().filter_map(|it| it.failure_reason()).collect();
+        self.shared.log.record(CallEvent::RunEnded { run: journal.run_summary(), failure_reasons });
+        // A request that came too late may hold a key, so it is not left on disk.
+        mailbox::collect(&journal.dir);
+        self.recorder.close();
+    }
+
+    async fn close_workers(&mut self) {
+        self.workers.close_idle(&mut self.events);
+        loop {
+            self.workers.release_remote(false, &mut self.events);
+            match self.events.next_end().await {
+                // This worker came too late to be withdrawn, and a refusal no longer matters.
+                Some(Event::WorkerStarted(started)) => {
+                    drop(self.workers.fleet.on_started(*started))
+                }
+                Some(event) => self.handle(event),
+                None => return,
+            }
+        }
+    }
+
+    /// The owner writes `output_file`, so that it appears even if no call is waiting.
+    async fn export(&mut self) {
+        let Some(typed) = self.plan.work.output_file.clone() else { return };
+        let journal = self.recorder.journal().clone();
+        let export = move || {
+            let path =
+                paths::inside_project("output_file", &typed, &journal.ledger.header.project)?;
+            Ok::<_, RunError>(export::write(&journal, &path)?)
+        };
+        if let Err(error) = blocking(export).await {
+            let text = format!("{} Send that with this run_id.", Refusal::from(error));
+            self.record(Record::Warning { text });
+        }
     }
 }

@@ -5,24 +5,24 @@ use tokio::sync::watch;
 use super::event::{Event, Events};
 use crate::domain::refusal::Refusal;
 use crate::run::RunError;
-use crate::run::ticket::Progress;
+use crate::run::progress::Progress;
 use crate::store::StoreError;
 use crate::store::journal::{Journal, OwnedJournal};
-use crate::store::live::LiveAttempts;
+use crate::store::live::activity::LiveAttempts;
 
 pub struct Recorder {
     journal: OwnedJournal,
     progress: watch::Sender<Progress>,
     has_unreported: bool,
     is_syncing: bool,
-    trouble: Option<String>,
+    write_error: Option<String>,
 }
 
 impl Recorder {
     pub fn new(journal: OwnedJournal) -> (Self, watch::Receiver<Progress>) {
         let (progress, watcher) = watch::channel(Progress::of(&journal.ledger));
         let recorder =
-            Self { journal, progress, has_unreported: false, is_syncing: false, trouble: None };
+            Self { journal, progress, has_unreported: false, is_syncing: false, write_error: None };
         (recorder, watcher)
     }
 
@@ -42,8 +42,10 @@ impl Recorder {
     /// Syncs what is new, to be reported by `on_synced`.
     pub fn sync(&mut self, events: &mut Events) {
         if self.has_unreported && !self.is_syncing {
-            (self.has_unreported, self.is_syncing) = (false, true);
-            let (progress, sync) = (Progress::of(&self.journal.ledger), self.sync_job());
+            self.has_unreported = false;
+            self.is_syncing = true;
+            let progress = Progress::of(&self.journal.ledger);
+            let sync = self.sync_job();
             events.spawn_blocking(|| Event::Synced(sync().map(|()| progress).map_err(Into::into)));
         }
     }
@@ -55,18 +57,17 @@ impl Recorder {
         Ok(())
     }
 
-    pub fn show(&mut self, live_attempts: &LiveAttempts) {
-        self.progress.send_modify(|progress| progress.show(live_attempts));
+    pub fn show(&mut self, attempts: &LiveAttempts) {
+        self.progress.send_modify(|progress| progress.show(attempts));
     }
 
-    pub fn note_trouble(&mut self, error: RunError) {
+    pub fn note_write_error(&mut self, error: RunError) {
         let Refusal { cause, fix, .. } = error.into();
-        self.trouble.get_or_insert_with(|| {
+        self.write_error.get_or_insert_with(|| {
             format!("The run stopped because it could not be recorded: {cause}. {fix}")
         });
     }
 
-    /// Waiters that lose the sender with the run unended go on by the journal.
     pub fn into_parts(self) -> (OwnedJournal, watch::Sender<Progress>) {
         (self.journal, self.progress)
     }
@@ -75,8 +76,12 @@ impl Recorder {
     pub fn close(self) {
         let counts = self.journal.ledger.counts();
         drop(self.journal);
-        let last =
-            Progress { counts, has_ended: true, trouble: self.trouble, ..Progress::default() };
+        let last = Progress {
+            counts,
+            has_ended: true,
+            write_error: self.write_error,
+            ..Progress::default()
+        };
         self.progress.send_replace(last);
     }
 }

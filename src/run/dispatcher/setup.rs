@@ -2,27 +2,29 @@
 
 use std::path::PathBuf;
 
-use super::Shared;
+use super::fleet::Fleet;
 use super::workers::Workers;
+use crate::config::Settings;
 use crate::domain::outcome::Budget;
 use crate::plan::Plan;
 use crate::run::RunError;
-use crate::run::admission::Pass;
-use crate::run::fleet::Fleet;
+use crate::run::gate::Gate;
 use crate::run::scheduler::Policy;
 use crate::store::journal::Journal;
+use crate::store::ledger::Ledger;
 use crate::worker::protocol::{Setup, WorkspaceSetup};
 use crate::workspace::snapshot::Snapshot;
 
-pub(super) fn policy(Pass { plan, gate, .. }: &Pass, shared: &Shared) -> Policy {
-    let limits = &shared.settings.limits;
+pub(super) fn policy(plan: &Plan, ledger: &Ledger, gate: Gate, settings: &Settings) -> Policy {
+    let limits = &settings.limits;
     Policy {
         max_parallel: plan.max_parallel,
         attempts: limits.attempts.get(),
         rate_limit_retries: limits.rate_limit_retries,
         budget: Budget { tokens: limits.max_tokens, cost_usd: plan.max_cost_usd },
         cancel_grace: limits.cancel_grace,
-        gate: *gate,
+        gate,
+        holds_edits: ledger.pass.work.hold,
     }
 }
 
@@ -30,7 +32,8 @@ pub(super) fn workers(
     journal: &Journal,
     plan: &Plan,
     snapshot: Option<&Snapshot>,
-    shared: &Shared,
+    settings: &Settings,
+    open_files: Option<u64>,
 ) -> Result<Workers, RunError> {
     let project = &journal.ledger.header.project;
     let is_alias =
@@ -38,7 +41,7 @@ pub(super) fn workers(
     let workspace = snapshot.map(|snapshot| WorkspaceSetup {
         source: snapshot.source.clone(),
         aliases: std::env::var_os("PWD").map(PathBuf::from).into_iter().filter(is_alias).collect(),
-        setup: shared.settings.workspace.setup.clone(),
+        setup: settings.workspace.setup.clone(),
         keeps_changes: plan.work.edit,
         run_dir: journal.dir.clone(),
     });
@@ -47,8 +50,8 @@ pub(super) fn workers(
         project: project.clone(),
         workspace,
         agents: plan.agents.clone(),
-        timeout: shared.settings.limits.timeout,
-        open_files: shared.open_files,
+        timeout: settings.limits.timeout,
+        open_files,
         ..Setup::default()
     };
     let mut fleet = Fleet::new();

@@ -3,53 +3,30 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
 use tokio::sync::{OwnedSemaphorePermit, mpsc, watch};
 
-use super::event::{Event, Events, JobEnd};
-use super::handover;
-use crate::domain::attempt::AttemptId;
+use super::event::{Event, Events, JobEnd, JobInfo, JobKey};
+use super::fleet::{Fleet, Setback};
 use crate::domain::outcome::{Failure, Outcome, Reason};
-use crate::run::fleet::Fleet;
-use crate::run::merger::SharedSnapshot;
-use crate::run::scheduler;
+use crate::run::landing::snapshot::SharedSnapshot;
 use crate::run::slot::{JobEvent, Order, Role, Slot};
+use crate::run::{blocking, scheduler};
 use crate::store::event::Process;
 use crate::worker::protocol::{Finished, Job};
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum JobKey {
-    Attempt(AttemptId),
-    /// The check of an attempt's stored result.
-    Recheck(AttemptId),
-    /// The combined check. A bare one has no edits.
-    Check {
-        is_bare: bool,
-    },
-}
-
-impl JobKey {
-    pub fn attempt(self) -> Option<AttemptId> {
-        match self {
-            Self::Attempt(id) | Self::Recheck(id) => Some(id),
-            Self::Check { .. } => None,
-        }
-    }
-}
 
 /// A job that the scheduler has chosen.
 pub struct Assignment {
     pub key: JobKey,
     pub job: Job,
-    /// Set if the job is to start from the project as it is by then.
-    pub latest: Option<SharedSnapshot>,
+    /// With this, the job starts from the project as it is once the job has a worker.
+    pub fresh_snapshot: Option<SharedSnapshot>,
 }
 
 pub struct Workers {
     /// The first message for a local worker.
     setup: Arc<[u8]>,
     idle: Vec<Slot>,
-    /// No subagent has worked in its workspace, so none has left a package there that sways a check.
+    /// The worker for combined checks. No subagent has worked in its workspace, so none has left a package there that sways a check.
     checker: Vec<Slot>,
     pub fleet: Fleet<Assignment>,
     running: HashMap<JobKey, watch::Sender<Order>>,
@@ -64,7 +41,21 @@ impl Workers {
         if key.attempt().is_some() { &mut self.idle } else { &mut self.checker }
     }
 
-    pub fn local_slot(&mut self, key: JobKey, events: &mut Events) -> Result<Slot, String> {
+    /// Runs the job on this machine, or queues it for its agent's next free remote worker.
+    pub fn assign(
+        &mut self,
+        assignment: Assignment,
+        permit: Option<OwnedSemaphorePermit>,
+        events: &mut Events,
+    ) {
+        let agent = assignment.job.agent.clone();
+        if let Some(assignment) = self.fleet.enqueue(&agent, assignment) {
+            let slot = self.local_slot(assignment.key, events);
+            self.run(assignment, slot, permit, events);
+        }
+    }
+
+    fn local_slot(&mut self, key: JobKey, events: &mut Events) -> Result<Slot, String> {
         while let Some(mut slot) = self.idle_for(key).pop() {
             if slot.takes_jobs() {
                 return Ok(slot);
@@ -77,50 +68,42 @@ impl Workers {
 
     pub fn run(
         &mut self,
-        Assignment { key, mut job, latest }: Assignment,
+        Assignment { key, mut job, fresh_snapshot }: Assignment,
         mut slot: Result<Slot, String>,
         permit: Option<OwnedSemaphorePermit>,
         events: &mut Events,
     ) {
         let model = job.model().map(str::to_owned);
         let process = Process { node: None, agent: Some(job.agent.clone()), model };
-        let (ticket, sender) = (handover::Job { key, id: job.id, process }, events.sender.clone());
+        let info = JobInfo { key, id: job.id, process };
+        let sender = events.sender.clone();
         let orders = self.orders_for(key);
         events.spawn(async move {
-            let mut snapshot = String::new();
+            let mut commit = None;
             let run = async {
                 let slot = slot.as_mut().map_err(|cause| cause.clone())?;
-                if let Some(latest) = latest {
-                    job.snapshot = latest.refreshed().await.map_err(|error| error.to_string())?;
+                if let Some(snapshot) = fresh_snapshot {
+                    let latest = blocking(move || snapshot.latest()).await;
+                    job.snapshot = latest.map_err(|error| error.to_string())?.commit;
                 }
-                snapshot.clone_from(&job.snapshot);
-                Ok(relay_reports(slot, &ticket, Some(job), orders, sender).await)
+                commit = Some(job.snapshot.clone());
+                Ok(forward_reports(slot, &info, Some(job), orders, sender).await)
             };
             let finished = run.await.unwrap_or_else(|cause| Some(not_started(cause)));
-            let (snapshot, slot) = (Some(snapshot), slot.ok());
-            Event::JobEnded(Box::new(JobEnd {
-                job: ticket,
-                snapshot,
-                finished,
-                slot,
-                _permit: permit,
-            }))
+            let end = JobEnd { job: info, commit, finished, slot: slot.ok(), _permit: permit };
+            Event::JobEnded(Box::new(end))
         });
     }
 
-    /// Listens to a job that the owner before began.
-    pub fn attend(&mut self, job: handover::Job, mut slot: Slot, events: &mut Events) {
-        let (orders, sender) = (self.orders_for(job.key), events.sender.clone());
+    /// Listens to a job that the run's last owner began.
+    pub fn adopt(&mut self, job: JobInfo, mut slot: Slot, events: &mut Events) {
+        let orders = self.orders_for(job.key);
+        let sender = events.sender.clone();
         events.spawn(async move {
-            let finished = relay_reports(&mut slot, &job, None, orders, sender).await;
+            let finished = forward_reports(&mut slot, &job, None, orders, sender).await;
             slot.close().await;
-            Event::JobEnded(Box::new(JobEnd {
-                job,
-                snapshot: None,
-                finished,
-                slot: None,
-                _permit: None,
-            }))
+            let end = JobEnd { job, commit: None, finished, slot: None, _permit: None };
+            Event::JobEnded(Box::new(end))
         });
     }
 
@@ -149,14 +132,20 @@ impl Workers {
         self.idle.drain(..).chain(self.checker.drain(..)).for_each(|slot| close(slot, events));
     }
 
+    pub fn request_remote(&mut self, events: &mut Events) -> Option<Setback<Assignment>> {
+        self.fleet.top_up(|start| {
+            events.spawn(async { Event::WorkerStarted(Box::new(start.run().await)) });
+        })
+    }
+
     pub fn release_remote(&mut self, expects_work: bool, events: &mut Events) {
         self.fleet.release(expects_work).into_iter().for_each(|slot| close(slot, events));
     }
 }
 
-async fn relay_reports(
+async fn forward_reports(
     slot: &mut Slot,
-    &handover::Job { id, ref process, .. }: &handover::Job,
+    &JobInfo { id, ref process, .. }: &JobInfo,
     job: Option<Job>,
     orders: watch::Receiver<Order>,
     sender: mpsc::UnboundedSender<Event>,
@@ -164,12 +153,13 @@ async fn relay_reports(
     let node = slot.placement.as_ref().map(|placement| placement.node.clone());
     let process = Process { node, ..process.clone() };
     let tell = |event| {
+        // The inbox is closed only once the pass has been handed over.
         let _ = sender.send(match event {
             JobEvent::Launched => {
                 Event::Job(scheduler::Event::Launched { id, process: process.clone() })
             }
             JobEvent::Spent(so_far) => Event::Job(scheduler::Event::Spent { id, so_far }),
-            JobEvent::ActivityReport(report) => Event::ActivityReport(id, report),
+            JobEvent::ActivityReport(report) => Event::Activity(id, report),
         });
     };
     slot.attend(job, orders, tell).await

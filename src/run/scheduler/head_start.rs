@@ -6,31 +6,23 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-/// Some CLIs print nothing until they end. By now, they have long signed in.
-const LONGEST: Duration = Duration::from_secs(10);
-/// The others take as long to start, so this has only to cover the wait for a first token.
-const LONGEST_FOR_CACHE: Duration = Duration::from_secs(5);
-
 #[derive(Serialize, Deserialize)]
 pub struct HeadStart {
-    /// Those that have yet to show that they are signed in, with the time of their launch.
+    /// The items that have yet to show that they are signed in, with the time of their launch.
     leaders: BTreeMap<usize, Option<Duration>>,
     longest: Duration,
 }
 
 impl HeadStart {
-    pub fn new(leaders: &[usize], is_for_cache: bool) -> Self {
-        Self {
-            leaders: leaders.iter().map(|index| (*index, None)).collect(),
-            longest: if is_for_cache { LONGEST_FOR_CACHE } else { LONGEST },
-        }
+    pub fn new(leaders: &[usize], longest: Duration) -> Self {
+        Self { leaders: leaders.iter().map(|index| (*index, None)).collect(), longest }
     }
 
     pub fn launched(&mut self, index: usize, now: Duration) {
         self.leaders.entry(index).and_modify(|launch| *launch = Some(now));
     }
 
-    /// The model has answered it, or it has ended.
+    /// The model has answered this item, or the item has ended.
     pub fn release(&mut self, index: usize) {
         self.leaders.remove(&index);
     }

@@ -1,41 +1,56 @@
 //! One item's way through a pass. docs/ARCHITECTURE.md draws it.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
-use super::Policy;
-use crate::domain::outcome::{Failure, Reason};
-use crate::store::ledger::Ledger;
+use crate::domain::outcome::{Budget, Failure, Reason};
+use crate::run::gate::Gate;
 
 /// A job that takes its worker down before it launches must not go round for ever.
-const FREE_LOSSES: u32 = 3;
+const FREE_WORKER_LOSSES: u32 = 3;
+
+/// What holds for every item of a pass.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Policy {
+    pub max_parallel: usize,
+    pub attempts: u32,
+    pub rate_limit_retries: u32,
+    pub budget: Budget,
+    /// How long an abandoned run waits for a caller to come back.
+    pub cancel_grace: Duration,
+    pub gate: Gate,
+    pub holds_edits: bool,
+}
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub enum State {
-    Queued(Line),
-    /// It has a job, and no process yet: it waits for a worker, or for its workspace.
+    Queued(Lane),
+    /// The item has a job, and no process yet: it waits for a worker, or for its workspace.
     Assigned,
     Running,
-    /// It passed its own checks, and its edits are in the merge queue.
+    /// The item passed its own checks, and its edits are in the merge queue.
     Merging,
-    /// This pass has nothing more to do for it.
+    /// This pass has nothing more to do for the item.
     #[default]
     Settled,
 }
 
+/// Where in the ready queue an item waits.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum Line {
+pub enum Lane {
     Front,
     Back,
-    /// It goes before new items, after a delay that grows with this number.
+    /// The item goes before new items, after a delay that grows with this number.
     Retry(u32),
-    /// It runs with nothing beside it and on top of all that landed, so that it cannot clash again.
+    /// The item runs with nothing beside it and on top of all that landed, so that it cannot clash again.
     Alone,
 }
 
 #[derive(Debug, Clone, Copy)]
 pub enum Input<'a> {
     Assign,
-    /// Its job was taken back before any worker had it.
+    /// The job was taken back before any worker had it.
     Withdraw,
     Launch,
     LoseWorker,
@@ -46,62 +61,65 @@ pub enum Input<'a> {
         failure: &'a Failure,
         may_retry: bool,
     },
-    /// Its edits landed, or are held.
+    /// The edits landed, or are held.
     LeaveMergeQueue,
     Cancel,
-    /// Its batch let it down, which costs it no attempt.
+    /// The item's batch failed it, which costs the item no attempt.
     LeaveBatch,
-    /// The account is spent for now, which costs it no attempt.
-    Wait,
-    /// A caller has sent it a follow-up or a retry.
-    Requeue,
+    /// The account is spent for now, which costs the item no attempt.
+    WaitForQuota,
 }
 
-/// Whom an item may share a subagent with, and who else may have a go at it.
+/// Which items may share this one's subagent, and which stronger agents may take it over.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Profile {
-    /// The same for items with one agent and model.
+    /// The position of the item's agent and model in `Plan::pairings`.
     pub pairing: usize,
-    /// Under 2, it runs alone.
+    /// Under 2, the item runs alone.
     pub batch_size: usize,
-    /// The same for items with one task, agent and model.
+    /// Items with the same task, agent and model have the same group.
     pub group: usize,
-    /// What it adds to a batch's prompt, and what all of a batch's items may.
+    /// The bytes that the item adds to a batch's prompt, and the most that all its items may add.
     pub bytes: u32,
-    pub room: u32,
-    /// Its place on its agent's ladder of stronger ones, and the highest.
-    pub rung: usize,
-    pub top_rung: usize,
+    pub batch_bytes: u32,
+    /// How many times the item has been handed to a stronger agent, and how often it can be.
+    pub escalation_level: usize,
+    pub max_escalation_level: usize,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Lifecycle {
     pub state: State,
     pub profile: Profile,
-    /// Over all of the run's passes.
+    /// The item's launches in all of the run's passes.
     pub launches: u32,
-    /// What its next attempt is told.
+    /// The item's next attempt is told of this.
     pub last_failure: Option<Box<Failure>>,
     pub runs_alone: bool,
-    pub holds_edits: bool,
-    /// Its next job checks its stored result, and launches nothing.
+    pub needs_fresh_snapshot: bool,
+    /// The item's next job checks its stored result, and launches nothing.
     pub needs_recheck: bool,
-    /// It was cancelled while it had a job, so whatever that job returns is its last word.
+    /// The item was cancelled while it had a job, so that job is its last.
     pub is_cancelled: bool,
     attempts_used: u32,
     rate_limits: u32,
-    losses: u32,
+    lost_workers: u32,
 }
 
 impl Lifecycle {
-    pub fn new(ledger: &Ledger, index: usize) -> Self {
-        let launches = ledger.entries[index].attempts;
-        Self { launches, holds_edits: ledger.holds_edits_of(index), ..Self::default() }
+    pub fn new(launches: u32) -> Self {
+        Self { launches, ..Self::default() }
+    }
+
+    /// Queues a settled item, with all its attempts before it.
+    pub fn restart(&mut self, profile: Profile, lane: Lane) {
+        *self = Self { state: State::Queued(lane), profile, ..Self::new(self.launches) };
     }
 
     /// The weaker agents had their attempts in an earlier pass.
     pub fn resume_escalation(&mut self, failure: Option<Failure>, policy: &Policy) {
-        (self.attempts_used, self.last_failure) = (policy.attempts, failure.map(Box::new));
+        self.attempts_used = policy.attempts;
+        self.last_failure = failure.map(Box::new);
     }
 
     /// The new state, or `None` if the input means nothing in this one.
@@ -110,33 +128,29 @@ impl Lifecycle {
         self.state = match (self.state, input) {
             (Queued(_), Assign) => Assigned,
             (Assigned, Withdraw | LoseWorker) if self.is_cancelled => return None,
-            (Assigned, Withdraw) => Queued(self.own_line()),
-            (Assigned, LoseWorker) if self.losses < FREE_LOSSES => {
-                self.losses += 1;
-                Queued(self.own_line())
+            (Assigned, Withdraw) => Queued(self.own_lane()),
+            (Assigned, LoseWorker) if self.lost_workers < FREE_WORKER_LOSSES => {
+                self.lost_workers += 1;
+                Queued(self.own_lane())
             }
             (Assigned, Launch) => {
                 self.launches += 1;
                 Running
             }
-            (Assigned | Running, Pass { has_edits: true }) if !self.holds_edits => Merging,
-            (Assigned | Running, Pass { .. }) | (Merging, LeaveMergeQueue) => Settled,
+            (Assigned | Running, Pass { has_edits }) => {
+                self.needs_recheck = false;
+                if has_edits && !policy.holds_edits { Merging } else { Settled }
+            }
+            (Merging, LeaveMergeQueue) => Settled,
             (Assigned | Running | Merging, Fail { failure, may_retry }) => {
-                let line = self.charge(failure, policy);
-                line.filter(|_| may_retry && !self.is_cancelled).map_or(Settled, Queued)
+                match self.charge(failure, policy) {
+                    Some(lane) if may_retry && !self.is_cancelled => Queued(lane),
+                    _ => Settled,
+                }
             }
             (Queued(_) | Assigned | Running, Cancel) => Settled,
-            (Assigned | Running, Wait) => Queued(self.own_line()),
-            (Assigned | Running, LeaveBatch) => Queued(Line::Retry(0)),
-            (Settled, Requeue) => {
-                *self = Self {
-                    profile: Profile { batch_size: 1, ..self.profile },
-                    launches: self.launches,
-                    holds_edits: self.holds_edits,
-                    ..Self::default()
-                };
-                Queued(Line::Front)
-            }
+            (Assigned | Running, WaitForQuota) => Queued(self.own_lane()),
+            (Assigned | Running, LeaveBatch) => Queued(Lane::Retry(0)),
             _ => return None,
         };
         if self.state == Settled {
@@ -145,50 +159,55 @@ impl Lifecycle {
         Some(self.state)
     }
 
-    fn own_line(&self) -> Line {
-        match (self.runs_alone, &self.last_failure) {
-            (true, _) => Line::Alone,
-            (false, Some(_)) => Line::Retry(0),
-            (false, None) => Line::Front,
+    fn own_lane(&self) -> Lane {
+        match self.last_failure {
+            _ if self.runs_alone => Lane::Alone,
+            Some(_) => Lane::Retry(0),
+            None => Lane::Front,
         }
     }
 
     /// Counts a failure against the item, and says where it waits if it has another attempt.
-    fn charge(&mut self, failure: &Failure, policy: &Policy) -> Option<Line> {
+    fn charge(&mut self, failure: &Failure, policy: &Policy) -> Option<Lane> {
         let earlier = self.last_failure.take().map(|earlier| *earlier);
         // Held edits that do not fit the workspace would not do so the next time either.
         let is_stuck = self.state == State::Assigned
             && earlier.as_ref().is_some_and(|earlier| earlier.reason == Reason::Conflict);
         self.last_failure = Some(failure.clone().or_earlier(earlier).into());
-        let line = if std::mem::take(&mut self.needs_recheck) && self.state == State::Assigned {
-            // No subagent has had its go yet.
-            Some(Line::Retry(0))
+        let lane = if std::mem::take(&mut self.needs_recheck) && self.state == State::Assigned {
+            // Only the stored result has failed, and no subagent has run in this pass.
+            Some(Lane::Retry(0))
         } else if failure.reason == Reason::RateLimited {
             self.rate_limits += 1;
             // An item that is refused twice may be too large for the limit, so others go first.
-            let line = if self.rate_limits > 1 { Line::Back } else { Line::Retry(0) };
-            (self.rate_limits <= policy.rate_limit_retries.saturating_mul(3)).then_some(line)
+            let lane = if self.rate_limits > 1 { Lane::Back } else { Lane::Retry(0) };
+            (self.rate_limits <= policy.rate_limit_retries.saturating_mul(3)).then_some(lane)
         } else {
             // A first conflict is nobody's fault, so it is free unless retries are off.
             let is_first_conflict = failure.reason == Reason::Conflict && !self.runs_alone;
             let is_free = is_first_conflict && !is_stuck && policy.attempts > 1;
             self.attempts_used += u32::from(!is_free);
             self.runs_alone |= self.state == State::Merging;
-            (failure.reason.is_retryable() && self.attempts_used < policy.attempts)
-                .then_some(Line::Retry(self.attempts_used))
-                .or_else(|| self.escalate(failure.reason, policy))
+            self.needs_fresh_snapshot |= self.runs_alone;
+            if failure.reason.is_retryable() && self.attempts_used < policy.attempts {
+                Some(Lane::Retry(self.attempts_used))
+            } else {
+                self.escalate(failure.reason, policy)
+            }
         };
-        line.map(|line| if self.runs_alone { Line::Alone } else { line })
+        lane.map(|lane| if self.runs_alone { Lane::Alone } else { lane })
     }
 
     /// One more attempt, where a stronger agent could help.
-    fn escalate(&mut self, reason: Reason, policy: &Policy) -> Option<Line> {
+    fn escalate(&mut self, reason: Reason, policy: &Policy) -> Option<Lane> {
         let may_help =
             reason == Reason::Timeout || (reason.is_retryable() && reason != Reason::Conflict);
-        (may_help && self.profile.rung < self.profile.top_rung).then(|| {
-            (self.profile.rung, self.profile.batch_size) = (self.profile.rung + 1, 1);
-            self.attempts_used = policy.attempts;
-            Line::Retry(0)
-        })
+        if !may_help || self.profile.escalation_level >= self.profile.max_escalation_level {
+            return None;
+        }
+        self.profile.escalation_level += 1;
+        self.profile.batch_size = 1;
+        self.attempts_used = policy.attempts;
+        Some(Lane::Retry(0))
     }
 }

@@ -1,18 +1,60 @@
-//! What the scheduler is told, and what it decides.
+//! What the scheduler is told, and what it tells the dispatcher to do.
 
 use std::time::Duration;
 
-use super::{Checked, Merged, Profile, Step};
+use serde::{Deserialize, Serialize};
+
+use super::lifecycle::Profile;
+use super::merge_queue::{Checked, Merged, Step};
+use super::spending::JobClass;
 use crate::domain::attempt::AttemptId;
 use crate::domain::counts::StopReason;
 use crate::domain::outcome::{Failure, Outcome, Usage};
 use crate::store::event::{Event as Record, Process};
 
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum PassKind {
+    /// The pass runs items, and then any summary.
+    Items,
+    /// The pass only checks and lands stored edits, and leaves the run's state as it found it.
+    Apply { ignores_moves: bool },
+}
+
+/// What a pass starts with.
+#[derive(Debug, Default)]
+pub struct Backlog {
+    /// The items to launch, in order.
+    pub queue: Vec<QueuedItem>,
+    /// The items whose edits go straight to the merge queue.
+    pub merge: Vec<usize>,
+    /// The first items of `queue`, which start ahead of the rest for at most this long.
+    pub head_start: (Vec<usize>, Duration),
+    /// What like jobs have cost in earlier passes.
+    pub costs: Vec<(JobClass, Usage)>,
+}
+
+#[derive(Debug)]
+pub struct QueuedItem {
+    pub index: usize,
+    pub profile: Profile,
+    pub first_job: FirstJob,
+}
+
+#[derive(Debug)]
+pub enum FirstJob {
+    Attempt,
+    /// The stored answer and patch are checked, and a subagent is launched only if that fails.
+    Recheck,
+    /// The weaker agents had their attempts in an earlier pass. The stronger one is told of this failure.
+    Escalation(Option<Failure>),
+}
+
 #[derive(Debug)]
 pub enum Event {
     TimePassed,
     /// The server has room for one more subagent.
-    Turn,
+    SlotFree,
+    /// The job was taken back before any worker had it.
     Withdrawn(AttemptId),
     Launched {
         id: AttemptId,
@@ -33,13 +75,13 @@ pub enum Event {
     Checked(Checked),
     Merged(Vec<(usize, Merged)>),
     Cancel(Vec<usize>),
-    /// Settled items that are to run again, afresh.
-    Requeue(Vec<(usize, Profile)>),
+    /// A caller wants these settled items to run again.
+    Requeue(Vec<QueuedItem>),
     /// The edits of a settled item were dropped.
     Discarded,
     /// The pass has a new owner, which waits a spent account out.
     Detached,
-    AccountReset,
+    QuotaReset,
     /// The last caller gave up: nothing launches or lands, and after the grace all is killed.
     Abandoned,
     Rejoined,
@@ -47,15 +89,15 @@ pub enum Event {
 }
 
 #[derive(Debug)]
-pub enum Decision {
+pub enum Instruction {
     Start(Start),
     Record(Record),
     Land(Step),
     PlanRound,
-    /// To be recorded as a second end of the item's last attempt.
-    FailMerge {
+    /// Record that the item's edits left the merge queue without landing.
+    RecordLeftOut {
         index: usize,
-        failure: Failure,
+        merged: Merged,
         tried_again: bool,
     },
     StopSpending,
@@ -68,11 +110,12 @@ pub struct Start {
     pub id: AttemptId,
     /// The other items of its batch.
     pub with: Vec<AttemptId>,
-    /// How many times it has been handed to a stronger agent.
-    pub rung: usize,
-    pub earlier: Option<Failure>,
-    /// It starts from the project as it is now, and not as it was when the pass began.
-    pub runs_alone: bool,
+    /// How many times the item has been handed to a stronger agent.
+    pub escalation_level: usize,
+    /// Why the item's last attempt in this pass failed.
+    pub last_failure: Option<Failure>,
+    /// The job starts from the project as it is now, and not as it was when the pass began.
+    pub needs_fresh_snapshot: bool,
     pub is_recheck: bool,
 }
 

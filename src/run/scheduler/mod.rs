@@ -1,162 +1,151 @@
-//! What to launch, merge and record, and when to stop. Events in, decisions out: no clock, no I/O.
+//! What to launch, merge and record, and when to stop. Events go in and instructions come out,
+//! with no clock and no I/O.
 //!
-//! Each item's state is its [`Lifecycle`]. The lines, the merge queue and the list of jobs only
-//! index those states, and `advance` alone files an item in them.
+//! Each item's state is its [`Lifecycle`]. The ready queue, the merge queue and the list of jobs
+//! only index those states, and `enter` alone puts an item into them. This file starts work, and
+//! `outcomes.rs` deals with its end.
 
-pub mod agenda;
-mod batches;
-mod combining;
-mod first_wave;
+mod circuit_breaker;
 mod head_start;
-mod landing;
 mod lifecycle;
-mod lines;
 mod merge_queue;
 mod messages;
-#[cfg(test)]
-mod model_test;
+mod outcomes;
+mod quota_wait;
+mod ready_queue;
 mod spending;
-mod steering;
-mod stopping;
 #[cfg(test)]
 mod tests;
 mod throttle;
-mod verdicts;
 
 use std::collections::HashMap;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use self::agenda::Agenda;
-use self::combining::Stage;
-use self::first_wave::CircuitBreaker;
+use self::circuit_breaker::CircuitBreaker;
 use self::head_start::HeadStart;
-pub use self::lifecycle::Profile;
-use self::lifecycle::{Input, Lifecycle, Line, State};
-use self::lines::{Lines, Open};
+use self::lifecycle::{Input, Lane, Lifecycle, State};
+pub use self::lifecycle::{Policy, Profile};
 use self::merge_queue::MergeQueue;
-pub use self::merge_queue::{Check, Checked, Gate, Merged, Step, Vetting};
-pub use self::messages::{Decision, Event, Next, Start};
-pub use self::spending::Kind;
+pub use self::merge_queue::{Check, Checked, Merged, Step, Vetting};
+pub use self::messages::{
+    Backlog, Event, FirstJob, Instruction, Next, PassKind, QueuedItem, Start,
+};
+use self::quota_wait::QuotaWait;
+use self::ready_queue::{OpenLanes, ReadyQueue};
+pub use self::spending::JobClass;
 use self::spending::Spending;
 use self::throttle::Throttle;
 use crate::domain::attempt::AttemptId;
-use crate::domain::counts::StopReason;
+use crate::domain::counts::{Status, StopReason};
 use crate::domain::outcome::{Budget, Usage};
-use crate::store::event::{Event as Record, Launch, Process};
+use crate::store::event::Event as Record;
 use crate::store::ledger::Ledger;
 
 const FIRST_DELAY: Duration = Duration::from_millis(500);
 const LONGEST_DELAY: Duration = Duration::from_secs(60);
 
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub struct Policy {
-    pub max_parallel: usize,
-    pub attempts: u32,
-    pub rate_limit_retries: u32,
-    pub budget: Budget,
-    /// How long an abandoned run waits for a caller to come back.
-    pub cancel_grace: Duration,
-    pub gate: Gate,
+/// An item that is assigned or running. A batch is known by its first item.
+#[derive(Clone, Serialize, Deserialize)]
+struct Job {
+    /// The throttle's epoch when the job was assigned.
+    epoch: u32,
+    class: JobClass,
+    spent: Usage,
+    /// The other items of its batch.
+    with: Vec<AttemptId>,
 }
 
-/// An item that is assigned or running. A batch is known by its first.
-#[derive(Serialize, Deserialize)]
-struct Job {
-    /// The throttle's epoch when it was assigned.
-    epoch: u32,
-    kind: Kind,
-    spent: Usage,
-    with: Vec<AttemptId>,
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+enum SummaryStage {
+    /// There is to be no summary, or no more can be done for it.
+    Over,
+    /// A summary is to follow the items.
+    Due,
+    Planning,
+    Round {
+        unfinished: usize,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Scheduler {
-    policy: Policy,
+    pub policy: Policy,
+    pub kind: PassKind,
     now: Duration,
+    /// The run's items, and after them the parts of its summaries.
     items: Vec<Lifecycle>,
-    lines: Lines,
+    item_count: usize,
+    ready: ReadyQueue,
     jobs: HashMap<usize, Job>,
     merges: MergeQueue,
+    summary: SummaryStage,
     throttle: Throttle,
-    first_wave: CircuitBreaker,
+    breaker: CircuitBreaker,
     head_start: HeadStart,
     spending: Spending,
-    /// The run's items. Past them in `items` come the parts of its summaries.
-    total: usize,
-    stage: Stage,
-    has_cancelled: bool,
+    quota: QuotaWait,
+    has_cancelled_attempt: bool,
+    /// Once this is set, nothing more is launched.
     halt: Option<StopReason>,
+    /// When an abandoned pass is cancelled, unless a caller comes back.
     cancel_at: Option<Duration>,
-    is_detached: bool,
-    awaits_account: bool,
-    /// The items that a spent account failed, and the latest time named for its reset.
-    turned_away: Vec<usize>,
-    resets_at: Option<Timestamp>,
-    /// With nothing completed in between.
-    waits_in_a_row: u32,
-    /// An `apply`, which leaves the run's state as it was.
-    is_review: bool,
     #[serde(skip)]
     jitter: fastrand::Rng,
     #[serde(skip)]
-    decisions: Vec<Decision>,
+    instructions: Vec<Instruction>,
 }
 
 impl Scheduler {
-    pub fn new(policy: Policy, ledger: &Ledger, agenda: Agenda, seed: u64) -> Self {
-        let holds_edits =
-            !agenda.is_review && agenda.items().any(|index| ledger.holds_edits_of(index));
+    pub fn new(
+        policy: Policy,
+        kind: PassKind,
+        ledger: &Ledger,
+        backlog: Backlog,
+        seed: u64,
+    ) -> Self {
+        let (leaders, longest_lead) = backlog.head_start;
         let mut scheduler = Self {
             policy,
+            kind,
             now: Duration::ZERO,
-            items: (0..ledger.entries.len()).map(|index| Lifecycle::new(ledger, index)).collect(),
-            lines: Lines::default(),
+            items: ledger.items.iter().map(|item| Lifecycle::new(item.attempts)).collect(),
+            item_count: ledger.items.len(),
+            ready: ReadyQueue::default(),
             jobs: HashMap::new(),
-            merges: MergeQueue::new(policy.gate, holds_edits),
+            merges: MergeQueue::new(policy.gate, policy.holds_edits && !backlog.queue.is_empty()),
+            summary: if ledger.pass.combines { SummaryStage::Due } else { SummaryStage::Over },
             throttle: Throttle::new(policy.max_parallel),
-            first_wave: CircuitBreaker::new(policy.max_parallel, ledger.verify_has_passed),
-            head_start: HeadStart::new(&agenda.leaders, agenda.leads_for_cache),
-            spending: Spending::new(policy.budget, ledger.usage),
-            total: ledger.entries.len(),
-            stage: if ledger.pass.combines { Stage::Owed } else { Stage::Over },
-            has_cancelled: false,
+            breaker: CircuitBreaker::new(policy.max_parallel, ledger.status.verify_has_passed),
+            head_start: HeadStart::new(&leaders, longest_lead),
+            spending: Spending::new(policy.budget, ledger.usage.get()),
+            quota: QuotaWait::default(),
+            has_cancelled_attempt: false,
             halt: None,
             cancel_at: None,
-            is_detached: false,
-            awaits_account: false,
-            turned_away: Vec::new(),
-            resets_at: None,
-            waits_in_a_row: 0,
-            is_review: agenda.is_review,
             jitter: fastrand::Rng::with_seed(seed),
-            decisions: Vec::new(),
+            instructions: Vec::new(),
         };
-        agenda.recheck.iter().for_each(|index| scheduler.items[*index].needs_recheck = true);
-        for (index, profile) in agenda.profiles {
-            scheduler.items[index].profile = profile;
+        for (class, usage) in backlog.costs {
+            scheduler.spending.learn(class, usage);
         }
-        for (index, failure) in agenda.escalated {
-            scheduler.items[index].resume_escalation(failure, &policy);
+        for item in backlog.queue {
+            scheduler.enqueue(item, Lane::Back);
         }
-        agenda.costs.into_iter().for_each(|(kind, usage)| scheduler.spending.learn(kind, usage));
-        let queued = agenda.launch.into_iter().map(|index| (index, State::Queued(Line::Back)));
-        for (index, state) in queued.chain(agenda.merge.into_iter().map(|at| (at, State::Merging)))
-        {
-            scheduler.items[index].state = state;
-            scheduler.file(index, state);
+        for index in backlog.merge {
+            scheduler.items[index].state = State::Merging;
+            scheduler.enter(index, State::Merging);
         }
         scheduler
     }
 
     /// The first event is to be `TimePassed`.
-    pub fn handle(&mut self, now: Duration, event: Event) -> Vec<Decision> {
+    pub fn handle(&mut self, now: Duration, event: Event) -> Vec<Instruction> {
         self.now = now;
         match event {
             Event::TimePassed => {}
-            Event::Turn => self.start_next(),
+            Event::SlotFree => self.start_next(),
             Event::Withdrawn(id) => self.on_withdrawn(id),
             Event::Launched { id, process } => self.on_launched(id, &process),
             Event::Spent { id, so_far } => {
@@ -169,18 +158,18 @@ impl Scheduler {
             Event::Finished { id, outcome, each } => self.on_finished(id, *outcome, each),
             Event::Round(parts) => self.on_round(parts),
             Event::Checked(checked) => {
-                let rulings = self.merges.on_checked(checked);
-                self.follow(rulings);
+                let actions = self.merges.on_checked(checked);
+                self.carry_out(actions);
             }
             Event::Merged(results) => {
-                let rulings = self.merges.on_merged(results);
-                self.follow(rulings);
+                let actions = self.merges.on_merged(results);
+                self.carry_out(actions);
             }
             Event::Cancel(indexes) => self.cancel(indexes),
             Event::Requeue(items) => self.requeue(items),
             Event::Discarded => self.merges.expect_other_edits(false),
-            Event::Detached => self.detach(),
-            Event::AccountReset => self.awaits_account = false,
+            Event::Detached => self.on_detached(),
+            Event::QuotaReset => self.quota.is_waiting = false,
             Event::Abandoned => self.cancel_at = Some(now + self.policy.cancel_grace),
             Event::Rejoined => self.cancel_at = None,
             Event::Stop(reason) => self.halt(reason),
@@ -190,64 +179,79 @@ impl Scheduler {
         }
         self.check_budget();
         self.advance_merges();
-        self.advance_combining();
-        std::mem::take(&mut self.decisions)
+        self.advance_summary();
+        std::mem::take(&mut self.instructions)
     }
 
     pub fn next(&self, now: Duration) -> Next {
-        match (self.due(), self.cancel_at) {
-            _ if self.stage == Stage::Planning => Next::Wait,
-            (None, _) if self.jobs.is_empty() && self.merges.is_done() => Next::Done,
-            (_, Some(cancel_at)) => Next::WaitUntil(cancel_at),
-            (Some(_), None) if self.awaits_account => {
-                self.merges.gathers_until().map_or(Next::Wait, Next::WaitUntil)
-            }
-            (Some(due), None) if due <= now => Next::Launch,
-            (due, None) => due
-                .into_iter()
-                .chain(self.merges.gathers_until())
-                .min()
-                .map_or(Next::Wait, Next::WaitUntil),
-        }
+        let due = self.next_launch();
+        let next_check = self.merges.gathers_until();
+        let wake_at = match (due, self.cancel_at) {
+            _ if self.summary == SummaryStage::Planning => None,
+            (None, _) if self.jobs.is_empty() && self.merges.is_done() => return Next::Done,
+            (_, Some(cancel_at)) => Some(cancel_at),
+            _ if self.quota.is_waiting => next_check,
+            (Some(due), None) if due <= now => return Next::Launch,
+            _ => due.into_iter().chain(next_check).min(),
+        };
+        wake_at.map_or(Next::Wait, Next::WaitUntil)
     }
 
     /// When the next item may be launched, unless something has to end first.
-    fn due(&self) -> Option<Duration> {
+    fn next_launch(&self) -> Option<Duration> {
+        let due = self.ready.due(self.open_lanes())?;
         let has_room = self.jobs.len() < self.throttle.limit();
-        let is_open = has_room && self.halt.is_none() && !self.merges.holds_launches();
-        Some(
-            self.lines
-                .due(self.open_lines())
-                .filter(|_| is_open && self.can_afford_next())?
-                .max(self.throttle.paused_until())
-                .max(self.head_start.ends(|index| self.jobs.contains_key(&index))?),
-        )
+        if !has_room || self.is_halted() || self.merges.holds_launches() || !self.can_afford_next()
+        {
+            return None;
+        }
+        let head_start_ends = self.head_start.ends(|index| self.jobs.contains_key(&index))?;
+        Some(due.max(self.throttle.paused_until()).max(head_start_ends))
     }
 
-    fn open_lines(&self) -> Open {
-        Open {
-            fresh: !self.first_wave.is_suspect(),
+    fn open_lanes(&self) -> OpenLanes {
+        OpenLanes {
+            fresh: !self.breaker.is_tripped(),
             alone: self.jobs.is_empty() && self.merges.is_idle(),
         }
     }
 
     fn start_next(&mut self) {
-        let (is_due, open) = (self.next(self.now) == Next::Launch, self.open_lines());
-        let Some(index) = is_due.then(|| self.lines.pop(self.now, open)).flatten() else { return };
-        let others = self.companions(index);
-        let kind = self.kind_of(index, 1 + others.len());
+        if self.next(self.now) != Next::Launch {
+            return;
+        }
+        let Some(index) = self.ready.pop(self.now, self.open_lanes()) else { return };
+        let others = self.take_batch_for(index);
+        let class = self.class_of(index, 1 + others.len());
         let with: Vec<_> = others.into_iter().map(|index| self.assign(index)).collect();
-        let (id, epoch) = (self.assign(index), self.throttle.epoch());
-        self.jobs.insert(index, Job { epoch, kind, spent: Usage::default(), with: with.clone() });
+        let id = self.assign(index);
+        let epoch = self.throttle.epoch();
+        self.jobs.insert(index, Job { epoch, class, spent: Usage::default(), with: with.clone() });
         let item = &self.items[index];
-        self.decisions.push(Decision::Start(Start {
+        self.instructions.push(Instruction::Start(Start {
             id,
             with,
-            rung: item.profile.rung,
-            earlier: item.last_failure.as_deref().cloned(),
-            runs_alone: item.runs_alone,
+            escalation_level: item.profile.escalation_level,
+            last_failure: item.last_failure.as_deref().cloned(),
+            needs_fresh_snapshot: item.needs_fresh_snapshot,
             is_recheck: item.needs_recheck,
         }));
+    }
+
+    /// Takes the items that may share a job with this one out of the ready queue.
+    fn take_batch_for(&mut self, leader: usize) -> Vec<usize> {
+        let first = self.items[leader].profile;
+        let open = self.open_lanes();
+        let mut room = first.batch_bytes.saturating_sub(first.bytes);
+        self.ready.take_up_to(first.batch_size.saturating_sub(1), self.now, open, |index| {
+            let own = self.items[index].profile;
+            let fits =
+                own.group == first.group && own.batch_size == first.batch_size && own.bytes <= room;
+            if fits {
+                room -= own.bytes;
+            }
+            fits
+        })
     }
 
     fn assign(&mut self, index: usize) -> AttemptId {
@@ -256,55 +260,69 @@ impl Scheduler {
         AttemptId { index, number: item.launches + u32::from(!item.needs_recheck) }
     }
 
-    fn kind_of(&self, index: usize, count: usize) -> Kind {
-        let Profile { pairing, rung, .. } = self.items[index].profile;
-        if index < self.total { Kind::Items { pairing, rung, count } } else { Kind::Part }
+    fn class_of(&self, index: usize, count: usize) -> JobClass {
+        if index >= self.item_count {
+            return JobClass::Part;
+        }
+        let Profile { pairing, escalation_level, .. } = self.items[index].profile;
+        JobClass::Items { pairing, escalation_level, count }
     }
 
-    fn on_launched(&mut self, leader: AttemptId, process: &Process) {
-        for AttemptId { index, number: attempt } in self.members(leader) {
-            if self.advance(index, Input::Launch).is_some() {
-                self.head_start.launched(index, self.now);
-                let (process, joins) = (process.clone(), index != leader.index);
-                self.record(Record::Launched(Launch { index, attempt, process, joins }));
-            }
+    fn enqueue(&mut self, item: QueuedItem, lane: Lane) {
+        let lifecycle = &mut self.items[item.index];
+        lifecycle.restart(item.profile, lane);
+        match item.first_job {
+            FirstJob::Attempt => {}
+            FirstJob::Recheck => lifecycle.needs_recheck = true,
+            FirstJob::Escalation(failure) => lifecycle.resume_escalation(failure, &self.policy),
+        }
+        self.enter(item.index, State::Queued(lane));
+    }
+
+    /// These items go before new ones, and see the project as it is now, as they would in a new pass.
+    fn requeue(&mut self, items: Vec<QueuedItem>) {
+        for mut item in items {
+            let index = item.index;
+            // The item's batch group is not numbered like those of the rest of the pass.
+            item.profile.batch_size = 1;
+            self.merges.expect_other_edits(self.policy.holds_edits);
+            self.enqueue(item, Lane::Retry(0));
+            self.items[index].needs_fresh_snapshot = true;
         }
     }
 
+    /// Gives the item's state machine an input, and returns its new state if that meant anything.
     fn advance(&mut self, index: usize, input: Input) -> Option<State> {
         let state = self.items.get_mut(index)?.advance(input, &self.policy)?;
         if !matches!(state, State::Assigned | State::Running) {
             self.head_start.release(index);
         }
-        self.file(index, state);
+        self.enter(index, state);
         Some(state)
     }
 
-    fn file(&mut self, index: usize, state: State) {
+    /// Puts the item into the queue that goes with its new state.
+    fn enter(&mut self, index: usize, state: State) {
         if state != State::Running {
             self.jobs.remove(&index);
         }
         match state {
-            State::Queued(Line::Front) => self.lines.fresh.push_front(index),
-            State::Queued(Line::Alone) => self.lines.alone.push_back(index),
-            // A suspect wave closes that line, and this item may yet clear it.
-            State::Queued(Line::Back) if !self.first_wave.is_suspect() => {
-                self.lines.fresh.push_back(index)
+            State::Queued(Lane::Front) => self.ready.fresh.push_front(index),
+            State::Queued(Lane::Alone) => self.ready.alone.push_back(index),
+            // A tripped breaker closes that lane, and this item may yet show that the run is sound.
+            State::Queued(Lane::Back) if !self.breaker.is_tripped() => {
+                self.ready.fresh.push_back(index)
             }
-            State::Queued(Line::Back | Line::Retry(0)) => {
-                self.lines.retries.insert((self.now, index));
+            State::Queued(Lane::Back | Lane::Retry(0)) => {
+                self.ready.retries.insert((self.now, index));
             }
-            State::Queued(Line::Retry(failures)) => {
+            State::Queued(Lane::Retry(failures)) => {
                 let due = self.now + self.backoff(failures);
-                self.lines.retries.insert((due, index));
+                self.ready.retries.insert((due, index));
             }
             State::Merging => self.merges.push(index, self.now),
             State::Assigned | State::Running | State::Settled => {}
         }
-    }
-
-    fn record(&mut self, record: Record) {
-        self.decisions.push(Decision::Record(record));
     }
 
     fn backoff(&mut self, failures: u32) -> Duration {
@@ -313,28 +331,158 @@ impl Scheduler {
         full.mul_f64(0.75 + self.jitter.f64() / 4.0)
     }
 
+    fn record(&mut self, record: Record) {
+        self.instructions.push(Instruction::Record(record));
+    }
+
+    /// Merges wait while the run is abandoned, and are given up when it is killed.
+    fn advance_merges(&mut self) {
+        if self.is_killed() {
+            for index in self.merges.close() {
+                self.advance(index, Input::LeaveMergeQueue);
+            }
+        } else if self.cancel_at.is_none() {
+            let has_jobs = !self.jobs.is_empty();
+            let is_last_call = !has_jobs && self.next_launch().is_none();
+            let step = self.merges.start(self.now, has_jobs, is_last_call);
+            self.instructions.extend(step.map(Instruction::Land));
+        }
+    }
+
+    fn advance_summary(&mut self) {
+        let is_idle = self.jobs.is_empty() && self.ready.is_empty() && self.merges.is_done();
+        match self.summary {
+            _ if !is_idle || self.is_halted() => {}
+            SummaryStage::Due | SummaryStage::Round { unfinished: 0 } => {
+                self.summary = SummaryStage::Planning;
+                self.instructions.push(Instruction::PlanRound);
+            }
+            SummaryStage::Round { .. } => self.summary = SummaryStage::Over,
+            SummaryStage::Planning | SummaryStage::Over => {}
+        }
+    }
+
+    /// A round's parts go through the same life cycle as items do.
+    fn on_round(&mut self, parts: Vec<(usize, u32)>) {
+        self.summary = match parts.len() {
+            0 => SummaryStage::Over,
+            unfinished => SummaryStage::Round { unfinished },
+        };
+        // Items that failed alike say nothing about the subagents of a summary.
+        self.breaker.reset_if_tripped();
+        for (index, launches) in parts {
+            self.items.resize_with(self.items.len().max(index + 1), Lifecycle::default);
+            self.items[index].launches = launches;
+            let first_job = FirstJob::Attempt;
+            self.enqueue(QueuedItem { index, profile: Profile::default(), first_job }, Lane::Back);
+            self.items[index].needs_fresh_snapshot = true;
+        }
+    }
+
+    fn can_afford_next(&self) -> bool {
+        let Some(index) = self.ready.peek(self.now, self.open_lanes()) else { return true };
+        let item = &self.items[index];
+        let count = item.profile.batch_size.min(self.ready.len()).max(1);
+        let running = self.jobs.values().map(|job| (job.class, job.spent));
+        item.needs_recheck || self.spending.has_room(self.class_of(index, count), running)
+    }
+
+    fn check_budget(&mut self) {
+        if self.spending.is_used_up(self.jobs.values().map(|job| job.spent)) {
+            self.halt(StopReason::Budget);
+            self.instructions.push(Instruction::StopSpending);
+        } else if self.jobs.is_empty() && !self.can_afford_next() {
+            self.halt(StopReason::Budget);
+        }
+    }
+
+    /// Stops launches. The first reason stands, unless a later one kills what is running.
+    fn halt(&mut self, reason: StopReason) {
+        if kills(reason) && !self.is_killed() {
+            self.halt = Some(reason);
+            self.instructions.push(Instruction::KillAll);
+        }
+        self.halt.get_or_insert(reason);
+    }
+
+    /// Why the pass ended early, once it is done.
+    pub fn stop_reason(&self, ledger: &Ledger) -> Option<StopReason> {
+        if self.kind != PassKind::Items {
+            return ledger.status.earlier_stop_reason;
+        }
+        let owes_summary =
+            self.summary != SummaryStage::Over && !ledger.summary.is_current(&ledger.pass);
+        let has_untried = self.ready.iter().any(|index| self.items[index].last_failure.is_none());
+        let was_held_back = !self.ready.is_empty() || self.has_cancelled_attempt || owes_summary;
+        let reason = match self.halt {
+            // A limit or a breaker that held nothing back did not stop the run.
+            Some(StopReason::Budget) if !was_held_back => None,
+            Some(StopReason::RepeatedFailure) | None if has_untried => {
+                Some(StopReason::RepeatedFailure)
+            }
+            Some(StopReason::RepeatedFailure) => None,
+            halt => halt,
+        };
+        let has_items_left = ledger.items.iter().any(|item| {
+            matches!(item.status(), Status::Pending | Status::Cancelled)
+                && !item.was_cancelled_by_name()
+        });
+        let counts = ledger.counts();
+        match reason {
+            Some(_) if owes_summary => reason,
+            _ if ledger.pass.only_combines && has_items_left => ledger.status.earlier_stop_reason,
+            _ if ledger.pass.only_combines => None,
+            // The stop came too late to cut anything short.
+            Some(_) if counts.completed == counts.total => None,
+            None if has_items_left => Some(StopReason::Pilot),
+            reason => reason,
+        }
+    }
+
+    pub fn is_halted(&self) -> bool {
+        self.halt.is_some()
+    }
+
+    pub fn is_killed(&self) -> bool {
+        self.halt.is_some_and(kills)
+    }
+
     /// Whether a job may go to a worker. After a halt, the only such job is a check.
     pub fn may_run_jobs(&self) -> bool {
         !self.is_killed() && self.cancel_at.is_none()
     }
 
+    /// Whether a caller may add items now. While a summary is made, its parts read their results.
+    pub fn takes_items(&self) -> bool {
+        !self.is_halted() && matches!(self.summary, SummaryStage::Due | SummaryStage::Over)
+    }
+
+    pub fn is_settled(&self, index: usize) -> bool {
+        self.items.get(index).is_some_and(|item| item.state == State::Settled)
+    }
+
     pub fn has_queued_work(&self) -> bool {
-        self.halt.is_none() && !self.lines.is_empty()
+        !self.is_halted() && !self.ready.is_empty()
     }
 
     pub fn expects_checks(&self) -> bool {
         !self.is_killed() && self.merges.expects_checks()
     }
 
+    pub fn awaits_quota(&self) -> bool {
+        self.quota.is_waiting
+    }
+
     pub fn current_step(&self) -> Option<Step> {
         self.merges.current.clone()
     }
 
-    pub fn is_review(&self) -> bool {
-        self.is_review
+    /// What a new job may spend at most. What others have under way is left to `check_budget`.
+    pub fn budget_left(&self) -> Budget {
+        self.spending.left()
     }
+}
 
-    pub fn gate(&self) -> Gate {
-        self.policy.gate
-    }
+fn kills(reason: StopReason) -> bool {
+    matches!(reason, StopReason::Cancelled | StopReason::Interrupted)
 }

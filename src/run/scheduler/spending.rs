@@ -4,25 +4,27 @@ use serde::{Deserialize, Serialize};
 
 use crate::domain::outcome::{Budget, Usage};
 
-/// A running job is reckoned at this many times the mean, so that a dear wave stays within the limit.
+/// A running job is reckoned at this many times the mean, so that an expensive wave stays within the limit.
 const MARGIN: f64 = 1.25;
-/// Until one of its kind has ended, a job is reckoned at this many times what one has spent so far.
+/// Until one of its class has ended, a job is reckoned at this many times what one has spent so far.
 const FIRST_GUESS: f64 = 50.0;
-/// Ten items at 0.1 fit in 1.
+/// This absorbs rounding, so that ten items at 0.1 fit in 1.
 const TOLERANCE: f64 = 1e-9;
 
-/// Jobs of one kind cost about the same.
+/// Jobs of one class cost about the same.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum Kind {
-    Items { pairing: usize, rung: usize, count: usize },
+pub enum JobClass {
+    Items { pairing: usize, escalation_level: usize, count: usize },
     Part,
 }
 
-impl Kind {
+impl JobClass {
     /// Who does the job, and for how many items.
     fn split(self) -> (Option<(usize, usize)>, usize) {
         match self {
-            Self::Items { pairing, rung, count } => (Some((pairing, rung)), count),
+            Self::Items { pairing, escalation_level, count } => {
+                (Some((pairing, escalation_level)), count)
+            }
             Self::Part => (None, 1),
         }
     }
@@ -41,7 +43,7 @@ impl Costs {
         self.sum / self.count
     }
 
-    /// What few jobs go over.
+    /// A cost that few jobs exceed.
     fn high(self) -> f64 {
         let variance = (self.squares / self.count - self.mean().powi(2)).max(0.0);
         (self.mean() + 2.0 * variance.sqrt()).min(self.most)
@@ -51,10 +53,10 @@ impl Costs {
 #[derive(Serialize, Deserialize)]
 pub struct Spending {
     limit: Budget,
-    /// By attempts that have ended.
+    /// What the attempts that have ended have used.
     pub spent: Usage,
-    /// In tokens, and in dollars.
-    seen: Vec<(Kind, [Costs; 2])>,
+    /// What each class of job has cost, in tokens and in dollars.
+    seen: Vec<(JobClass, [Costs; 2])>,
 }
 
 fn measures(usage: Usage) -> [f64; 2] {
@@ -66,14 +68,16 @@ impl Spending {
         Self { limit, spent, seen: Vec::new() }
     }
 
-    pub fn learn(&mut self, kind: Kind, usage: Usage) {
-        let known = self.seen.iter().position(|(seen, _)| *seen == kind).unwrap_or_else(|| {
-            self.seen.push((kind, Default::default()));
+    pub fn learn(&mut self, class: JobClass, usage: Usage) {
+        let known = self.seen.iter().position(|(seen, _)| *seen == class).unwrap_or_else(|| {
+            self.seen.push((class, Default::default()));
             self.seen.len() - 1
         });
         for (costs, cost) in self.seen[known].1.iter_mut().zip(measures(usage)) {
-            (costs.count, costs.sum) = (costs.count + 1.0, costs.sum + cost);
-            (costs.squares, costs.most) = (costs.squares + cost * cost, costs.most.max(cost));
+            costs.count += 1.0;
+            costs.sum += cost;
+            costs.squares += cost * cost;
+            costs.most = costs.most.max(cost);
         }
     }
 
@@ -85,9 +89,9 @@ impl Spending {
         self.limit.is_limited() && self.limit.is_used_up_by(running.chain([self.spent]).sum())
     }
 
-    /// By the same agent's batches: the smallest that is at least as large, and the largest that is not.
-    fn nearest(&self, kind: Kind, measure: usize) -> (Option<Costs>, Option<Costs>) {
-        let (agent, count) = kind.split();
+    /// The costs of two of the same agent's batch sizes: the smallest that is at least as large, and the largest that is not.
+    fn nearest(&self, class: JobClass, measure: usize) -> (Option<Costs>, Option<Costs>) {
+        let (agent, count) = class.split();
         let own = self.seen.iter().filter(|(seen, _)| seen.split().0 == agent);
         let own = own.map(|(seen, costs)| (seen.split().1, costs[measure]));
         let above = own.clone().filter(|it| it.0 >= count).min_by_key(|it| it.0);
@@ -95,18 +99,19 @@ impl Spending {
         (above.map(|it| it.1), below.map(|it| it.1))
     }
 
-    /// The first job of a kind goes ahead of the others, to show what they cost.
+    /// The first job of a class goes ahead of the others, to show what they cost.
     pub fn has_room(
         &self,
-        next: Kind,
-        running: impl Iterator<Item = (Kind, Usage)> + Clone,
+        next: JobClass,
+        running: impl Iterator<Item = (JobClass, Usage)> + Clone,
     ) -> bool {
         let limits = [self.limit.tokens.map(|tokens| tokens as f64), self.limit.cost_usd];
         limits.into_iter().enumerate().all(|(at, limit)| {
             let Some(limit) = limit else { return true };
-            let known = |kind| self.nearest(kind, at).0;
-            let guess = |kind: Kind| {
-                let is_alike = |own: Kind| own.split().0 == kind.split().0 && known(own).is_none();
+            let known = |class| self.nearest(class, at).0;
+            let guess = |class: JobClass| {
+                let is_alike =
+                    |own: JobClass| own.split().0 == class.split().0 && known(own).is_none();
                 let so_far = running.clone().filter(|job| is_alike(job.0));
                 so_far.map(|job| measures(job.1)[at] * FIRST_GUESS).reduce(f64::max)
             };
@@ -115,8 +120,9 @@ impl Spending {
                 Ok(cost) | Err(Some(cost)) => cost,
                 Err(None) => self.nearest(next, at).1.map_or(0.0, Costs::high),
             };
-            let likely = running.clone().map(|(kind, usage)| {
-                let likely = known(kind).map(|costs| costs.mean() * MARGIN).or_else(|| guess(kind));
+            let likely = running.clone().map(|(class, usage)| {
+                let likely =
+                    known(class).map(|costs| costs.mean() * MARGIN).or_else(|| guess(class));
                 likely.unwrap_or(0.0).max(measures(usage)[at])
             });
             measures(self.spent)[at] + likely.sum::<f64>() + own <= limit + TOLERANCE

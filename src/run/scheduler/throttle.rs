@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 pub struct Throttle {
     ceiling: usize,
     limit: usize,
-    /// Slowdowns so far.
+    /// The number of slowdowns so far.
     epoch: u32,
     pauses_in_a_row: u32,
     paused_until: Duration,
@@ -44,7 +44,8 @@ impl Throttle {
         self.successes += 1;
         // Each slowdown makes the next probe wait longer, so a fixed limit is not hit over and over.
         if self.limit < self.ceiling && self.successes >= self.limit * self.epoch.min(8) as usize {
-            (self.limit, self.successes) = (self.limit + 1, 0);
+            self.limit += 1;
+            self.successes = 0;
         }
     }
 

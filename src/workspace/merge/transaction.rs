@@ -140,7 +140,7 @@ impl Intent {
     /// A journal that cannot be read may well have the merge, so nothing is settled until it can be.
     fn is_recorded(&self) -> Result<bool> {
         match Journal::read(&self.run_dir) {
-            Ok(journal) => Ok(journal.ledger.last_merge == self.id),
+            Ok(journal) => Ok(journal.ledger.merges.last_id == self.id),
             // The run was removed, and with it the contents that a rollback would restore.
             Err(StoreError::UnknownRun(_)) => Ok(true),
             Err(error) => Err(WorkspaceError::Unsettled(error)),

@@ -12,6 +12,7 @@ use crate::domain::{digest, wire_name};
 use crate::html::note;
 use crate::store::StoreError;
 use crate::store::journal::Journal;
+use crate::store::views::results::ItemResult;
 
 /// Of each reason, the commonest are open, and more are behind a fold.
 const OPEN: usize = 5;
@@ -25,9 +26,9 @@ pub struct Failures(BTreeMap<Reason, Vec<Vec<usize>>>);
 impl Failures {
     pub fn of(journal: &Journal) -> Result<Self, StoreError> {
         let mut alike: BTreeMap<_, Vec<usize>> = BTreeMap::new();
-        for (index, entry) in journal.ledger.entries.iter().enumerate() {
-            let Some(reason) = entry.failed_for() else { continue };
-            let detail = journal.result(index)?.detail.unwrap_or_default();
+        for (index, item) in journal.ledger.items.iter().enumerate() {
+            let Some(reason) = item.failure_reason() else { continue };
+            let detail = ItemResult::of(journal, index)?.detail.unwrap_or_default();
             alike.entry((reason, digest(detail.as_bytes()))).or_default().push(index);
         }
         let mut by_reason: BTreeMap<_, Vec<_>> = BTreeMap::new();
@@ -78,7 +79,7 @@ fn failure(journal: &Journal, indexes: &[usize]) -> Result<Markup, StoreError> {
         [index] => item_label(journal, *index)?,
         _ => format!("{} items: {}", indexes.len(), list(&ranges(indexes), INDEXES_BYTES)),
     };
-    let detail = journal.result(indexes[0])?.detail.unwrap_or_default();
+    let detail = ItemResult::of(journal, indexes[0])?.detail.unwrap_or_default();
     Ok(html! {
         p id=(anchor(indexes)) { (whose) }
         @if !detail.is_empty() { pre { (cut_middle(&detail, DETAIL_BYTES)) } }

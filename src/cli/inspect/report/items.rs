@@ -12,7 +12,7 @@ use crate::domain::{patch, wire_name};
 use crate::html::note;
 use crate::store::StoreError;
 use crate::store::journal::Journal;
-use crate::store::results::ItemResult;
+use crate::store::views::results::ItemResult;
 
 const SHOWN: usize = 500;
 /// The shown items share this for their answers, and as much again for their diffs.
@@ -22,10 +22,10 @@ const MOST_BYTES_EACH: usize = 200_000;
 const OPEN_DIFF_LINES: usize = 60;
 
 pub fn draw(journal: &Journal, failures: &Failures) -> Result<Markup, StoreError> {
-    let entries = &journal.ledger.entries;
-    let mut indexes: Vec<usize> = (0..entries.len()).collect();
-    if entries.len() > SHOWN {
-        indexes.sort_by_key(|index| match (entries[*index].status(), entries[*index].edits()) {
+    let items = &journal.ledger.items;
+    let mut indexes: Vec<usize> = (0..items.len()).collect();
+    if items.len() > SHOWN {
+        indexes.sort_by_key(|index| match (items[*index].status(), items[*index].edits()) {
             (Status::Failed, _) => 0,
             (Status::Cancelled | Status::Running, _) => 1,
             (Status::Completed, None | Some(Edits::Unchanged)) => 3,
@@ -37,14 +37,14 @@ pub fn draw(journal: &Journal, failures: &Failures) -> Result<Markup, StoreError
     let bytes = (TEXT_BYTES / indexes.len().max(1)).min(MOST_BYTES_EACH);
     Ok(html! {
         h2 { "Items" }
-        @if entries.len() > SHOWN {
+        @if items.len() > SHOWN {
             p.muted {
-                (SHOWN) " of " (entries.len()) ", failures and edits first. "
+                (SHOWN) " of " (items.len()) ", failures and edits first. "
                 "`show " (journal.id) " --json` prints them all."
             }
         }
         @for index in indexes {
-            @let result = journal.result(index)?;
+            @let result = ItemResult::of(journal, index)?;
             article {
                 (heading(journal, &result, failures))
                 (answer(journal, &result, bytes))
@@ -55,7 +55,8 @@ pub fn draw(journal: &Journal, failures: &Failures) -> Result<Markup, StoreError
 }
 
 fn heading(journal: &Journal, result: &ItemResult, failures: &Failures) -> Markup {
-    let agent = result.agent.as_ref().filter(|_| journal.ledger.has_several_agents());
+    let agent =
+        if journal.ledger.provenance.has_several_agents() { result.agent.as_ref() } else { None };
     let facts = [
         agent.map(|name| format!("by {}", one_line(name, 80))),
         result.reused.then(|| "reused".to_owned()),

@@ -19,9 +19,9 @@ use crate::domain::wire_name;
 use crate::html::{note, page, table};
 use crate::reply::summary_text;
 use crate::store::StoreError;
-use crate::store::combining::Summary;
-use crate::store::history::History;
 use crate::store::journal::Journal;
+use crate::store::views::history::History;
+use crate::store::views::summary::Summary;
 
 const STYLE: &str = concat!(include_str!("timeline.css"), include_str!("items.css"));
 const SHOWN_COSTLIEST: usize = 5;
@@ -30,9 +30,9 @@ pub fn report(dir: &Path, output: Option<PathBuf>) -> Result<(), CliError> {
     let history = History::read(dir, None)?;
     let journal = &history.journal;
     let body = html! {
-        @if let Some(combined) = journal.combined()? { (summary(journal, combined)) }
+        @if let Some(combined) = Summary::of(journal)? { (summary(journal, combined)) }
         (overview(&history))
-        @if journal.ledger.entries.is_empty() {
+        @if journal.ledger.items.is_empty() {
             p { (wording::NO_ITEMS) }
         } @else {
             @let failures = Failures::of(journal)?;
@@ -83,7 +83,8 @@ fn overview(history: &History) -> Markup {
     let shown = always.into_iter().chain(others.into_iter().filter(|(_, count)| *count > 0));
     let mut figures: Vec<_> = shown.map(|(label, count)| (label, count.to_string())).collect();
     figures.push(("running time", wording::duration(timeline::running_seconds(&history.passes))));
-    figures.extend(ledger.usage.cost_usd.map(|_| ("cost", wording::cost(ledger.usage))));
+    figures
+        .extend(ledger.usage.get().cost_usd.map(|_| ("cost", wording::cost(ledger.usage.get()))));
     html! {
         div.cards { @for (label, value) in figures { div { b { (value) } (label) } } }
         p { "State: " (wording::state(ledger)) }
@@ -92,15 +93,15 @@ fn overview(history: &History) -> Markup {
             h2 { "Task" }
             pre { (cut_middle(task, 4000)) }
         }
-        @if !ledger.check.detail.is_empty() {
-            h2 { "verify_all: " (wire_name(ledger.check.status)) }
-            pre { (cut_middle(&ledger.check.detail, 4000)) }
+        @if !ledger.merges.check.detail.is_empty() {
+            h2 { "verify_all: " (wire_name(ledger.merges.check.status)) }
+            pre { (cut_middle(&ledger.merges.check.detail, 4000)) }
         }
     }
 }
 
 fn spending(History { journal, attempts, parts, .. }: &History) -> Result<Markup, StoreError> {
-    if journal.ledger.usage == Usage::default() {
+    if journal.ledger.usage.get() == Usage::default() {
         return Ok(note("No agent reported tokens or cost."));
     }
     let mut by_ending: BTreeMap<String, (usize, Usage)> = BTreeMap::new();
@@ -120,18 +121,20 @@ fn spending(History { journal, attempts, parts, .. }: &History) -> Result<Markup
         by_ending.into_iter().map(|(ending, (count, usage))| row(ending, count, usage)).collect();
     let summary = parts.iter().map(|part| part.usage).sum();
     rows.extend((!parts.is_empty()).then(|| row("for the summary".into(), parts.len(), summary)));
-    rows.push(row("all".to_owned(), attempts.len() + parts.len(), journal.ledger.usage));
+    rows.push(row("all".to_owned(), attempts.len() + parts.len(), journal.ledger.usage.get()));
     let endings = table(&header("How the attempt ended"), &rows);
 
-    let mut entries: Vec<_> = journal.ledger.entries.iter().enumerate().collect();
-    entries.retain(|(_, entry)| entry.usage != Usage::default());
-    entries.sort_by(|(_, a), (_, b)| {
+    let items = &journal.ledger.items;
+    let mut costliest = journal.ledger.indexes_where(|item| item.usage.get() != Usage::default());
+    costliest.sort_by(|a, b| {
+        let [a, b] = [a, b].map(|index| items[*index].usage.get());
         let cost = |usage: Usage| usage.cost_usd.unwrap_or(0.0);
-        cost(b.usage).total_cmp(&cost(a.usage)).then(b.usage.tokens().cmp(&a.usage.tokens()))
+        cost(b).total_cmp(&cost(a)).then(b.tokens().cmp(&a.tokens()))
     });
     let mut rows = Vec::new();
-    for (index, entry) in entries.into_iter().take(SHOWN_COSTLIEST) {
-        rows.push(row(item_label(journal, index)?, entry.attempts as usize, entry.usage));
+    for index in costliest.into_iter().take(SHOWN_COSTLIEST) {
+        let item = &items[index];
+        rows.push(row(item_label(journal, index)?, item.attempts as usize, item.usage.get()));
     }
     Ok(html! { (endings) (table(&header("Costliest items"), &rows)) })
 }

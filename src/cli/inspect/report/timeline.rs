@@ -6,8 +6,8 @@ use super::{item_label, wording};
 use crate::domain::counts::Status;
 use crate::domain::wire_name;
 use crate::store::StoreError;
-use crate::store::history::{Attempt, History, PassSpan};
 use crate::store::ledger::Ledger;
+use crate::store::views::history::{Attempt, History, PassSpan};
 
 const MOST_ITEM_ROWS: usize = 100;
 const BANDS: usize = 40;
@@ -70,7 +70,8 @@ impl<'a> Axis<'a> {
 pub fn draw(
     History { journal, passes, attempts, parts, .. }: &History,
 ) -> Result<Markup, StoreError> {
-    let (ledger, total) = (&journal.ledger, journal.ledger.entries.len());
+    let ledger = &journal.ledger;
+    let total = ledger.items.len();
     let per_row = if total <= MOST_ITEM_ROWS { 1 } else { total.div_ceil(BANDS) };
     let mut rows: Vec<Vec<&Attempt>> = vec![Vec::new(); total.div_ceil(per_row)];
     for attempt in attempts {
@@ -119,7 +120,7 @@ pub fn draw(
 
 /// A failure that a retry made good goes underneath, or a few would paint a healthy run red.
 fn prominence(attempt: &Attempt, ledger: &Ledger) -> Option<(bool, usize)> {
-    let still_stands = attempt.status == ledger.entry(attempt.index)?.status();
+    let still_stands = attempt.status == ledger.item_or_part(attempt.index)?.status();
     Some((still_stands, PROMINENCE.iter().position(|status| *status == attempt.status)?))
 }
 
@@ -128,7 +129,7 @@ fn bars(axis: &Axis, attempts: &[&Attempt], ledger: &Ledger) -> Markup {
     attempts.sort_by_key(|attempt| prominence(attempt, ledger));
     let draw = |attempt: &Attempt| {
         let (start, end) = axis.span(attempt);
-        let whose = match attempt.index.checked_sub(ledger.entries.len()) {
+        let whose = match attempt.index.checked_sub(ledger.items.len()) {
             Some(part) => format!("part {part}"),
             None => format!("item {}", attempt.index),
         };

@@ -5,11 +5,13 @@ use ratatui::crossterm::event::KeyCode;
 use super::operator::{Order, Receipt};
 use super::pager::{Pager, Subject};
 use super::watched::Watched;
-use crate::domain::changes::Edits;
 use crate::domain::counts::Status;
 use crate::domain::request::Action;
 use crate::domain::wire_name;
-use crate::store::ledger::{Entry, Ledger};
+use crate::run::RunError;
+use crate::run::decision::decide;
+use crate::store::StoreError;
+use crate::store::ledger::{ItemState, Ledger};
 
 const ROWS_ABOVE_RUNNING: usize = 5;
 
@@ -40,12 +42,12 @@ impl Filter {
         }
     }
 
-    fn admits(self, entry: &Entry) -> bool {
+    fn admits(self, item: &ItemState) -> bool {
         match self {
             Self::All => true,
-            Self::Running => entry.status() == Status::Running,
-            Self::Failed => matches!(entry.status(), Status::Failed | Status::Cancelled),
-            Self::ToReview => entry.has_unlanded_edits(),
+            Self::Running => item.status() == Status::Running,
+            Self::Failed => matches!(item.status(), Status::Failed | Status::Cancelled),
+            Self::ToReview => item.has_unapplied_edits(),
         }
     }
 }
@@ -87,8 +89,8 @@ pub struct App {
 
 impl App {
     pub fn new(run: &Watched) -> Self {
-        let entries = &run.ledger().entries;
-        let running = entries.iter().position(|entry| entry.status() == Status::Running);
+        let items = &run.ledger().items;
+        let running = items.iter().position(|item| item.status() == Status::Running);
         let mut app = Self {
             filter: Filter::All,
             listed: Vec::new(),
@@ -105,11 +107,11 @@ impl App {
     }
 
     pub fn refresh(&mut self, run: &Watched) {
-        let entries = run.ledger().entries.iter().enumerate();
-        let is_listed = |(index, entry): &(usize, &Entry)| {
-            self.filter.admits(entry) || Some(*index) == self.selected
+        let items = run.ledger().items.iter().enumerate();
+        let is_listed = |(index, item): &(usize, &ItemState)| {
+            self.filter.admits(item) || Some(*index) == self.selected
         };
-        self.listed = entries.filter(is_listed).map(|(index, _)| index).collect();
+        self.listed = items.filter(is_listed).map(|(index, _)| index).collect();
         self.selected = self.selected.or(self.listed.first().copied());
         self.pager.iter_mut().for_each(|pager| pager.refresh(run));
     }
@@ -141,7 +143,9 @@ impl App {
             KeyCode::Right | KeyCode::Char('n') => self.turn_to(1),
             KeyCode::Left | KeyCode::Char('p') => self.turn_to(-1),
             KeyCode::Tab if self.pager.is_none() => {
-                (self.filter, self.selected, self.top) = (self.filter.next(), None, 0)
+                self.filter = self.filter.next();
+                self.selected = None;
+                self.top = 0;
             }
             KeyCode::Enter => self.pager = Some(Pager::new(Subject::Output(self.selected?))),
             KeyCode::Char('d') => self.pager = Some(Pager::new(Subject::Diff(self.selected?))),
@@ -166,7 +170,7 @@ impl App {
 
     pub fn receive(&mut self, (order, receipt): Receipt, ledger: &Ledger) -> Option<Step> {
         self.outstanding -= usize::from(order.may_launch());
-        let is_let_go = ledger.is_detached || !ledger.is_running;
+        let is_let_go = ledger.status.is_detached || !ledger.is_running();
         let notice = match receipt {
             Ok(_) if order.action == Action::Detach && is_let_go => return Some(Step::Quit),
             Ok(_) if order.action == Action::Detach => {
@@ -178,7 +182,8 @@ impl App {
             Err(refusal) => (Tone::Refusal, refusal),
         };
         // A question that is no longer shown must not take the next key for its answer.
-        (self.notice, self.question) = (Some(notice), None);
+        self.question = None;
+        self.notice = Some(notice);
         None
     }
 
@@ -228,7 +233,8 @@ impl App {
     }
 
     fn ask(&mut self, question: Question, text: String) -> Option<Step> {
-        (self.question, self.notice) = (Some(question), Some((Tone::Question, text)));
+        self.question = Some(question);
+        self.notice = Some((Tone::Question, text));
         None
     }
 
@@ -248,29 +254,23 @@ fn words(Order { action, item }: Order) -> String {
     format!("{} {whose}{what}", wire_name(action))
 }
 
-/// Why the order would do nothing. The run has the last word on all else.
-fn obstacle(Order { action, item }: Order, ledger: &Ledger) -> Option<&'static str> {
-    let meant = item.map_or(0..ledger.entries.len(), |index| index..index + 1);
-    let any = |test: fn(&Entry) -> bool| ledger.entries[meant.clone()].iter().any(test);
-    let is_under_way = meant.clone().any(|index| ledger.is_under_way(index));
-    let is_on_offer = |entry: &Entry| {
-        matches!(entry.edits(), Some(Edits::Held | Edits::Undone | Edits::NotApplied))
+/// Why the order would be refused or do nothing, in words that fit the screen.
+fn obstacle(order: Order, ledger: &Ledger) -> Option<&'static str> {
+    let is_idle = match decide("", ledger, &order.command()) {
+        Err(RunError::Store(StoreError::Owned(_))) if order.action == Action::Retry => {
+            return Some("it has not ended");
+        }
+        Err(RunError::Store(StoreError::Owned(_))) => return Some("the run has to end first"),
+        Ok(_) if order.action == Action::Cancel => {
+            !order.item.map_or(ledger.is_running(), |index| ledger.is_under_way(index))
+        }
+        Ok(decision) => decision.is_idle(),
+        Err(_) => true,
     };
-    let lacks_summary =
-        item.is_none() && ledger.combining.is_due(ledger.pass.work.combine.as_ref());
-    Some(match action {
-        Action::Cancel if !is_under_way && (item.is_some() || !ledger.is_running) => {
-            "it is not running"
-        }
-        Action::Retry if !lacks_summary && !any(|entry| entry.status() != Status::Completed) => {
-            "it has completed"
-        }
-        Action::Retry if is_under_way || (item.is_none() && ledger.is_running && lacks_summary) => {
-            "it has not ended"
-        }
-        Action::Apply | Action::Discard if !any(is_on_offer) => "none are waiting",
-        Action::Undo if !any(Entry::has_landed) => "none are applied",
-        Action::Apply | Action::Undo if ledger.is_running => "the run has to end first",
-        _ => return None,
+    is_idle.then_some(match order.action {
+        Action::Cancel => "it is not running",
+        Action::Retry => "it has completed",
+        Action::Undo => "none are applied",
+        _ => "none are waiting",
     })
 }

@@ -17,8 +17,9 @@ use crate::domain::outcome::Usage;
 use crate::domain::text::one_line;
 use crate::domain::wire_name;
 use crate::reply::summary_text;
+use crate::run::progress::placement;
 use crate::store::StoreError;
-use crate::store::ledger::{Entry, Phase};
+use crate::store::ledger::{ItemState, Phase};
 
 const LIST_KEYS: &str =
     "Enter output  d diff  c cancel  r retry  a apply  x discard  ? keys  q quit";
@@ -53,7 +54,7 @@ pub fn draw(frame: &mut Frame, app: &mut App, run: &mut Watched) -> Result<(), S
 
 fn head(run: &Watched, width: usize) -> Vec<Line<'static>> {
     let (ledger, usage) = (run.ledger(), run.usage());
-    let detached = if ledger.is_detached && ledger.is_running { ", detached" } else { "" };
+    let detached = if ledger.status.is_detached && ledger.is_running() { ", detached" } else { "" };
     let state = format!("Run {} {}{detached}", run.journal().id, wording::state(ledger));
     let tokens = usage.tokens().map(|count| format!("{} tokens", short_count(count)));
     let spent = [Some(short_time(run.seconds())), tokens, usage.cost_usd.map(|_| cost(usage))];
@@ -65,18 +66,18 @@ fn head(run: &Watched, width: usize) -> Vec<Line<'static>> {
     if let Some(task) = &ledger.pass.work.task {
         add("Task: ", task, Style::new().dim());
     }
-    let waiting = ledger.waiting_until.map(wording::time);
+    let waiting = ledger.waiting_until().map(wording::time);
     let warnings = [
         waiting.map(|until| format!("The account is spent. The run waits until {until}.")),
-        (ledger.check.status == CheckStatus::Failed)
-            .then(|| format!("verify_all failed: {}", ledger.check.detail)),
-        ledger.hold_cause.as_ref().map(|cause| format!("Edits are held: {cause}")),
+        (ledger.merges.check.status == CheckStatus::Failed)
+            .then(|| format!("verify_all failed: {}", ledger.merges.check.detail)),
+        ledger.merges.hold_cause.as_ref().map(|cause| format!("Edits are held: {cause}")),
         ledger.warnings.first().map(|first| format!("Warning: {first}")),
     ];
     if let Some(warning) = warnings.into_iter().flatten().next() {
         add("", &warning, Style::new().yellow());
     }
-    if let Some(placement) = ledger.placement() {
+    if let Some(placement) = placement(ledger) {
         add("", &placement, Style::new().dim());
     }
     if let Some(summary) = &run.summary {
@@ -142,7 +143,7 @@ fn title(subject: Subject, run: &mut Watched) -> Result<String, StoreError> {
         Subject::Output(index) => ("Output", index),
         Subject::Diff(index) => ("Diff", index),
     };
-    let status = status_of(&run.ledger().entries[index]).content;
+    let status = status_of(&run.ledger().items[index]).content;
     Ok(format!("{what} of item {index} ({status}): {}", run.texts(index)?.item))
 }
 
@@ -153,10 +154,10 @@ fn list(app: &mut App, run: &mut Watched, width: usize) -> Result<Vec<Line<'stat
     let shown: Vec<usize> = app.listed.iter().skip(app.top).take(app.page).copied().collect();
     let texts = shown.iter().map(|index| run.texts(*index)).collect::<Result<Vec<_>, _>>()?;
 
-    let (total, digits) = (run.usage(), run.ledger().entries.len().to_string().len());
-    let names = run.ledger().tallies.iter().map(|tally| tally.agent.width());
-    let agent_width = names.max().filter(|_| run.ledger().has_several_agents());
-    let agent_width = agent_width.map(|width| width.clamp("AGENT".len(), AGENT_COLUMNS));
+    let (total, digits) = (run.usage(), run.ledger().items.len().to_string().len());
+    let names = run.ledger().provenance.agents.iter().map(|tally| tally.agent.width());
+    let widest = names.max().unwrap_or(0).clamp("AGENT".len(), AGENT_COLUMNS);
+    let agent_width = run.ledger().provenance.has_several_agents().then_some(widest);
     let figures = |agent: &str, time: &str, tokens: &str, cost: &str| {
         let agent = agent_width.map(|width| format!(" {}", fit(agent, width))).unwrap_or_default();
         let tokens = total.tokens().map(|_| format!(" {tokens:>6}")).unwrap_or_default();
@@ -174,48 +175,56 @@ fn list(app: &mut App, run: &mut Watched, width: usize) -> Result<Vec<Line<'stat
     let header = Line::from(start + &end("ITEM", "ACTIVITY OR ANSWER")).bold().underlined();
 
     let row = |(index, texts): (usize, Texts)| {
-        let (entry, usage) = (&run.ledger().entries[index], run.usage_of(index));
+        let item = &run.ledger().items[index];
+        let usage = run.usage_of(index);
         let time = run.seconds_of(index).map(short_time).unwrap_or_default();
         let tokens = usage.tokens().map(short_count).unwrap_or_default();
-        let said = match (run.glimpse_of(index), entry.phase) {
+        let said = match (run.activity_of(index), item.turn.phase) {
             (Some(live_attempt), _) => {
                 let batch = run.leader_of(index).map(|leader| format!("with {leader}: "));
                 batch.unwrap_or_default() + &live_attempt.activity
             }
-            (_, Phase::Waiting(reason)) => format!("to run again after {}", wire_name(reason)),
-            (_, Phase::Failed(reason) | Phase::Unfinished(reason)) => {
+            _ if item.status() == Status::Pending => String::new(),
+            (_, Phase::Retrying(reason)) => format!("to run again after {}", wire_name(reason)),
+            (_, Phase::Failed(reason) | Phase::Interrupted(reason)) => {
                 format!("{}: {}", wire_name(reason), texts.said)
             }
             _ => texts.said,
         };
-        let node = run.ledger().node_of(index).map(|node| format!("{node}: ")).unwrap_or_default();
-        let (status, is_selected) = (status_of(entry), Some(index) == app.selected);
+        let node =
+            run.ledger().provenance.node(item).map(|node| format!("{node}: ")).unwrap_or_default();
+        let (status, is_selected) = (status_of(item), Some(index) == app.selected);
         let line = Line::from(vec![
             format!("{} {index:>digits$} ", if is_selected { '>' } else { ' ' }).into(),
             Span::styled(format!("{:9}", status.content), status.style),
-            figures(run.ledger().agent_of(index).unwrap_or_default(), &time, &tokens, &cost(usage))
-                .into(),
+            figures(
+                run.ledger().provenance.agent_name(item).unwrap_or_default(),
+                &time,
+                &tokens,
+                &cost(usage),
+            )
+            .into(),
             end(&texts.item, &(node + &said)).into(),
         ]);
         if is_selected { line.reversed() } else { line }
     };
-    let none = if run.ledger().entries.is_empty() { wording::NO_ITEMS } else { "There are none." };
+    let none = if run.ledger().items.is_empty() { wording::NO_ITEMS } else { "There are none." };
     let none = shown.is_empty().then(|| Line::from(format!("  {none}")).dim());
     Ok([header].into_iter().chain(shown.into_iter().zip(texts).map(row)).chain(none).collect())
 }
 
 /// For a completed item, what became of its edits says more.
-fn status_of(entry: &Entry) -> Span<'static> {
-    let (word, style) = match (entry.phase, entry.edits()) {
+fn status_of(item: &ItemState) -> Span<'static> {
+    let (word, style) = match (item.turn.phase, item.edits()) {
         (Phase::Merging, _) => ("merging".to_owned(), style_of(Status::Running)),
-        (Phase::Completed, _) if entry.is_reused => ("reused".to_owned(), Style::new().green()),
-        (Phase::Waiting(_), _) => ("waiting".to_owned(), style_of(Status::Running)),
+        (Phase::Completed, _) if item.turn.is_reused => ("reused".to_owned(), Style::new().green()),
+        (Phase::Retrying(_), _) => ("waiting".to_owned(), style_of(Status::Running)),
         (Phase::Completed, Some(edits @ (Edits::Held | Edits::Undone))) => {
             (wire_name(edits), Style::new().magenta())
         }
         (Phase::Completed, Some(Edits::Discarded)) => ("discarded".to_owned(), Style::new().dim()),
         (Phase::Completed, Some(Edits::Applied)) => ("applied".to_owned(), Style::new().green()),
-        _ => (wire_name(entry.status()), style_of(entry.status())),
+        _ => (wire_name(item.status()), style_of(item.status())),
     };
     Span::styled(word, style)
 }

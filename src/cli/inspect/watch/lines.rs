@@ -7,17 +7,18 @@ use crate::domain::counts::Status;
 use crate::domain::is_default;
 use crate::domain::outcome::Verdict;
 use crate::domain::text::one_line;
+use crate::run::progress::placement;
 use crate::store::StoreError;
 use crate::store::event::Event;
 use crate::store::journal::Journal;
 use crate::store::ledger::Ledger;
 
 pub fn follow(run: &mut Watched) -> Result<(), CliError> {
-    if run.ledger().is_running {
+    if run.ledger().is_running() {
         say(&format!("Watching run {}. Ctrl-C leaves it running.", run.journal().id))?;
     }
     let mut last_tally = String::new();
-    while run.ledger().is_running {
+    while run.ledger().is_running() {
         let tally = tally(run.ledger());
         if tally != last_tally {
             say(&tally)?;
@@ -48,11 +49,16 @@ fn ending(event: &Event) -> Option<(usize, String)> {
 }
 
 fn item_line(journal: &Journal, index: usize, what: &str) -> Result<String, StoreError> {
-    if let Some(part) = index.checked_sub(journal.ledger.entries.len()) {
+    if let Some(part) = index.checked_sub(journal.ledger.items.len()) {
         return Ok(format!("[summary, part {part}] {what}"));
     }
     let item = journal.item(index)?;
-    let node = journal.ledger.node_of(index).map(|node| format!(" on {node}")).unwrap_or_default();
+    let node = journal
+        .ledger
+        .provenance
+        .node(&journal.ledger.items[index])
+        .map(|node| format!(" on {node}"))
+        .unwrap_or_default();
     Ok(format!(
         "[{index}] {what}{node}: {}",
         one_line(&item.text(&journal.ledger.header.columns), 50)
@@ -60,8 +66,8 @@ fn item_line(journal: &Journal, index: usize, what: &str) -> Result<String, Stor
 }
 
 pub fn tally(ledger: &Ledger) -> String {
-    let usage = (!is_default(&ledger.usage)).then(|| ledger.usage.to_string());
-    [Some(ledger.counts().to_string()), usage, ledger.placement()]
+    let usage = (!is_default(&ledger.usage.get())).then(|| ledger.usage.get().to_string());
+    [Some(ledger.counts().to_string()), usage, placement(ledger)]
         .into_iter()
         .flatten()
         .collect::<Vec<_>>()

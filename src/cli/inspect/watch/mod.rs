@@ -35,5 +35,5 @@ pub fn watch(dir: &Path, is_plain: bool, settings: &Settings) -> Success {
     say(&format!("Run {id} {}: {}", wording::state(ledger), lines::tally(ledger)))?;
     let counts = ledger.counts();
     let lacks_summary = run.summary.as_ref().is_some_and(|it| it.status != Status::Completed);
-    Ok(ledger.is_running || (counts.completed == counts.total && !lacks_summary))
+    Ok(ledger.is_running() || (counts.completed == counts.total && !lacks_summary))
 }

@@ -7,9 +7,9 @@ use tokio::sync::mpsc;
 
 use crate::cli::{CliError, block_on};
 use crate::config::Settings;
-use crate::domain::request::Action;
+use crate::domain::refusal::Refusal;
+use crate::domain::request::{Action, Command, EarlierRun, Request};
 use crate::run::manager::Runs;
-use crate::run::request::Draft;
 use crate::store::journal::Journal;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -20,6 +20,10 @@ pub struct Order {
 }
 
 impl Order {
+    pub fn command(self) -> Command {
+        Command { action: self.action, only: Vec::from_iter(self.item), ..Command::default() }
+    }
+
     pub fn may_launch(self) -> bool {
         matches!(self.action, Action::Retry | Action::Apply)
     }
@@ -44,15 +48,18 @@ impl Operator {
     ) -> Self {
         let project = journal.ledger.header.project.clone();
         let settings = Settings { project, is_terminal: true, ..settings.clone() };
-        let (run_id, own_cli) = (journal.id.clone(), journal.ledger.pass.work.agent.clone());
+        let run_id = journal.id.clone();
+        let own_cli = journal.ledger.pass.work.agent.clone();
         let (orders, mut inbox) = mpsc::unbounded_channel::<Order>();
         let runs = Arc::<OnceLock<Arc<Runs>>>::default();
         let shared = runs.clone();
         let serve = async move {
             while let Some(order) = inbox.recv().await {
                 let runs = shared.get_or_init(|| Runs::new(settings.clone()));
-                let note = submit(runs, &run_id, order, own_cli.clone()).await;
-                report((order, note.map_err(|error| error.to_string())));
+                let earlier = EarlierRun { run_id: run_id.clone(), command: order.command() };
+                let ticket = runs.submit(Request::Earlier(earlier), own_cli.clone()).await;
+                let note = ticket.map(|ticket| ticket.note);
+                report((order, note.map_err(|error| Refusal::from(error).to_string())));
             }
             if let Some(runs) = shared.get() {
                 runs.shut_down().await;
@@ -76,17 +83,7 @@ impl Operator {
 impl Drop for Operator {
     fn drop(&mut self) {
         self.orders = None;
+        // A panic of that thread has already been printed.
         let _ = self.thread.take().map(JoinHandle::join);
     }
-}
-
-async fn submit(
-    runs: &Arc<Runs>,
-    run_id: &str,
-    Order { action, item }: Order,
-    own_cli: Option<String>,
-) -> Result<Option<String>, CliError> {
-    let (run_id, only) = (Some(run_id.to_owned()), item.into_iter().collect());
-    let request = Draft { run_id, action, only, ..Draft::default() }.into_request()?;
-    Ok(runs.submit(request, own_cli).await?.note)
 }

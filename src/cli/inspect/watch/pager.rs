@@ -11,7 +11,8 @@ use crate::domain::counts::Status;
 use crate::domain::patch;
 use crate::domain::text::{cut_middle, printable};
 use crate::store::StoreError;
-use crate::store::history::History;
+use crate::store::views::history::History;
+use crate::store::views::results::ItemResult;
 
 const MOST_BYTES: usize = 2 << 20;
 
@@ -85,20 +86,23 @@ impl Pager {
     pub fn refresh(&mut self, run: &Watched) {
         let source = Some(match self.subject.item() {
             Some(index) => {
-                let live = run.glimpse_of(index).map(|live_attempt| &live_attempt.output);
-                format!("{:?}{live:?}", run.ledger().entries[index])
+                let live = run.activity_of(index).map(|live_attempt| &live_attempt.output);
+                format!("{:?}{live:?}", run.ledger().items[index])
             }
             None => run.version.to_string(),
         });
         if source == self.source {
             return;
         }
-        let is_live = matches!(self.subject, Subject::Output(index) if run.ledger().launch_times.contains_key(&index));
+        let is_live = matches!(self.subject, Subject::Output(index) if run.ledger().launch_time(index).is_some());
         if std::mem::replace(&mut self.is_live, is_live) != is_live {
-            (self.top, self.has_left_the_end) = (0, false);
+            self.top = 0;
+            self.has_left_the_end = false;
         }
         let text = self.read(run).unwrap_or_else(|error| error.to_string());
-        (self.text, self.source, self.width) = (cut_middle(&text, MOST_BYTES).into(), source, 0);
+        self.text = cut_middle(&text, MOST_BYTES).into();
+        self.source = source;
+        self.width = 0;
     }
 
     fn read(&self, run: &Watched) -> Result<String, StoreError> {
@@ -109,7 +113,7 @@ impl Pager {
                 (patch::readable(&run.journal().patch(index)?), "It has no edits to show.")
             }
             Subject::Output(index) if self.is_live => (
-                run.glimpse_of(index).map(|it| it.output.clone()).unwrap_or_default(),
+                run.activity_of(index).map(|it| it.output.clone()).unwrap_or_default(),
                 "It has printed nothing yet.",
             ),
             Subject::Output(index) => (last_output(run, index)?, ""),
@@ -142,7 +146,7 @@ impl Pager {
 }
 
 fn last_output(run: &Watched, index: usize) -> Result<String, StoreError> {
-    let result = run.journal().result(index)?;
+    let result = ItemResult::of(run.journal(), index)?;
     let history = History::read(&run.journal().dir, Some(index))?;
     let output = history.outputs(index)?.remove(&result.attempts).unwrap_or_default();
     let adds_nothing = output.stdout.trim() == result.answer.trim();
@@ -192,7 +196,8 @@ pub fn wrap(line: &str, width: usize) -> Vec<String> {
         let space = rest[..end].rfind(' ').filter(|at| *at > end / 2);
         let (row, next) = rest.split_at(space.map_or(end, |at| at + 1));
         rows.push(format!("{lead}{row}"));
-        (rest, lead) = (next, indent);
+        rest = next;
+        lead = indent;
     }
 }
 

@@ -28,7 +28,7 @@ pub fn show(run: &mut Watched, settings: &Settings) -> Result<(), CliError> {
     let receipts = sender.clone();
     // Made first, so that the terminal is back while this waits for subagents to end.
     let operator = Operator::start(run.journal(), settings, move |receipt| {
-        let _ = receipts.send(Input::Receipt(receipt));
+        send(&receipts, Input::Receipt(receipt))
     });
     let _restorer = Restorer;
     let mut terminal = ratatui::try_init()?;
@@ -77,10 +77,16 @@ fn interact(
     }
 }
 
+fn send(inputs: &Sender<Input>, input: Input) {
+    // Nobody is listening once the screen has closed.
+    let _ = inputs.send(input);
+}
+
 struct Restorer;
 
 impl Drop for Restorer {
     fn drop(&mut self) {
+        // This fails only if the terminal has gone.
         let _ = ratatui::try_restore();
     }
 }
@@ -89,7 +95,7 @@ impl Drop for Restorer {
 fn listen_for_keys(inputs: Sender<Input>) {
     thread::spawn(move || {
         while event::read().is_ok_and(|event| inputs.send(Input::Terminal(event)).is_ok()) {}
-        let _ = inputs.send(Input::Stop);
+        send(&inputs, Input::Stop);
     });
 }
 
@@ -97,7 +103,7 @@ fn listen_for_signals(inputs: Sender<Input>) -> io::Result<()> {
     let signals = SignalPipe::stop_requests()?;
     thread::spawn(move || {
         while matches!(poll::wait([readable(&signals)], None), Ok([false])) {}
-        let _ = inputs.send(Input::Stop);
+        send(&inputs, Input::Stop);
     });
     Ok(())
 }

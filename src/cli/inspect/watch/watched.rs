@@ -10,18 +10,18 @@ use super::wording::seconds_between;
 use crate::domain::outcome::Usage;
 use crate::domain::text::one_line;
 use crate::store::StoreError;
-use crate::store::combining::Summary;
 use crate::store::event::{Event, Launch, Record};
-use crate::store::follower::Follower;
 use crate::store::journal::Journal;
 use crate::store::ledger::Ledger;
-use crate::store::live::{LiveAttempt, LiveAttempts};
+use crate::store::live::activity::{self, LiveAttempt, LiveAttempts};
+use crate::store::views::results::ItemResult;
+use crate::store::views::summary::Summary;
 
 pub const POLL: Duration = Duration::from_millis(200);
 const ROW_BYTES: usize = 400;
 
 pub struct Watched {
-    follower: Follower,
+    journal: Journal,
     clock: Clock,
     batches: Batches,
     live_attempts: LiveAttempts,
@@ -41,30 +41,29 @@ pub struct Texts {
 
 impl Watched {
     pub fn open(dir: &Path) -> Result<Self, StoreError> {
-        let (mut clock, mut batches) = (Clock::default(), Batches::default());
-        let follower = Follower::start(dir, |_, record| {
+        let mut clock = Clock::default();
+        let mut batches = Batches::default();
+        let journal = Journal::read_with(dir, |_, record| {
             clock.note(record);
             batches.note(&record.event);
         })?;
-        let (live_attempts, summary) =
-            (follower.journal.live_attempts(), follower.journal.combined()?);
         Ok(Self {
-            follower,
+            live_attempts: activity::read(dir, &journal.ledger),
+            summary: Summary::of(&journal)?,
+            journal,
             clock,
             batches,
-            live_attempts,
-            summary,
             texts: HashMap::new(),
             version: 0,
         })
     }
 
     pub fn journal(&self) -> &Journal {
-        &self.follower.journal
+        &self.journal
     }
 
     pub fn ledger(&self) -> &Ledger {
-        &self.follower.journal.ledger
+        &self.journal.ledger
     }
 
     pub fn advance(&mut self) -> Result<(), StoreError> {
@@ -72,19 +71,20 @@ impl Watched {
     }
 
     pub fn advance_with(&mut self, mut visit: impl FnMut(&Event)) -> Result<(), StoreError> {
-        let (version, was_running) = (self.version, self.ledger().is_running);
-        self.follower.advance(|_, record| {
+        let version = self.version;
+        let was_running = self.ledger().is_running();
+        self.journal.catch_up_with(|_, record| {
             self.version += 1;
             self.clock.note(record);
             self.batches.note(&record.event);
             visit(&record.event);
         })?;
-        self.version += u64::from(was_running != self.ledger().is_running);
+        self.version += u64::from(was_running != self.ledger().is_running());
         if self.version != version {
             self.texts.clear();
-            self.summary = self.journal().combined()?;
+            self.summary = Summary::of(self.journal())?;
         }
-        self.live_attempts = self.journal().live_attempts();
+        self.live_attempts = activity::read(&self.journal.dir, self.ledger());
         Ok(())
     }
 
@@ -92,7 +92,7 @@ impl Watched {
         if let Some(texts) = self.texts.get(&index) {
             return Ok(texts.clone());
         }
-        let result = self.journal().result(index)?;
+        let result = ItemResult::of(self.journal(), index)?;
         let texts = Texts {
             item: one_line(&result.item, ROW_BYTES),
             said: one_line(result.detail.as_ref().unwrap_or(&result.answer), ROW_BYTES),
@@ -103,39 +103,39 @@ impl Watched {
 
     /// The first item of the batch in which this one is running, unless it is that one.
     pub fn leader_of(&self, index: usize) -> Option<usize> {
-        let leader = self.batches.leaders.get(&index).copied();
-        leader.filter(|_| self.ledger().launch_times.contains_key(&index))
+        self.ledger().launch_time(index).and(self.batches.leaders.get(&index).copied())
     }
 
     /// What its subagent is doing.
-    pub fn glimpse_of(&self, index: usize) -> Option<&LiveAttempt> {
+    pub fn activity_of(&self, index: usize) -> Option<&LiveAttempt> {
         self.live_attempts.get(&self.leader_of(index).unwrap_or(index))
     }
 
     /// With that of an attempt under way. Until a batch ends, all of its usage is its first item's.
     pub fn usage_of(&self, index: usize) -> Usage {
         let so_far = self.live_attempts.get(&index).map(|live_attempt| live_attempt.usage);
-        so_far.into_iter().chain([self.ledger().entries[index].usage]).sum()
+        so_far.into_iter().chain([self.ledger().items[index].usage.get()]).sum()
     }
 
     pub fn usage(&self) -> Usage {
         self.live_attempts
             .values()
             .map(|live_attempt| live_attempt.usage)
-            .chain([self.ledger().usage])
+            .chain([self.ledger().usage.get()])
             .sum()
     }
 
     /// Over all of its attempts.
     pub fn seconds_of(&self, index: usize) -> Option<f64> {
-        let launched = self.ledger().launch_times.get(&index);
-        let so_far = launched.map(|at| seconds_between(*at, Timestamp::now()));
+        let launched = self.ledger().launch_time(index);
+        let so_far = launched.map(|at| seconds_between(at, Timestamp::now()));
         so_far.into_iter().chain(self.clock.spent.get(&index).copied()).reduce(|a, b| a + b)
     }
 
     /// Without the waits between passes.
     pub fn seconds(&self) -> f64 {
-        let until = if self.ledger().is_running { Timestamp::now() } else { self.clock.last_work };
+        let until =
+            if self.ledger().is_running() { Timestamp::now() } else { self.clock.last_work };
         self.clock.earlier_passes + self.clock.pass.map_or(0.0, |at| seconds_between(at, until))
     }
 }

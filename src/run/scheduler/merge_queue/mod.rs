@@ -4,7 +4,7 @@
 //! a half that passes lands, which leaves the other as the suspects. The last suspect is blamed
 //! only once it has failed twice, on a project that passes without it.
 
-mod rulings;
+mod results;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -13,23 +13,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::domain::check::CheckReport;
 use crate::domain::outcome::Failure;
+use crate::run::gate::Gate;
 
 /// Bounds how long one merge holds the project's lock.
 const LARGEST_BATCH: usize = 256;
 /// While other items run, a check waits this long for the next to join it, and no longer in all
 /// than the second.
-const LULL: Duration = Duration::from_millis(500);
+const DEBOUNCE: Duration = Duration::from_millis(500);
 const LONGEST_GATHERING: Duration = Duration::from_secs(5);
-
-/// The command that edits must pass together.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub enum Gate {
-    #[default]
-    None,
-    /// A `verify` with no placeholder. It may read an item's answer, so it cannot run without one.
-    Verify,
-    VerifyAll,
-}
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Step {
@@ -54,7 +45,7 @@ pub enum Vetting {
     Unchecked,
     /// If the project has changed since, it goes back to be checked again.
     Checked,
-    /// It lands even so, or a user who keeps typing would keep it out for ever.
+    /// The batch lands even so, or a user who keeps typing would keep it out for ever.
     CheckedTwice,
 }
 
@@ -63,8 +54,8 @@ pub enum Checked {
     Passed,
     Failed(Failure),
     /// Nothing ran, since these could not be put together with the rest.
-    Unfit(Vec<(usize, Merged)>),
-    /// It says nothing about the edits: a worker was lost, or a workspace could not be made.
+    LeftOut(Vec<(usize, Merged)>),
+    /// The check says nothing about the edits: a worker was lost, or a workspace could not be made.
     Broken(Failure),
 }
 
@@ -72,15 +63,15 @@ pub enum Checked {
 #[derive(Debug, Clone, PartialEq)]
 pub enum Merged {
     Landed,
-    /// With the cause.
+    /// The edits are held, for this cause.
     Held(String),
     Refused(Failure),
-    /// They stay in the queue.
+    /// The edits stay in the queue.
     Deferred,
 }
 
 #[derive(Debug)]
-pub enum Ruling {
+pub enum QueueAction {
     Leave(usize, Merged),
     Report(CheckReport),
     Warn(String),
@@ -94,7 +85,7 @@ struct Suspects {
     items: Vec<usize>,
     failure: Failure,
     /// How often that tree has failed.
-    strikes: u32,
+    failures: u32,
     has_failed_alone: bool,
 }
 
@@ -108,16 +99,16 @@ pub struct MergeQueue {
     /// The final check that is under way is of edits that have changed since.
     is_final_stale: bool,
     /// Why the check cannot gate.
-    red_from_start: Option<Failure>,
+    baseline_failure: Option<Failure>,
     /// Every item in the queue, whatever step it is in.
     items: BTreeSet<usize>,
     /// The first and the latest arrival since the last batch.
     arrivals: Option<(Duration, Duration)>,
     pub current: Option<Step>,
-    /// Checked, and the next to be merged.
+    /// These items passed the check, and are merged next.
     cleared: Vec<usize>,
     suspects: Option<Suspects>,
-    /// They conflict with an item ahead of them, which may yet be refused.
+    /// These items conflict with an item ahead of them, which may yet be refused.
     deferred: BTreeSet<usize>,
     is_one_by_one: bool,
     has_rechecked: bool,
@@ -155,7 +146,7 @@ impl MergeQueue {
                 items: std::mem::take(&mut self.cleared),
                 vetting: if self.has_rechecked { Vetting::CheckedTwice } else { Vetting::Checked },
             },
-            Some(Suspects { items, strikes: 2.., .. }) if items.len() == 1 => {
+            Some(Suspects { items, failures: 2.., .. }) if items.len() == 1 => {
                 Step::Check(Check::Control)
             }
             Some(Suspects { items, .. }) => {
@@ -181,20 +172,21 @@ impl MergeQueue {
         }
         let size = if self.is_one_by_one { 1 } else { LARGEST_BATCH };
         let items = self.items.difference(&self.deferred).take(size).copied().collect();
-        match self.is_gating() {
-            true => Step::Check(Check::Batch(items)),
-            false => Step::Merge { items, vetting: Vetting::Unchecked },
+        if self.is_gating() {
+            Step::Check(Check::Batch(items))
+        } else {
+            Step::Merge { items, vetting: Vetting::Unchecked }
         }
     }
 
     pub fn gathers_until(&self) -> Option<Duration> {
+        let (first, latest) = self.arrivals?;
         let is_waiting = self.is_gating() && self.current.is_none() && !self.items.is_empty();
-        let (first, latest) = self.arrivals.filter(|_| is_waiting)?;
-        Some((latest + LULL).min(first + LONGEST_GATHERING))
+        is_waiting.then_some((latest + DEBOUNCE).min(first + LONGEST_GATHERING))
     }
 
     fn is_gating(&self) -> bool {
-        self.gate != Gate::None && self.red_from_start.is_none()
+        self.gate != Gate::None && self.baseline_failure.is_none()
     }
 
     /// Takes an item out, unless it is being written. What was checked with it no longer counts.
@@ -209,7 +201,8 @@ impl MergeQueue {
 
     /// Gives up on every step that is not under way.
     pub fn close(&mut self) -> Vec<usize> {
-        (self.needs_baseline, self.needs_final) = (false, false);
+        self.needs_baseline = false;
+        self.needs_final = false;
         let items: Vec<_> = self.items.iter().copied().collect();
         items.into_iter().filter(|index| self.withdraw(*index)).collect()
     }

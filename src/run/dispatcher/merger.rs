@@ -1,0 +1,222 @@
+//! Carrying the merge queue's steps out. A check is a job for a worker. A merge is written,
+//! recorded, synced and settled, in that order. Each stage that blocks ends in a [`MergeEvent`].
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::event::{Event, Events, MergeEvent};
+use super::jobs;
+use super::recorder::Recorder;
+use crate::config::Settings;
+use crate::domain::changes::Edits;
+use crate::domain::outcome::{Failure, Outcome, Reason, Verdict};
+use crate::run::gate::Gate;
+use crate::run::landing::batch::{self, Batch, Landed, Landing};
+use crate::run::landing::outside_writes::OutsideWrites;
+use crate::run::landing::snapshot::{SharedSnapshot, TrialMerge};
+use crate::run::scheduler::{self, Check, Checked, Merged, PassKind, Step, Vetting};
+use crate::store::StoreError;
+use crate::store::journal::Journal;
+use crate::workspace::WorkspaceError;
+use crate::workspace::snapshot::{Retired, Snapshot, remove_if_unused};
+
+/// Without this, a subagent could not tell why a check fails that passes in its workspace.
+const WITHOUT_LEFTOVERS: &str = "\nIt ran without any ignored files, packages or empty folders that the subagent made, since those never land.";
+
+pub struct Merger {
+    /// The commit that the pass began with.
+    pub first_commit: String,
+    pub snapshot: SharedSnapshot,
+    /// By item, the commit on which its edits passed its own `verify`.
+    pub verified_on: HashMap<usize, String>,
+    pub state: MergerState,
+    /// The snapshot of the run's last owner, which its workers still use.
+    pub retired: Option<Retired>,
+    landed: Landed,
+    settings: Arc<Settings>,
+    gate: Gate,
+    kind: PassKind,
+}
+
+/// What does not depend on the snapshot, and so goes to the run's next owner.
+#[derive(Default, Serialize, Deserialize)]
+pub struct MergerState {
+    /// The tree under the latest check.
+    checked_tree: String,
+    /// That check is of one item, whose own workspace held more than what lands.
+    omits_leftovers: bool,
+    /// Trees that pass the check with no further edit.
+    good_trees: HashSet<String>,
+    outside_writes: OutsideWrites,
+}
+
+impl Merger {
+    pub fn new(
+        snapshot: Snapshot,
+        journal: &Journal,
+        settings: Arc<Settings>,
+        gate: Gate,
+        kind: PassKind,
+    ) -> Result<Self, StoreError> {
+        Ok(Self {
+            first_commit: snapshot.commit.clone(),
+            snapshot: SharedSnapshot::new(snapshot),
+            verified_on: HashMap::new(),
+            state: MergerState::default(),
+            retired: None,
+            landed: Landed::of(journal)?,
+            settings,
+            gate,
+            kind,
+        })
+    }
+
+    /// Begins the step. Returns its result at once if there is nothing to run.
+    pub fn start(
+        &mut self,
+        step: &Step,
+        journal: &Journal,
+        events: &mut Events,
+    ) -> Result<Option<Checked>, StoreError> {
+        let items = match step {
+            Step::Check(Check::Batch(items)) | Step::Merge { items, .. } => items.clone(),
+            Step::Check(Check::Baseline | Check::Control) => Vec::new(),
+            Step::Check(Check::Final) => journal.ledger.with_edits(Edits::Held),
+        };
+        let ignores_moves = self.kind == PassKind::Apply { ignores_moves: true };
+        let mut batch = Batch::new(&items, journal, &self.landed, &self.settings, ignores_moves)?;
+        let snapshot = self.snapshot.clone();
+        if let Step::Merge { vetting, .. } = *step {
+            batch.is_gated = vetting != Vetting::Unchecked;
+            let checked_tree = self.state.checked_tree.clone();
+            events.spawn_blocking(move || {
+                let landing = Box::new(snapshot.land(&batch, vetting, &checked_tree));
+                Event::Merge(MergeEvent::Written { batch, landing })
+            });
+            return Ok(None);
+        }
+        if self.gate == Gate::Verify && items.is_empty() {
+            return Ok(Some(Checked::LeftOut(Vec::new())));
+        }
+        batch.is_gated = true;
+        self.state.omits_leftovers = false;
+        let mut verified_on = None;
+        if let [index] = items[..] {
+            self.state.omits_leftovers = jobs::last_outcome(journal, index)?.has_leftovers;
+            let own_verify = journal.ledger.spec_for(index).verify.clone();
+            let is_same_check = self.gate == Gate::Verify
+                && jobs::combined_check_spec(&journal.ledger, index).verify == own_verify;
+            if is_same_check && !self.state.omits_leftovers {
+                verified_on = self.verified_on.get(&index).cloned();
+            }
+        }
+        events.spawn_blocking(move || {
+            let trial = snapshot.try_merge(&batch, verified_on);
+            Event::Merge(MergeEvent::TrialReady { last: items.last().copied(), trial })
+        });
+        Ok(None)
+    }
+
+    /// The check's result, if that is known without running it.
+    pub fn begin_check(&mut self, trial: &TrialMerge, has_edits: bool) -> Option<Checked> {
+        self.state.checked_tree.clone_from(&trial.base.tree);
+        if !trial.left_out.is_empty() {
+            return Some(Checked::LeftOut(trial.left_out.clone()));
+        }
+        let is_known_good = !has_edits && self.state.good_trees.contains(&trial.base.tree);
+        (trial.is_verified || is_known_good).then_some(Checked::Passed)
+    }
+
+    pub fn end_check(&mut self, verdict: Verdict, has_edits: bool) -> Checked {
+        match verdict {
+            Verdict::Completed => {
+                if !has_edits {
+                    self.state.good_trees.insert(self.state.checked_tree.clone());
+                }
+                Checked::Passed
+            }
+            Verdict::Failed(mut failure)
+                if matches!(failure.reason, Reason::VerifyFailed | Reason::Timeout) =>
+            {
+                if self.state.omits_leftovers {
+                    failure.detail += WITHOUT_LEFTOVERS;
+                }
+                Checked::Failed(failure)
+            }
+            Verdict::Failed(failure) => Checked::Broken(failure),
+            Verdict::Cancelled => broken("the run was stopped"),
+        }
+    }
+
+    /// Records a batch that is in the tree, and has it synced and settled. If nothing was written,
+    /// the step is over, and its event is returned.
+    pub fn record(
+        &mut self,
+        batch: Batch,
+        Landing { written, left_out }: Landing,
+        recorder: &mut Recorder,
+        events: &mut Events,
+    ) -> Option<scheduler::Event> {
+        let Some((written, steps)) = written else {
+            return Some(scheduler::Event::Merged(left_out));
+        };
+        let files: HashMap<_, _> =
+            batch.candidates.iter().map(|it| (it.index, &it.files)).collect();
+        for (index, steps) in &steps {
+            self.landed.add(*index, files[index]);
+            self.state.outside_writes.note_merge(files[index], steps);
+        }
+        let results =
+            steps.iter().map(|(index, _)| (*index, Merged::Landed)).chain(left_out).collect();
+        let recorded = recorder.write(|journal| batch::record_merge(journal, &written, steps));
+        let sync = recorder.sync_job();
+        let snapshot = self.snapshot.clone();
+        let has_passed = batch.is_gated && self.gate == Gate::VerifyAll;
+        events.spawn_blocking(move || {
+            let recorded = batch::settle(written, recorded.and_then(|()| sync()));
+            // Knowing that this tree passes saves a check when the next suspect is to be blamed.
+            let good = if has_passed && recorded.is_ok() { snapshot.latest().ok() } else { None };
+            Event::Merge(MergeEvent::Settled {
+                results,
+                recorded,
+                good_tree: good.map(|it| it.tree),
+            })
+        });
+        None
+    }
+
+    pub fn note_good_tree(&mut self, tree: String) {
+        self.state.good_trees.insert(tree);
+    }
+
+    /// A warning about files that changed in the project, but not by this pass.
+    pub fn outside_writes(&mut self) -> Result<Option<String>, WorkspaceError> {
+        self.state.outside_writes.take_warning(&mut self.snapshot.lock())
+    }
+
+    /// Removes the snapshots, and returns the last warning of outside writes.
+    pub fn finish(mut self) -> Result<Option<String>, WorkspaceError> {
+        if let Some(retired) = &self.retired {
+            remove_if_unused(&retired.work_dir);
+        }
+        self.outside_writes()
+    }
+}
+
+/// A check that says nothing about the edits.
+pub fn broken(cause: impl ToString) -> Checked {
+    Checked::Broken(Failure::new(Reason::SpawnError, cause.to_string()))
+}
+
+/// An `apply` needs no key, but without the key it cannot mask what a check prints.
+pub fn withhold_output(outcome: &mut Outcome) {
+    if let Verdict::Failed(Failure { detail, .. }) = &mut outcome.verdict
+        && let Some((summary, _)) = detail.split_once('\n')
+    {
+        *detail = format!(
+            "{summary}\nIts output is withheld, since the run's keys are not at hand here to be masked in it. To see it, run the command yourself with the patch."
+        );
+    }
+}

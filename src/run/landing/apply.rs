@@ -1,0 +1,49 @@
+//! `apply`, for edits that have no combined check to go through.
+
+use super::batch::{self, Batch, Landed, Landing};
+use crate::config::Settings;
+use crate::domain::changes::Edits;
+use crate::domain::text::counted;
+use crate::run::RunError;
+use crate::run::scheduler::Merged;
+use crate::store::journal::{Journal, OwnedJournal};
+use crate::workspace::transaction;
+
+/// Protected files and credentials are never stored, and a part of a patch is not the patch.
+pub fn check_patches_are_whole(journal: &Journal, indexes: &[usize]) -> Result<(), RunError> {
+    for &index in indexes {
+        if journal.ledger.items[index].edits() == Some(Edits::NotApplied) {
+            let changes = journal.changes_to_merge(index)?;
+            if changes.files.len() < changes.paths.len() {
+                return Err(RunError::CannotForce(index));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Merges these items' edits, and says what happened. An item that conflicts fails alone.
+pub fn apply(
+    journal: &mut OwnedJournal,
+    settings: &Settings,
+    indexes: &[usize],
+    ignores_moves: bool,
+) -> Result<String, RunError> {
+    let batch = Batch::new(indexes, journal, &Landed::of(journal)?, settings, ignores_moves)?;
+    let Landing { written, left_out } = batch.write(transaction::patience(settings))?;
+    if let Some((written, steps)) = written {
+        let recorded = batch::record_merge(journal, &written, steps).and_then(|()| journal.sync());
+        batch::settle(written, recorded)?;
+    }
+    let applied = counted(indexes.len() - left_out.len(), "item");
+    let conflicts = left_out.iter().filter(|(_, it)| matches!(it, Merged::Refused(_))).count();
+    for (index, merged) in left_out {
+        batch::record_left_out(journal, index, merged, false)?;
+    }
+    Ok(match conflicts {
+        0 => format!("This call applied the edits of {applied}."),
+        _ => format!(
+            "This call applied the edits of {applied}; {conflicts} conflicted and changed nothing."
+        ),
+    })
+}

@@ -1,0 +1,256 @@
+//! Several items' edits as one change to the user's tree, which lands whole or not at all.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::config::Settings;
+use crate::domain::changes::FileChange;
+use crate::domain::outcome::{Failure, Outcome, Reason, Usage, Verdict};
+use crate::domain::position::Position;
+use crate::run::RunError;
+use crate::run::scheduler::Merged;
+use crate::store::StoreError;
+use crate::store::event::{AttemptEnd, Event};
+use crate::store::journal::{Journal, OwnedJournal};
+use crate::workspace::merge::{CREATED_MEANWHILE, Merge};
+use crate::workspace::transaction::{self, Written};
+use crate::workspace::withheld::is_withheld;
+use crate::workspace::{WorkspaceError, position};
+
+pub struct Candidate {
+    pub index: usize,
+    pub files: Vec<FileChange>,
+    /// Where the project stood when the item started.
+    since: Position,
+}
+
+pub struct Batch {
+    settings: Box<Settings>,
+    run_dir: PathBuf,
+    pub candidates: Vec<Candidate>,
+    /// The landed changes of other items to the same files.
+    neighbours: Vec<(usize, Vec<FileChange>)>,
+    /// A combined check has the last word on the batch, so additions at one place need not conflict.
+    pub is_gated: bool,
+}
+
+/// What each item does to the tree, on top of those before it.
+pub type Steps = Vec<(usize, Vec<FileChange>)>;
+
+pub struct Planned<'a> {
+    pub merge: Merge<'a>,
+    pub steps: Steps,
+    pub left_out: Vec<(usize, Merged)>,
+}
+
+/// A batch in the tree, and not yet in the journal.
+pub struct Landing {
+    pub written: Option<(Written, Steps)>,
+    pub left_out: Vec<(usize, Merged)>,
+}
+
+/// By path, the changes of the run's items that have landed.
+#[derive(Default)]
+pub struct Landed(HashMap<String, Vec<(usize, FileChange)>>);
+
+impl Landed {
+    pub fn of(journal: &Journal) -> Result<Self, StoreError> {
+        let mut landed = Self::default();
+        for (index, applied) in journal.ledger.applied_edits() {
+            landed.add(index, &journal.changes_at(Some(&applied.changes))?.files);
+        }
+        Ok(landed)
+    }
+
+    pub fn add(&mut self, index: usize, files: &[FileChange]) {
+        for file in files {
+            self.0.entry(file.path.clone()).or_default().push((index, file.clone()));
+        }
+    }
+
+    fn sharing_files_with(&self, candidates: &[Candidate]) -> Vec<(usize, Vec<FileChange>)> {
+        let files = candidates.iter().flat_map(|candidate| &candidate.files);
+        let shared: BTreeMap<_, _> =
+            files.filter_map(|file| self.0.get_key_value(&file.path)).collect();
+        let mut by_item: BTreeMap<usize, Vec<FileChange>> = BTreeMap::new();
+        for (index, change) in shared.into_values().flatten() {
+            by_item.entry(*index).or_default().push(change.clone());
+        }
+        by_item.into_iter().collect()
+    }
+}
+
+impl Batch {
+    /// With `ignores_moves`, edits land even if the project has left the commit that they were made on.
+    pub fn new(
+        indexes: &[usize],
+        journal: &Journal,
+        landed: &Landed,
+        settings: &Settings,
+        ignores_moves: bool,
+    ) -> Result<Self, StoreError> {
+        let mut candidates = Vec::new();
+        for &index in indexes {
+            let mut files = journal.changes_to_merge(index)?.files;
+            let mut since = journal.ledger.provenance.position(&journal.ledger.items[index]);
+            if ignores_moves {
+                since = Position::default();
+                files.iter_mut().for_each(|file| file.nested = None);
+            }
+            candidates.push(Candidate { index, files, since });
+        }
+        Ok(Self {
+            settings: settings.clone().into(),
+            run_dir: journal.dir.clone(),
+            neighbours: landed.sharing_files_with(&candidates),
+            candidates,
+            is_gated: false,
+        })
+    }
+
+    /// Nothing is written, and every item has this result.
+    pub fn leave_out(&self, merged: &Merged) -> Landing {
+        let left_out = self.candidates.iter().map(|it| (it.index, merged.clone())).collect();
+        Landing { written: None, left_out }
+    }
+
+    fn empty_merge(&self) -> Merge<'_> {
+        Merge::new(&self.settings.project, &self.run_dir)
+            .after(self.neighbours.clone())
+            .keeping_additions(self.is_gated)
+    }
+
+    /// Merges the batch with the tree as it is now, and writes nothing there.
+    pub fn plan(&self) -> Planned<'_> {
+        let mut planned =
+            Planned { merge: self.empty_merge(), steps: Vec::new(), left_out: Vec::new() };
+        let project = &self.settings.project;
+        // Asking git is slow, and most items started at the same position as the one before.
+        for same_start in self.candidates.chunk_by(|a, b| a.since == b.since) {
+            let moved = position::moved(project, &same_start[0].since);
+            for Candidate { index, files, .. } in same_start {
+                if let Some(cause) =
+                    moved.clone().or_else(|| position::nested_moved(project, files))
+                {
+                    planned.left_out.push((*index, Merged::Held(cause)));
+                    continue;
+                }
+                match planned.merge.add_item(*index, files) {
+                    Ok(steps) => planned.steps.push((*index, steps)),
+                    Err(error) => {
+                        planned.left_out.push((*index, self.on_error(*index, files, error)))
+                    }
+                }
+            }
+        }
+        planned
+    }
+
+    fn on_error(&self, index: usize, files: &[FileChange], error: WorkspaceError) -> Merged {
+        match error {
+            // A further attempt would not see that file either.
+            WorkspaceError::Conflict(path, CREATED_MEANWHILE)
+                if is_withheld(&self.settings, path.as_ref()).unwrap_or(false) =>
+            {
+                Merged::Held(format!(
+                    "they would replace your {path}, which no workspace has, since it is ignored or looks secret. Move it away first"
+                ))
+            }
+            // The item that this one conflicts with may yet fail the check.
+            WorkspaceError::Conflict(..)
+                if self.is_gated && self.empty_merge().add_item(index, files).is_ok() =>
+            {
+                Merged::Deferred
+            }
+            WorkspaceError::Conflict(..) => Merged::Refused(conflict(&error)),
+            _ => Merged::Held(error.to_string()),
+        }
+    }
+
+    /// Changes the tree. On an error it is as it was.
+    pub fn write(&self, lock_timeout: Duration) -> Result<Landing, WorkspaceError> {
+        let lock = transaction::lock_project(
+            &self.settings.project,
+            &self.settings.state_dir,
+            lock_timeout,
+        )?;
+        let Planned { merge, steps, mut left_out } = self.plan();
+        if self.is_gated && !left_out.is_empty() {
+            // The rest were not checked without those.
+            left_out.extend(steps.iter().map(|(index, _)| (*index, Merged::Deferred)));
+        } else if !steps.is_empty() {
+            return Ok(Landing {
+                written: Some((lock.write(&merge, &self.run_dir)?, steps)),
+                left_out,
+            });
+        }
+        Ok(Landing { written: None, left_out })
+    }
+}
+
+fn conflict(error: &WorkspaceError) -> Failure {
+    let detail = format!(
+        "{error}, so none of its edits were applied\nA further attempt starts afresh, from the project as it is now."
+    );
+    Failure::new(Reason::Conflict, detail)
+}
+
+/// Readers count none of these records until they have the last.
+pub fn record_merge(
+    journal: &mut OwnedJournal,
+    written: &Written,
+    steps: Steps,
+) -> Result<(), StoreError> {
+    let mut left = steps.len();
+    steps.into_iter().try_for_each(|(index, steps)| {
+        left -= 1;
+        let phase = journal.ledger.items[index].turn.phase;
+        tracing::debug!(item = index, files = steps.len(), "edits merged");
+        journal.append(Event::EditsApplied {
+            merge: written.id().to_owned(),
+            index,
+            steps,
+            has_more: left > 0,
+            is_forced: !phase.has_passed_its_checks(),
+        })
+    })
+}
+
+/// Records why the item's edits did not land. A refusal is a second verdict on its last attempt.
+pub fn record_left_out(
+    journal: &mut OwnedJournal,
+    index: usize,
+    merged: Merged,
+    tried_again: bool,
+) -> Result<(), StoreError> {
+    let item = &journal.ledger.items[index];
+    match (merged, journal.last_attempt(index)?) {
+        (Merged::Held(cause), _) => {
+            tracing::debug!(item = index, "edits held");
+            journal.append(Event::EditsHeld { index, cause })
+        }
+        // An item that was forced keeps the reason for which it failed.
+        (Merged::Refused(failure), Some(last)) if item.turn.phase.has_passed_its_checks() => {
+            tracing::debug!(item = index, reason = ?failure.reason, "edits refused");
+            let outcome = Outcome {
+                verdict: Verdict::Failed(failure),
+                changes: Some(journal.changes_to_merge(index)?),
+                // The attempt's usage is already counted.
+                usage: Usage::default(),
+                ..last.outcome
+            };
+            let attempt = item.attempts;
+            let end =
+                AttemptEnd { attempt, tried_again, amends: true, reused: false, outcome, ..last };
+            journal.append(Event::AttemptEnded(Box::new(end)))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Keeps a merge if its record reaches the disk, and otherwise takes it back.
+pub fn settle(written: Written, recorded: Result<(), StoreError>) -> Result<(), RunError> {
+    written.settle(recorded.is_ok())?;
+    Ok(recorded?)
+}

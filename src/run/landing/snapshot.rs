@@ -1,0 +1,88 @@
+//! The snapshot that a pass's tasks share, and the blocking steps of a checked merge.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use super::batch::{Batch, Landing};
+use crate::domain::changes::FileChange;
+use crate::run::scheduler::{Merged, Vetting};
+use crate::workspace::WorkspaceError;
+use crate::workspace::snapshot::Snapshot;
+
+/// Edits that cannot have the project's lock in this time are held.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
+
+#[derive(Clone)]
+pub struct SharedSnapshot(Arc<Mutex<Snapshot>>);
+
+/// The project as it is at one moment.
+pub struct Revision {
+    pub commit: String,
+    pub tree: String,
+}
+
+/// A batch, made ready for a check in a workspace.
+pub struct TrialMerge {
+    pub base: Revision,
+    pub steps: Vec<FileChange>,
+    pub left_out: Vec<(usize, Merged)>,
+    /// The batch is one item, on the very files on which the same command passed for it.
+    pub is_verified: bool,
+}
+
+impl SharedSnapshot {
+    pub fn new(snapshot: Snapshot) -> Self {
+        Self(Arc::new(Mutex::new(snapshot)))
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, Snapshot> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Takes the project again.
+    pub fn latest(&self) -> Result<Revision, WorkspaceError> {
+        let mut snapshot = self.lock();
+        snapshot.refresh()?;
+        Ok(Revision { tree: snapshot.tree.clone(), commit: snapshot.commit.clone() })
+    }
+
+    /// `verified_on` is the commit on which a batch of one item has already passed.
+    pub fn try_merge(
+        &self,
+        batch: &Batch,
+        verified_on: Option<String>,
+    ) -> Result<TrialMerge, WorkspaceError> {
+        let base = self.latest()?;
+        let planned = batch.plan();
+        let is_verified = match verified_on {
+            Some(commit) => self.lock().source.tree_of(&commit)? == base.tree,
+            None => false,
+        };
+        Ok(TrialMerge {
+            base,
+            steps: planned.merge.steps(),
+            left_out: planned.left_out,
+            is_verified,
+        })
+    }
+
+    /// A failure of ours holds the edits: it must not cost another subagent.
+    pub fn land(&self, batch: &Batch, vetting: Vetting, checked_tree: &str) -> Landing {
+        let write = || {
+            if vetting == Vetting::Checked && self.latest()?.tree != checked_tree {
+                return Ok(batch.leave_out(&Merged::Deferred));
+            }
+            batch.write(LOCK_TIMEOUT)
+        };
+        write().unwrap_or_else(|error| {
+            let may_split = vetting == Vetting::Unchecked && batch.candidates.len() > 1;
+            batch.leave_out(&match error {
+                WorkspaceError::Busy { .. } => Merged::Held(error.to_string()),
+                _ if may_split => Merged::Deferred,
+                _ => Merged::Held(format!(
+                    "they could not be written, and were rolled back: {error}"
+                )),
+            })
+        })
+    }
+}

@@ -1,0 +1,96 @@
+//! `undo`: taking the applied edits of a run that has ended back out of the user's tree.
+
+use std::path::Path;
+
+use super::batch;
+use crate::config::Settings;
+use crate::domain::changes::Changes;
+use crate::domain::digest;
+use crate::domain::position::Position;
+use crate::domain::text::counted;
+use crate::run::RunError;
+use crate::store::event::Event;
+use crate::store::journal::{Journal, OwnedJournal};
+use crate::store::write_private;
+use crate::sys::files::Durability;
+use crate::workspace::merge::Merge;
+use crate::workspace::{position, transaction};
+
+/// Takes these items' edits back, newest first, all or none, and says what happened.
+pub fn undo(
+    journal: &mut OwnedJournal,
+    settings: &Settings,
+    indexes: Vec<usize>,
+) -> Result<String, RunError> {
+    let ledger = &journal.ledger;
+    let run_dir = journal.dir.clone();
+    let mut applied = ledger.applied_edits();
+    applied.reverse();
+    let mut landed = Vec::new();
+    for (index, edits) in &applied {
+        landed.push((*index, journal.changes_at(Some(&edits.changes))?.files));
+    }
+    let (leaving, staying): (Vec<_>, Vec<_>) =
+        applied.into_iter().partition(|(index, _)| indexes.binary_search(index).is_ok());
+
+    let timeout = transaction::patience(settings);
+    let lock = transaction::lock_project(&settings.project, &settings.state_dir, timeout)?;
+    let mut merge = Merge::new(&settings.project, &run_dir).after(landed);
+    for (index, edits) in leaving {
+        merge
+            .take_back(index, &journal.merge_steps(edits)?)
+            .map_err(|source| RunError::UndoWouldLose { index, source })?;
+    }
+    for (index, edits) in staying {
+        if let Some(path) = merge.deprives(index, &journal.merge_steps(edits)?)? {
+            return Err(RunError::UndoShared { index, path });
+        }
+    }
+    let items = counted(indexes.len(), "item");
+    let mut note = format!("This call undid the edits of {items}.");
+    if merge.steps().is_empty() {
+        let position = |index: &usize| ledger.provenance.position(&ledger.items[*index]);
+        let mut starts: Vec<_> = indexes.iter().map(position).collect();
+        starts.dedup();
+        if let Some(cause) = starts.iter().find_map(|since| moved(&settings.project, since)) {
+            return Err(RunError::UndoElsewhere(cause));
+        }
+        note = format!("The edits of {items} were already gone, so no file was changed.");
+    }
+    let mut squashed = Vec::new();
+    for &index in indexes.iter().filter(|at| ledger.items[**at].has_applied_earlier_turn()) {
+        squashed.push((index, squash(journal, index, &merge)?));
+    }
+
+    let written = lock.write(&merge, &run_dir).map_err(RunError::UndoRolledBack)?;
+    tracing::debug!(items = ?indexes, "edits undone");
+    let event = Event::EditsUndone { merge: written.id().to_owned(), indexes, squashed };
+    let recorded = journal.append(event).and_then(|()| journal.sync());
+    batch::settle(written, recorded)?;
+    Ok(note)
+}
+
+/// How the project has left the place where edits were made. They may have been committed there,
+/// so another branch counts even at the same commit.
+fn moved(project: &Path, since: &Position) -> Option<String> {
+    position::moved(project, since).or_else(|| {
+        let branch = since.branch.as_ref()?;
+        let now = position::of(project);
+        (now.repository == since.repository && now.branch != since.branch)
+            .then(|| format!("the project is no longer on branch {branch}"))
+    })
+}
+
+/// With its earlier turns out of the tree, an item's later edits make sense only together with them.
+fn squash(journal: &Journal, index: usize, merge: &Merge) -> Result<Changes, RunError> {
+    let turns = journal.standing_changes(index)?;
+    let patch = journal.patch_of(&turns)?;
+    let name = format!("patches/{index}-{}.patch", digest(&patch));
+    write_private(&journal.dir.join(&name), &patch, Durability::Synced)?;
+    Ok(Changes {
+        paths: Changes::paths_of(&turns),
+        ignored: turns.iter().flat_map(|turn| turn.ignored.clone()).collect(),
+        files: merge.squash(turns.into_iter().flat_map(|turn| turn.files))?,
+        patch: Some(name),
+    })
+}

@@ -1,0 +1,442 @@
+//! Stands in for admission, the dispatcher, its workers and the journal. It keeps its own account
+//! of what happened, and holds the scheduler and the ledger to that at every step.
+
+use std::collections::HashSet;
+
+use super::super::*;
+use crate::domain::changes::Changes;
+use crate::domain::item::Item;
+use crate::domain::outcome::{Failure, Outcome, Reason, Verdict};
+use crate::domain::request::{Action, Command, TaskSpec};
+use crate::plan::selected;
+use crate::run::decision::{self, Agenda, Decision, Effect, decide};
+use crate::run::gate::Gate;
+use crate::store::event::{self, AttemptEnd, Header, PartInput, Pass, Process, Round};
+use crate::store::ledger::{Phase, SummaryStep};
+
+pub const POLICY: Policy = Policy {
+    max_parallel: 4,
+    attempts: 2,
+    rate_limit_retries: 6,
+    budget: Budget { tokens: None, cost_usd: None },
+    cancel_grace: Duration::from_secs(5),
+    gate: Gate::None,
+    holds_edits: false,
+};
+
+pub struct World {
+    pub scheduler: Scheduler,
+    pub ledger: Ledger,
+    pub now: Duration,
+    pub assigned: Vec<Start>,
+    pub running: Vec<Start>,
+    pub step: Option<Step>,
+    /// Every item has this profile.
+    profile: Profile,
+    records: u64,
+    account: Account,
+}
+
+/// What has really happened, by index.
+#[derive(Default)]
+struct Account {
+    launches: HashMap<usize, u32>,
+    /// The items that the callers of this pass have asked for.
+    asked_for: HashSet<usize>,
+    /// The items whose result stands: they passed, and no merge has been refused since.
+    passed: HashSet<usize>,
+    /// The items with a follow-up that has not had an attempt.
+    followed_up: HashSet<usize>,
+    /// The items with passing edits that have not landed.
+    unlanded: HashSet<usize>,
+    merges: HashMap<usize, usize>,
+    /// The batch that the latest check passed.
+    checked: Vec<usize>,
+    has_red_baseline: bool,
+}
+
+pub fn passed() -> Outcome {
+    Outcome { verdict: Verdict::Completed, ..Outcome::default() }
+}
+
+pub fn edited() -> Outcome {
+    let changes = Some(Changes { paths: vec!["file".into()], ..Changes::default() });
+    Outcome { changes, answer: "done".into(), ..passed() }
+}
+
+fn members(job: &Start) -> impl Iterator<Item = AttemptId> {
+    [job.id].into_iter().chain(job.with.iter().copied())
+}
+
+impl World {
+    pub fn new(policy: Policy, profile: Profile, total: usize) -> Self {
+        let ledger = Ledger::default();
+        let mut world = Self {
+            scheduler: Scheduler::new(policy, PassKind::Items, &ledger, Backlog::default(), 0),
+            ledger,
+            now: Duration::ZERO,
+            assigned: Vec::new(),
+            running: Vec::new(),
+            step: None,
+            profile,
+            records: 0,
+            account: Account { asked_for: (0..total).collect(), ..Account::default() },
+        };
+        world.record(Record::RunCreated(Header { total, ..Header::default() }));
+        (0..total).for_each(|index| world.record(Record::Item { index, item: Item::default() }));
+        let work = TaskSpec { edit: true, hold: policy.holds_edits, ..TaskSpec::default() };
+        world.record(Record::PassStarted(Box::new(Pass { work, ..Pass::default() })));
+        world.start(&Agenda { launch: (0..total).collect(), ..Agenda::default() }, PassKind::Items);
+        world
+    }
+
+    /// Carries the command out, on the live run or on the ended one. Returns false if it is refused.
+    pub fn command(&mut self, command: &Command) -> bool {
+        let Ok(decision) = decide("run", &self.ledger, command) else { return false };
+        if !self.ledger.is_running() {
+            self.account.asked_for =
+                selected(&command.only, self.ledger.items.len()).into_iter().collect();
+            self.act_on_ended_run(decision, command);
+            return true;
+        }
+        let is_open = self.scheduler.takes_items() && self.scheduler.kind == PassKind::Items;
+        match decision.effect {
+            Effect::Launch(_) if !is_open || self.ledger.pass.only_combines => return false,
+            Effect::Launch(agenda) => {
+                self.account.asked_for.extend(selected(&command.only, self.ledger.items.len()));
+                decision.records.into_iter().for_each(|record| self.record(record));
+                self.send(Event::Requeue(self.queue(&agenda)));
+            }
+            Effect::Discard(_) => {
+                decision.records.into_iter().for_each(|record| self.record(record));
+                self.send(Event::Discarded);
+            }
+            Effect::Cancel if command.only.is_empty() => {
+                self.send(Event::Stop(StopReason::Cancelled))
+            }
+            Effect::Cancel => self.send(Event::Cancel(command.only.clone())),
+            Effect::None if command.action == Action::Detach => {
+                let handed_over = serde_json::to_vec(&self.scheduler).unwrap();
+                self.scheduler = serde_json::from_slice(&handed_over).unwrap();
+                self.scheduler.jitter.seed(self.records);
+                self.record(Record::Detached { pid: 1 });
+                self.send(Event::Detached);
+            }
+            effect => {
+                assert!(matches!(effect, Effect::None | Effect::Refresh), "it needs an ended run")
+            }
+        }
+        true
+    }
+
+    fn act_on_ended_run(&mut self, Decision { records, effect, .. }: Decision, command: &Command) {
+        let mut pass = self.ledger.pass.carried_over();
+        match effect {
+            Effect::Launch(agenda) => {
+                pass.only.clone_from(&agenda.only);
+                pass.merging.clone_from(&agenda.merge);
+                pass.overrides = agenda.overrides.clone();
+                pass.combines = agenda.combines;
+                self.record(Record::PassStarted(Box::new(pass)));
+                records.into_iter().for_each(|record| self.record(record));
+                self.start(&agenda, PassKind::Items);
+            }
+            Effect::Summarise => {
+                pass.work.combine.clone_from(&command.overrides.combine);
+                pass.summary_items.clone_from(&command.only);
+                let pass = Pass { combines: true, only_combines: true, ..pass };
+                self.record(Record::PassStarted(Box::new(pass)));
+                self.start(&Agenda::default(), PassKind::Items);
+            }
+            Effect::Apply(merge) => {
+                records.into_iter().for_each(|record| self.record(record));
+                self.account.passed.extend(&merge);
+                self.account.unlanded.extend(&merge);
+                self.record(Record::PassStarted(Box::new(Pass { merging: merge.clone(), ..pass })));
+                let kind = PassKind::Apply { ignores_moves: false };
+                self.start(&Agenda { merge, ..Agenda::default() }, kind);
+            }
+            Effect::Undo(indexes) => {
+                let mut squashed = indexes.clone();
+                squashed.retain(|index| self.ledger.items[*index].has_applied_earlier_turn());
+                let squashed =
+                    squashed.into_iter().map(|at| (at, edited().changes.unwrap())).collect();
+                self.account.merges.retain(|index, _| !indexes.contains(index));
+                self.record(Record::EditsUndone { merge: String::new(), indexes, squashed });
+            }
+            _ => records.into_iter().for_each(|record| self.record(record)),
+        }
+    }
+
+    /// The owner is killed, and an identical call resumes the run from the journal alone.
+    pub fn crash_and_resume(&mut self) {
+        self.record(Record::PassEnded { stop_reason: Some(StopReason::Interrupted) });
+        let only = self.ledger.pass.only.clone();
+        self.account.asked_for = selected(&only, self.ledger.items.len()).into_iter().collect();
+        self.act_on_ended_run(decision::resume(&self.ledger, &only), &Command::default());
+    }
+
+    fn queue(&self, agenda: &Agenda) -> Vec<QueuedItem> {
+        let queued = |&index: &usize| match agenda.recheck.contains(&index) {
+            true => QueuedItem { index, profile: Profile::default(), first_job: FirstJob::Recheck },
+            false => QueuedItem { index, profile: self.profile, first_job: FirstJob::Attempt },
+        };
+        agenda.launch.iter().map(queued).collect()
+    }
+
+    fn start(&mut self, agenda: &Agenda, kind: PassKind) {
+        let backlog = Backlog {
+            queue: self.queue(agenda),
+            merge: agenda.merge.clone(),
+            ..Backlog::default()
+        };
+        self.scheduler =
+            Scheduler::new(self.scheduler.policy, kind, &self.ledger, backlog, self.records);
+        self.now = Duration::ZERO;
+        self.assigned.clear();
+        self.running.clear();
+        self.step = None;
+        self.account.has_red_baseline = false;
+        self.send(Event::TimePassed);
+    }
+
+    fn record(&mut self, event: Record) {
+        if let Record::FollowedUp { indexes, .. } = &event {
+            self.account.followed_up.extend(indexes);
+        }
+        self.records += 1;
+        self.ledger
+            .apply(self.records, event::Record { v: 1, ts: jiff::Timestamp::UNIX_EPOCH, event });
+    }
+
+    pub fn send(&mut self, event: Event) {
+        for instruction in self.scheduler.handle(self.now, event) {
+            match instruction {
+                Instruction::Start(start) => self.assign(start),
+                Instruction::Record(record) => self.record(record),
+                Instruction::Land(step) => self.start_step(step),
+                Instruction::PlanRound => self.plan_round(),
+                Instruction::RecordLeftOut {
+                    index,
+                    merged: Merged::Refused(failure),
+                    tried_again,
+                } => {
+                    self.account.passed.remove(&index);
+                    let outcome = Outcome { verdict: Verdict::Failed(failure), ..edited() };
+                    let end = AttemptEnd {
+                        index,
+                        tried_again,
+                        amends: true,
+                        outcome,
+                        ..Default::default()
+                    };
+                    self.record(Record::AttemptEnded(Box::new(end)));
+                }
+                Instruction::RecordLeftOut { index, .. } => {
+                    self.record(Record::EditsHeld { index, cause: String::new() })
+                }
+                Instruction::StopSpending | Instruction::Kill(_) | Instruction::KillAll => {}
+            }
+        }
+    }
+
+    fn assign(&mut self, job: Start) {
+        let Account { launches, asked_for, passed, followed_up, .. } = &self.account;
+        let others: Vec<_> = self.assigned.iter().chain(&self.running).collect();
+        for AttemptId { index, number } in members(&job) {
+            let is_busy = others.iter().any(|other| members(other).any(|id| id.index == index));
+            assert!(!is_busy, "an item runs twice at once");
+            assert!(
+                !passed.contains(&index) || followed_up.contains(&index),
+                "a completed item runs"
+            );
+            assert!(
+                asked_for.contains(&index) || index >= self.ledger.items.len(),
+                "it runs unasked"
+            );
+            let before = launches.get(&index).unwrap_or(&0);
+            assert_eq!(
+                number,
+                before + u32::from(!job.is_recheck),
+                "the attempt's number is wrong"
+            );
+        }
+        assert!(job.with.len() < self.profile.batch_size.max(1), "the batch is too large");
+        assert!(others.len() < self.scheduler.policy.max_parallel, "too many run at once");
+        let is_alone = others.is_empty() && self.step.is_none();
+        assert!(
+            is_alone || !self.scheduler.items[job.id.index].runs_alone,
+            "it does not run alone"
+        );
+        self.assigned.push(job);
+    }
+
+    fn start_step(&mut self, step: Step) {
+        if let Step::Merge { items, vetting } = &step {
+            let Account { asked_for, passed, checked, has_red_baseline, .. } = &self.account;
+            assert!(items.iter().all(|index| passed.contains(index)), "failed edits land");
+            assert!(items.iter().all(|index| asked_for.contains(index)), "edits land unasked");
+            if *vetting == Vetting::Unchecked {
+                let has_gate = self.scheduler.policy.gate != Gate::None;
+                assert!(!has_gate || *has_red_baseline, "edits land unchecked");
+            } else {
+                assert_eq!(items, checked, "they did not pass together");
+            }
+        }
+        assert!(self.step.replace(step).is_none(), "two steps at once");
+    }
+
+    /// A summary of more than two items takes two rounds.
+    fn plan_round(&mut self) {
+        let Ledger { summary, pass, .. } = &self.ledger;
+        let counts = self.ledger.summary_counts();
+        let round = |instruction, count| {
+            let parts = vec![PartInput { indexes: 0..0, bytes: None }; count];
+            Some(Record::RoundPlanned(Round { instruction, parts }))
+        };
+        let planned = match summary.next_step(pass, counts) {
+            SummaryStep::FirstRound => {
+                round(pass.work.combine.clone(), counts.completed.div_ceil(2))
+            }
+            SummaryStep::NextRound(_) => round(None, 1),
+            SummaryStep::Parts(_) | SummaryStep::Nothing => None,
+        };
+        planned.into_iter().for_each(|record| self.record(record));
+        let mut parts = Vec::new();
+        if let SummaryStep::Parts(due) = self.ledger.summary.next_step(&self.ledger.pass, counts) {
+            parts.extend(due.into_iter().map(|index| (index, self.launches(index))));
+        }
+        self.send(Event::Round(parts));
+    }
+
+    pub fn launches(&self, index: usize) -> u32 {
+        self.account.launches.get(&index).copied().unwrap_or(0)
+    }
+
+    pub fn launch(&mut self, position: usize) -> AttemptId {
+        let job = self.assigned.remove(position);
+        let id = job.id;
+        for AttemptId { index, .. } in members(&job) {
+            *self.account.launches.entry(index).or_default() += 1;
+            self.account.passed.remove(&index);
+            self.account.followed_up.remove(&index);
+        }
+        self.running.push(job);
+        self.send(Event::Launched { id, process: Process::default() });
+        id
+    }
+
+    /// Ends the job, whether or not it was launched.
+    pub fn finish(&mut self, id: AttemptId, outcome: Outcome) {
+        let is_it = |job: &mut Start| job.id == id;
+        let job =
+            self.running.extract_if(.., is_it).chain(self.assigned.extract_if(.., is_it)).next();
+        let job = job.unwrap();
+        let mut each = Vec::new();
+        if outcome.verdict == Verdict::Completed && !job.with.is_empty() {
+            each.extend(members(&job).map(|id| match (id.index + id.number as usize) % 4 {
+                0 => Outcome::failed(Failure::new(Reason::NoAnswer, "it was skipped")),
+                _ => passed(),
+            }));
+        }
+        for (at, AttemptId { index, .. }) in members(&job).enumerate() {
+            let own = each.get(at).unwrap_or(&outcome);
+            if own.verdict == Verdict::Completed {
+                self.account.passed.insert(index);
+                self.account.unlanded.extend(own.has_edits().then_some(index));
+            }
+        }
+        self.send(Event::Finished { id, outcome: Box::new(outcome), each });
+    }
+
+    /// Ends the merge queue's step, with `checked` if it is a check, and else as `merge` says for each item.
+    pub fn end_step(&mut self, checked: Checked, mut merge: impl FnMut(usize) -> Merged) {
+        let items = match self.step.take().unwrap() {
+            Step::Merge { items, .. } => items,
+            Step::Check(check) => {
+                match (check, &checked) {
+                    (Check::Batch(items), Checked::Passed) => self.account.checked = items,
+                    (Check::Baseline, Checked::Failed(_)) => self.account.has_red_baseline = true,
+                    _ => {}
+                }
+                return self.send(Event::Checked(checked));
+            }
+        };
+        let results: Vec<_> = items.into_iter().map(|index| (index, merge(index))).collect();
+        let landed: Vec<_> =
+            results.iter().filter(|(_, merged)| *merged == Merged::Landed).collect();
+        for (at, &&(index, _)) in landed.iter().enumerate() {
+            assert!(self.account.unlanded.remove(&index), "edits land twice");
+            *self.account.merges.entry(index).or_default() += 1;
+            let has_more = at + 1 < landed.len();
+            let merge = String::new();
+            self.record(Record::EditsApplied {
+                merge,
+                index,
+                steps: Vec::new(),
+                has_more,
+                is_forced: false,
+            });
+        }
+        self.send(Event::Merged(results));
+    }
+
+    /// Ends the pass if the scheduler is done, and says whether the run has ended.
+    pub fn has_ended(&mut self) -> bool {
+        if self.ledger.is_running() && self.scheduler.next(self.now) == Next::Done {
+            let is_idle =
+                self.assigned.is_empty() && self.running.is_empty() && self.step.is_none();
+            assert!(is_idle, "the pass ends with work under way");
+            let stop_reason = self.scheduler.stop_reason(&self.ledger);
+            self.record(Record::PassEnded { stop_reason });
+            let counts = self.ledger.counts();
+            assert_eq!(counts.running, 0, "an item outlives its pass");
+            assert!(
+                stop_reason.is_some() || counts.pending == 0,
+                "a finished run has pending items"
+            );
+        }
+        self.check();
+        !self.ledger.is_running()
+    }
+
+    fn check(&self) {
+        let Self { ledger, account, .. } = self;
+        let counts = ledger.counts();
+        let total = ledger.header.total;
+        assert_eq!(
+            counts.settled() + counts.running + counts.pending,
+            total,
+            "an item is not counted"
+        );
+        let launched = account.launches.keys().filter(|index| **index < total).count();
+        assert_eq!(counts.launched, launched, "`launched` is wrong");
+        let jobs = self.assigned.len() + self.running.len();
+        assert_eq!(self.scheduler.jobs.len(), jobs, "the scheduler has lost count of its jobs");
+        if ledger.summary.is_current(&ledger.pass) && !ledger.is_running() {
+            let now = ledger.summary_counts().completed;
+            assert_eq!(ledger.summary.counts.completed, now, "an old summary is not stale");
+        }
+        for (index, item) in ledger.items.iter().enumerate() {
+            let phase = item.turn.phase;
+            assert_eq!(item.attempts, self.launches(index), "`attempts` is wrong");
+            let merges = account.merges.get(&index).copied().unwrap_or(0);
+            assert_eq!(item.applied_edits().count(), merges, "the applied edits are wrong");
+            if !account.followed_up.contains(&index) {
+                assert_eq!(
+                    phase.has_passed(),
+                    account.passed.contains(&index),
+                    "`completed` is wrong"
+                );
+            }
+            let agrees = match self.scheduler.items[index].state {
+                _ if !ledger.is_running() => true,
+                State::Running => phase == Phase::Running,
+                State::Merging => phase == Phase::Merging,
+                State::Queued(_) | State::Assigned => !phase.has_passed(),
+                State::Settled => !matches!(phase, Phase::Running | Phase::Retrying(_)),
+            };
+            assert!(agrees, "the scheduler and the ledger disagree");
+        }
+    }
+}

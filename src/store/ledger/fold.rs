@@ -1,0 +1,294 @@
+//! What each record of the journal does to the ledger.
+
+use std::collections::HashMap;
+use std::mem;
+use std::sync::Arc;
+
+use super::item::ItemState;
+use super::merges::MergedItem;
+use super::turn::{Offset, Phase, Request};
+use super::{Ledger, PassState, Receipt, Running};
+use crate::domain::counts::StopReason;
+use crate::domain::is_default;
+use crate::domain::outcome::{Usage, Verdict};
+use crate::store::event::{AttemptEnd, Event, Inheritance, Launch, Pass, Record};
+
+const MAX_WARNINGS: usize = 20;
+
+impl Ledger {
+    pub fn apply(&mut self, offset: Offset, record: Record) {
+        self.updated = record.ts;
+        match record.event {
+            Event::RunCreated(header) => {
+                self.header = header;
+                self.created = record.ts;
+            }
+            Event::Item { index, .. } if index == self.items.len() => {
+                self.items.push(ItemState::default());
+                self.items[index].records.item = offset;
+            }
+            Event::Restamped { index, .. } => {
+                self.update(&[index], |item| item.records.stamps = Some(offset))
+            }
+            Event::Inherited(inheritance) => self.inherit(offset, *inheritance),
+            Event::PassStarted(pass) => self.start_pass(*pass),
+            Event::PassEnded { stop_reason } => self.end_pass(stop_reason),
+            Event::WorkDirCreated { name } => self.work_dirs.push(name),
+            Event::Launched(launch) => self.launch(launch),
+            Event::AttemptEnded(end) => self.end_attempt(offset, *end),
+            Event::Requeued { indexes } => {
+                self.update(&indexes, ItemState::requeue);
+                self.add_to_pass(&indexes);
+            }
+            Event::FollowedUp { indexes, message } => {
+                let message = Arc::<str>::from(message);
+                self.update(&indexes, |item| item.follow_up(message.clone()));
+                self.add_to_pass(&indexes);
+            }
+            Event::FollowUpsDropped { indexes } => {
+                self.update(&indexes, ItemState::return_to_last_passed)
+            }
+            Event::ItemsCancelled { indexes } => self.update(&indexes, |item| {
+                item.turn.phase = Phase::Cancelled;
+                item.turn.request = Some(Request::Cancelled);
+            }),
+            Event::CancelAsked { indexes } => {
+                self.update(&indexes, |item| item.turn.request = Some(Request::Cancelled))
+            }
+            Event::EditsApplied { merge, index, has_more, is_forced, .. } => {
+                let part = MergedItem { index, offset, is_forced };
+                for merged in self.merges.add(merge, part, has_more) {
+                    self.update(&[merged.index], |item| {
+                        item.apply(merged.offset, merged.is_forced)
+                    });
+                }
+            }
+            Event::EditsHeld { index, cause } => {
+                self.merges.hold_cause = Some(cause);
+                self.update(&[index], |item| {
+                    if item.turn.phase == Phase::Merging {
+                        item.turn.phase = Phase::Completed;
+                    }
+                });
+            }
+            Event::EditsUndone { merge, indexes, squashed } => {
+                self.merges.last_id = merge;
+                self.merges.outdate_check("Edits were undone since the last check.");
+                let mut squashed: HashMap<_, _> = squashed.into_iter().collect();
+                for index in indexes {
+                    self.update(&[index], |item| item.undo(squashed.remove(&index)));
+                }
+            }
+            Event::EditsDiscarded { indexes } => {
+                if self.pass.work.hold {
+                    self.merges.outdate_check("Edits were discarded since the last check.");
+                }
+                self.update(&indexes, ItemState::discard);
+            }
+            Event::Checked(report) => self.merges.check = report,
+            Event::RoundPlanned(round) => {
+                let counts = self.summary_counts();
+                self.summary.add_round(round, self.items.len(), &self.pass, counts);
+            }
+            Event::CombineFailed { detail } => self.summary.dead_end = Some(detail),
+            Event::SlotsQueued { count } => {
+                if let PassState::Running(running) = &mut self.status.state {
+                    running.queued_slots = count;
+                }
+            }
+            Event::Waiting { until } => {
+                if let PassState::Running(running) = &mut self.status.state {
+                    running.waiting_until = running.waiting_until.max(Some(until));
+                }
+            }
+            Event::Detached { .. } => self.status.is_detached = true,
+            Event::Acknowledged { request } => {
+                self.receipts.insert(request, Receipt::Acknowledged);
+            }
+            Event::Declined { request } => {
+                self.receipts.insert(request, Receipt::Declined);
+            }
+            Event::Warning { text } => self.warnings.insert(0, text),
+            Event::Item { .. } | Event::Unknown => {}
+        }
+    }
+
+    /// Ends the pass. A reader calls this too, for a pass whose owner died.
+    pub fn end_pass(&mut self, stop_reason: Option<StopReason>) {
+        let before = mem::replace(&mut self.status.state, PassState::Ended(stop_reason));
+        if let PassState::Running(running) = before {
+            for index in running.launch_times.into_keys() {
+                self.add_usage(index, None);
+            }
+        }
+        self.items.iter_mut().for_each(ItemState::end_pass);
+        self.summary.parts.iter_mut().for_each(|part| part.state.end_pass());
+    }
+
+    /// Changes items or parts. Every change to a result comes through here, so none can leave the
+    /// summary looking current.
+    fn update(&mut self, indexes: &[usize], mut change: impl FnMut(&mut ItemState)) {
+        for &index in indexes {
+            if let Some(item) = self.items.get_mut(index) {
+                let before = item.result_version();
+                change(item);
+                if item.result_version() != before {
+                    self.summary.note_changed_result(index);
+                }
+            } else if let Some(part) = self.summary.parts.get_mut(index - self.items.len()) {
+                change(&mut part.state);
+            }
+        }
+    }
+
+    fn start_pass(&mut self, mut pass: Pass) {
+        if !self.pass.only_combines {
+            self.status.earlier_stop_reason = self.stop_reason();
+        }
+        // A finished summary is asked for again only with another instruction, agent or items.
+        self.summary.is_stale |= pass.only_combines && self.summary.is_current(&self.pass);
+        self.end_pass(None);
+        self.status.state = PassState::Running(Running::default());
+        self.status.is_detached = false;
+        self.status.resets_at = None;
+        self.status.verify_has_passed &=
+            pass.work.verify == self.pass.work.verify && pass.overrides.verify.is_none();
+        self.override_items(&pass);
+        self.update(&pass.merging, |item| {
+            item.turn.phase = Phase::Merging;
+            item.turn.request = None;
+        });
+        if pass.only_combines {
+            pass.warnings.iter().for_each(|text| self.warn(text.clone()));
+        } else {
+            self.warnings.clone_from(&pass.warnings);
+            self.merges.hold_cause = None;
+        }
+        // Nothing turns `hold` off, so edits that were to be held never land unasked.
+        pass.work.hold |= self.pass.work.hold;
+        self.pass = pass;
+    }
+
+    fn override_items(&mut self, pass: &Pass) {
+        let (_, new) = pass.overrides.clone().split();
+        if is_default(&new) {
+            return;
+        }
+        for (_, item) in self.items.iter_mut().enumerate().filter(|(at, _)| pass.covers(*at)) {
+            if new.task.is_some() {
+                item.restart_conversation();
+            }
+            // What is sent for all items is in the run's spec, and only has to replace their own.
+            if !pass.only.is_empty() || item.overrides.is_some() {
+                let own = item.overrides.take().unwrap_or_default();
+                item.overrides = Some(Box::new(own.overridden_by(new.clone())));
+            }
+        }
+    }
+
+    /// If the pass is cut short, these items are resumed with it.
+    fn add_to_pass(&mut self, indexes: &[usize]) {
+        let new: Vec<_> = indexes.iter().copied().filter(|at| !self.pass.covers(*at)).collect();
+        if !new.is_empty() {
+            self.pass.only.extend(new);
+            self.pass.only.sort_unstable();
+        }
+    }
+
+    fn inherit(&mut self, offset: Offset, inheritance: Inheritance) {
+        let agent = self.provenance.agent_id(&inheritance.process);
+        let Some(item) = self.items.get_mut(inheritance.index) else { return };
+        item.turn.origin.agent = agent;
+        item.records.inheritance = Some(offset);
+        if !is_default(&inheritance.overrides) {
+            item.overrides = Some(Box::new(inheritance.overrides));
+        }
+    }
+
+    fn launch(&mut self, Launch { index, process, joins, .. }: Launch) {
+        self.subagents += usize::from(!joins);
+        let number = self.subagents as u32;
+        let agent = self.provenance.agent_id(&process);
+        let node = process.node.map(|name| self.provenance.node_id(&name));
+        if let Some(item) = self.items.get(index) {
+            if let Some(id) = agent
+                && (item.attempts == 0 || item.turn.origin.agent != agent)
+            {
+                self.provenance.agents[id as usize].items += 1;
+            }
+            self.summary.note_changed_result(index);
+        }
+        self.update(&[index], |item| {
+            item.launch();
+            item.turn.origin.process = number;
+            item.turn.origin.node = node;
+            item.turn.origin.agent = agent.or(item.turn.origin.agent);
+        });
+        if let PassState::Running(running) = &mut self.status.state {
+            running.waiting_until = None;
+            running.launch_times.insert(index, self.updated);
+        }
+    }
+
+    fn end_attempt(&mut self, offset: Offset, end: AttemptEnd) {
+        let index = end.index;
+        if self.item_or_part(index).is_none() {
+            return;
+        }
+        let launched = match &mut self.status.state {
+            PassState::Running(running) => running.launch_times.remove(&index),
+            PassState::Ended(_) => None,
+        };
+        let is_unknown = launched.is_some() && end.outcome.hides_usage();
+        self.add_usage(index, if is_unknown { None } else { Some(end.outcome.usage) });
+
+        let seconds = launched.map_or(0.0, |at| self.updated.duration_since(at).as_secs_f32());
+        let spec = self.spec_for(index).into_owned();
+        let settings = self.provenance.settings_id(&spec, &self.pass.setups);
+        let position = self.provenance.position_id(&self.pass.position);
+        self.update(&[index], |item| {
+            item.end_attempt(offset, &end, spec.hold);
+            item.turn.origin.seconds += seconds.max(0.0);
+            item.turn.origin.settings = Some(settings);
+            if !end.amends {
+                item.turn.origin.position = position;
+            }
+        });
+
+        let is_item = index < self.items.len();
+        match &end.outcome.verdict {
+            Verdict::Completed if is_item => {
+                self.status.verify_has_passed = true;
+                if spec.hold && end.outcome.has_edits() {
+                    self.merges.outdate_passed_check("Edits were made since the last check.");
+                }
+            }
+            Verdict::Failed(failure) => {
+                self.status.resets_at = self.status.resets_at.max(failure.resets_at)
+            }
+            _ => {}
+        }
+        if let Some(answerer) = end.outcome.answered_by {
+            self.provenance.add_answerer(answerer);
+        }
+        let name = if is_item { format!("item {index}") } else { "combine".into() };
+        for warning in end.outcome.warnings {
+            self.warn(format!("{name}: {warning}"));
+        }
+    }
+
+    fn add_usage(&mut self, index: usize, usage: Option<Usage>) {
+        let Some(item) = self.item_or_part(index) else { return };
+        if let Some((agent, usage)) = item.turn.origin.agent.zip(usage) {
+            self.provenance.agents[agent as usize].usage.add(usage);
+        }
+        self.update(&[index], |item| item.usage.add(usage));
+        self.usage.add(usage);
+    }
+
+    fn warn(&mut self, text: String) {
+        if self.warnings.len() < MAX_WARNINGS && !self.warnings.contains(&text) {
+            self.warnings.push(text);
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! What the ledger knows of the run's edits as a whole: the last merge, and the combined check.
+
+use super::turn::Offset;
+use crate::domain::check::{CheckReport, CheckStatus};
+
+#[derive(Debug, Clone, Default)]
+pub struct Merges {
+    /// The id of the last merge or undo that changed the user's files.
+    pub last_id: String,
+    pub check: CheckReport,
+    /// Why edits that were to land were last held.
+    pub hold_cause: Option<String>,
+    /// The id and the records so far of a merge whose last record has not been seen.
+    unfinished: (String, Vec<MergedItem>),
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct MergedItem {
+    pub index: usize,
+    pub offset: Offset,
+    pub is_forced: bool,
+}
+
+impl Merges {
+    /// Returns the merge's items once it has the last of them, since they land all or none.
+    pub(super) fn add(&mut self, id: String, item: MergedItem, has_more: bool) -> Vec<MergedItem> {
+        if self.unfinished.0 != id {
+            self.unfinished = (id, Vec::new());
+        }
+        self.unfinished.1.push(item);
+        if has_more {
+            return Vec::new();
+        }
+        let (id, items) = std::mem::take(&mut self.unfinished);
+        self.last_id = id;
+        self.outdate_passed_check("Edits were applied since the last check.");
+        items
+    }
+
+    /// More edits make a pass untrue. A failure is still worth showing.
+    pub(super) fn outdate_passed_check(&mut self, detail: &str) {
+        if self.check.status == CheckStatus::Passed {
+            self.outdate_check(detail);
+        }
+    }
+
+    pub(super) fn outdate_check(&mut self, detail: &str) {
+        if self.check.status != CheckStatus::NotRun {
+            self.check = CheckReport::new(CheckStatus::NotRun, detail);
+        }
+    }
+}

@@ -1,0 +1,10 @@
+//! What is built from a journal for its readers.
+
+mod columns;
+pub mod conversation;
+pub mod costs;
+pub mod export;
+pub mod history;
+pub mod inheritance;
+pub mod results;
+pub mod summary;
