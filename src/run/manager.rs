@@ -101,7 +101,7 @@ impl Runs {
         command: Command,
         own_cli: Option<String>,
     ) -> Result<Ticket, RunError> {
-        let span = tracing::debug_span!("run", id = %journal.id);
+        let span = tracing::error_span!("run", id = %journal.id);
         let ignored = ignored::warning(&journal.ledger, &command)?;
         let before = (command.action.reports_changes())
             .then(|| journal.ledger.items.iter().map(ItemState::status_and_edits).collect());

@@ -156,8 +156,8 @@ fn content_of(path: &Path) -> Option<String> {
 
 /// This is equal for the same row and the same contents, wherever the row and its columns now stand.
 fn identity(item: &Item, columns: &[String]) -> String {
-    let mut cells: Vec<_> =
-        columns.iter().zip(&item.cells).filter(|(_, cell)| !cell.is_empty()).collect();
+    let named = |(column, cell)| Some((columns.get(column)?, cell));
+    let mut cells: Vec<(&String, &str)> = item.cells.filled().filter_map(named).collect();
     let mut files: Vec<_> = item.files.iter().map(|file| (&file.path, &file.digest)).collect();
     cells.sort_unstable();
     files.sort_unstable();

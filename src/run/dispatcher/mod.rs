@@ -55,7 +55,7 @@ use crate::store::journal::OwnedJournal;
 use crate::store::live::activity;
 use crate::store::live::mailbox::{self, Control, OwnerRequest};
 use crate::store::views::export;
-use crate::sys::{logging, process};
+use crate::sys::process;
 use crate::workspace::snapshot::Snapshot;
 
 /// Results are synced and reported in groups, and the mailbox is read, this far apart.
@@ -155,7 +155,8 @@ impl Dispatcher {
         )?;
         let mut merger = None;
         if let Some(snapshot) = snapshot {
-            journal.append(Record::WorkDirCreated { name: snapshot.work_dir_name() })?;
+            let name = snapshot.source.work_dir.file_name().unwrap_or_default().to_string_lossy().into();
+            journal.append(Record::WorkDirCreated { name })?;
             let settings = shared.settings.clone();
             merger = Some(Merger::new(
                 snapshot,
@@ -187,7 +188,7 @@ impl Dispatcher {
     }
 
     fn span(&self) -> tracing::Span {
-        tracing::debug_span!(parent: None, "run", id = %self.recorder.journal().id)
+        tracing::error_span!(parent: None, "run", id = %self.recorder.journal().id)
     }
 
     fn spawn(self) {
@@ -197,8 +198,7 @@ impl Dispatcher {
 
     async fn run(mut self) {
         let mut next_tick = self.started;
-        let masker = self.plan.masker.clone();
-        let _masks_logs = logging::add_mask(move |line| _ = masker.mask(line));
+        let _masks_logs = self.plan.masker.mask_logs();
         self.schedule(scheduler::Event::TimePassed);
         loop {
             if next_tick <= Instant::now() {

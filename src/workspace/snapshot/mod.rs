@@ -9,7 +9,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 pub use source::{NAMED_FILES, Source};
-pub use work_dir::{SLOT_PREFIX, remove_if_unused, sweep};
+pub use work_dir::{SLOT_PREFIX, checkouts_in, remove_if_unused, sweep};
 
 use super::disk::temp_dir;
 use super::error::{Result, WorkspaceError};
@@ -155,10 +155,6 @@ impl Snapshot {
         Some(Retired { work_dir: self.source.work_dir.clone(), lock: self.lock.take()? })
     }
 
-    /// Checkouts that their workers did not remove. They may hold work that was not saved.
-    pub fn abandoned_checkouts(&self) -> Vec<PathBuf> {
-        work_dir::checkouts_in(&self.source.work_dir)
-    }
 }
 
 impl Drop for Snapshot {

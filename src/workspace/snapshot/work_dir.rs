@@ -3,11 +3,11 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
+use crate::store::runs::WORK;
 use crate::sys::files;
 use crate::workspace::disk::entries;
 use crate::workspace::error::{Result, WorkspaceError};
 
-const WORK: &str = "work";
 const LOCK: &str = "lock";
 pub const SLOT_PREFIX: &str = "slot-";
 

@@ -96,6 +96,10 @@ impl Sandbox {
     /// Puts a shell script on `PATH`. It may call the functions in `prelude.sh`.
     pub fn script(&self, name: &str, body: &str) -> PathBuf {
         let path = self.bin.join(name);
+        // The name may be a link to one of the machine's own programs, which must not be overwritten.
+        if path.is_symlink() {
+            std::fs::remove_file(&path).unwrap();
+        }
         // A child writes the file. If this process did, another test's fork could inherit the open
         // descriptor, and running the script would fail with ETXTBSY.
         let mut writer = Command::new("/bin/sh")
