@@ -6,7 +6,7 @@ use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 
 use super::turn::{Turn, lock};
-use crate::domain::foreign_json::without_half_characters;
+use crate::domain::foreign_json::replace_lone_surrogates;
 
 /// Copies lines until either side closes.
 pub async fn forward(
@@ -19,7 +19,7 @@ pub async fn forward(
         let line = String::from_utf8_lossy(&line);
         // A terminal's control sequence may come first.
         let start = if line.starts_with('[') { 0 } else { line.find("{\"").unwrap_or(0) };
-        let message = without_half_characters(&line[start..]);
+        let message = replace_lone_surrogates(&line[start..]);
         if serde_json::from_str::<Value>(&message).is_err() {
             lock(turn).has_gap |= line.contains("agent_message_chunk");
         } else if to.write_all(format!("{message}\n").as_bytes()).await.is_err() {

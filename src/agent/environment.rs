@@ -45,7 +45,7 @@ pub fn inherited(name: &str) -> Option<OsString> {
 }
 
 /// The variables of this process that lead a subagent to its provider and its account.
-pub fn for_reaching_accounts() -> BTreeSet<String> {
+pub fn account_variable_names() -> BTreeSet<String> {
     let presets: Vec<_> = preset::names().into_iter().filter_map(preset::bundled).collect();
     let of_accounts = presets.iter().flat_map(|preset| preset.account.variables_read());
     let is_for_network =

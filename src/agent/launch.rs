@@ -17,10 +17,10 @@ use super::transcript::TranscriptPaths;
 use crate::config::PROGRAM;
 use crate::domain::layout::{LONG_TEXT_BYTES, Layout};
 use crate::domain::{Access, schema, template, wire_name};
-use crate::sys::files::{self, RecurringName};
+use crate::sys::files::{self, StableTempName};
 
 /// Some CLIs tell the model this path ahead of the task, so a new path would spoil a cached prefix.
-static STATE_FOLDER: RecurringName = RecurringName::new();
+static STATE_FOLDER: StableTempName = StableTempName::new();
 
 /// What differs from one attempt to the next.
 #[derive(Clone, Copy)]
@@ -39,12 +39,12 @@ pub struct Invocation<'a> {
     pub servers_may_write: Option<&'a [PathBuf]>,
     /// Whether the conversation is to be kept.
     pub is_recorded: bool,
-    pub earlier: Option<Earlier<'a>>,
+    pub earlier: Option<ResumedSession<'a>>,
 }
 
 /// The conversation that an attempt resumes.
 #[derive(Clone, Copy)]
-pub struct Earlier<'a> {
+pub struct ResumedSession<'a> {
     pub session: Option<&'a str>,
     /// The name of the conversation's first file.
     pub file: &'a str,
@@ -302,7 +302,7 @@ impl LayerContext<'_> {
             "schema" => return self.invocation.schema.map(Value::to_string),
             "shared" => return Some(self.invocation.shared.to_owned()),
             "shared_bytes" => return Some(self.shared_bytes().to_string()),
-            "tuning" => return serde_json::to_string(&self.agent.tuning).ok(),
+            "tuning" => return serde_json::to_string(&self.agent.builtin_settings).ok(),
             "key_name" => return self.agent.given_key().or(self.preset.keys.first()).cloned(),
             "earlier_session" => return self.invocation.earlier?.session.map(str::to_owned),
             "earlier_file" => Path::new(&self.fill(&self.preset.conversation.as_ref()?.folder))

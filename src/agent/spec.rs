@@ -56,7 +56,7 @@ pub struct AgentSpec {
     pub confine: Confine,
     /// These paths are not expanded, since `~` is the home on the machine where the agent runs.
     pub writable: Vec<PathBuf>,
-    pub tuning: BuiltinSettings,
+    pub builtin_settings: BuiltinSettings,
     /// An agent with no route runs on this machine.
     #[serde(skip)]
     pub routes: Vec<Route>,
@@ -167,7 +167,7 @@ impl AgentSpec {
     /// The variable that the agent takes its key from, whether or not the user gave a key.
     pub fn key_variable(&self) -> Option<&str> {
         if self.is_builtin() {
-            return Some(key_variable(self.tuning.api));
+            return Some(key_variable(self.builtin_settings.api));
         }
         match self.given_key().or(self.key_names().first()) {
             None if self.credentials.len() == 1 => {
@@ -245,7 +245,7 @@ impl AgentSpec {
     }
 
     /// Looks a model up once, for all the workers that are sent this agent.
-    pub fn learn_prices(&mut self, model: Option<&str>) {
+    pub fn cache_pricing(&mut self, model: Option<&str>) {
         let Some(model) = model.or(self.model.as_deref()).map(str::to_owned) else { return };
         let pricing = self.find_pricing(Some(&model), table::look_up);
         self.pricing_by_model.insert(model, pricing);
@@ -282,7 +282,7 @@ impl AgentSpec {
     }
 
     /// Whether attempts will come back with a cost in dollars.
-    pub fn can_tell_cost(&self, model: Option<&str>) -> bool {
+    pub fn reports_cost(&self, model: Option<&str>) -> bool {
         match (self.pricing(model), self.format) {
             // An ACP agent need not count tokens.
             (Pricing::Configured(_) | Pricing::Listed(_), format) => {

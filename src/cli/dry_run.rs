@@ -12,28 +12,28 @@ use crate::plan::placeholders::Placeholders;
 use crate::plan::{self, Plan, items, layout, prompt};
 
 pub fn show(request: Request, settings: &Settings, json: bool) -> Success {
-    let Request::New(NewRun { source, work, only, .. }) = request else {
+    let Request::New(NewRun { source, spec, only, .. }) = request else {
         return Err(Refusal::internal("a dry run needs items").into());
     };
-    let own_cli = work.agent.clone();
-    let mut table = items::load(items::resolve(source, settings, None)?, &work, &only, settings)?;
+    let own_cli = spec.agent.clone();
+    let mut table = items::load(items::resolve(source, settings, None)?, &spec, &only, settings)?;
     let plan =
-        Plan::for_table(work, &mut table, settings, &Catalog::new(settings, own_cli.as_deref()))?;
+        Plan::for_table(spec, &mut table, settings, &Catalog::new(settings, own_cli.as_deref()))?;
     let indexes = plan::selected(&only, table.items.len());
     table.stamp_files(settings);
     let placeholders = Placeholders::new(&table.columns);
-    let prompts = indexes.chunks(plan.work.items_per_subagent()).map(|batch| match *batch {
+    let prompts = indexes.chunks(plan.spec.items_per_subagent()).map(|batch| match *batch {
         [index] => {
             let item = &table.items[index];
-            let layout = plan.layout_of(&placeholders.agent_and_model(&plan.work, item).0);
-            (index, layout::opening(layout, &plan.work, &placeholders, item).text)
+            let layout = plan.layout_of(&placeholders.agent_and_model(&plan.spec, item).0);
+            (index, layout::first_prompt(layout, &plan.spec, &placeholders, item).text)
         }
         _ => {
             let line =
-                |at: &usize| prompt::batch_line(&plan.work, &placeholders, *at, &table.items[*at]);
+                |at: &usize| prompt::batch_line(&plan.spec, &placeholders, *at, &table.items[*at]);
             (
                 batch[0],
-                prompt::batch_opening(&plan.work) + &batch.iter().map(line).collect::<String>(),
+                prompt::batch_preamble(&plan.spec) + &batch.iter().map(line).collect::<String>(),
             )
         }
     });

@@ -191,7 +191,9 @@ fn entry(args: &InstallArgs, settings: &Settings) -> Result<Entry, CliError> {
     };
     let mut command_args = vec!["serve".to_owned()];
     match earlier.as_ref().and_then(Registration::config) {
-        Some(path) if !settings.names_config => command_args.extend(["--config".into(), path]),
+        Some(path) if !settings.is_config_explicit => {
+            command_args.extend(["--config".into(), path])
+        }
         _ => set("PARALLEL_CONFIG", settings.config_path.as_deref().map(text)),
     }
     if is_set("PARALLEL_STATE_DIR") || is_set("XDG_STATE_HOME") {
@@ -209,12 +211,12 @@ fn entry(args: &InstallArgs, settings: &Settings) -> Result<Entry, CliError> {
     let agents = settings.agents.values().chain([extras]);
     let timeout = args.timeout.map(Duration::from_secs).or_else(|| earlier?.own_timeout());
     Ok(Entry {
-        program: text(&super::lasting_path::of_program(!args.print)?),
+        program: text(&super::stable_path::of_program(!args.print)?),
         args: command_args,
-        project: settings.names_project.then(|| text(&settings.project)),
+        project: settings.is_project_explicit.then(|| text(&settings.project)),
         env,
         forwarded: agents.flat_map(|agent| agent.variables_read()).cloned().collect(),
-        expected: environment::for_reaching_accounts(),
+        expected: environment::account_variable_names(),
         timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
         is_trusted: args.trust,
     })

@@ -8,9 +8,9 @@ mod experiment;
 mod help;
 mod inspect;
 mod install;
-mod lasting_path;
 mod reference;
 mod run;
+mod stable_path;
 mod table;
 
 use std::collections::HashSet;
@@ -30,8 +30,8 @@ use crate::domain::text::printable;
 use crate::experiment::ExperimentError;
 use crate::hosts::install::InstallError;
 use crate::mcp::listing::VariantError;
+use crate::mcp::mock_server;
 use crate::mcp::server::{self, ServeError};
-use crate::mcp::stand_in;
 use crate::plan::screening;
 use crate::run::owner;
 use crate::sys::logging;
@@ -105,8 +105,8 @@ enum Command {
     /// Measure whether agents call the tool
     #[command(subcommand, after_help = help::EXPERIMENT)]
     Experiment(experiment::Command),
-    #[command(name = stand_in::COMMAND, hide = true)]
-    StandIn { spec: PathBuf },
+    #[command(name = mock_server::COMMAND, hide = true)]
+    MockServer { spec: PathBuf },
     /// Show the tool as a model sees it
     Describe(describe::DescribeArgs),
     /// Call the real server on six bundled memos
@@ -214,7 +214,7 @@ fn dispatch(Cli { location, command }: Cli) -> Success {
         Command::Doctor(args) => doctor::doctor(&args, &location),
         Command::CheckAgents { host } => doctor::report_agents(&location.settings()?, &host),
         Command::Experiment(command) => experiment::experiment(command, &location),
-        Command::StandIn { spec } => Ok(block_on(stand_in::serve(&spec))?.map(|()| true)?),
+        Command::MockServer { spec } => Ok(block_on(mock_server::serve(&spec))?.map(|()| true)?),
         Command::Describe(args) => describe::describe(&args, &location.settings()?),
         Command::Demo(args) => demo::demo(&args, &location),
         Command::Preset { name } => {

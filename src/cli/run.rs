@@ -35,7 +35,7 @@ pub struct RunArgs {
     #[arg(long)]
     detach: bool,
     #[command(flatten)]
-    work: WorkArgs,
+    spec: SpecArgs,
 }
 
 #[derive(clap::Args)]
@@ -43,7 +43,7 @@ pub struct RetryArgs {
     /// A run's id, or `last`
     run: String,
     #[command(flatten)]
-    work: WorkArgs,
+    spec: SpecArgs,
 }
 
 #[derive(clap::Args)]
@@ -93,7 +93,7 @@ pub struct ApplyArgs {
 
 /// What a new run and a retry both take.
 #[derive(clap::Args)]
-pub struct WorkArgs {
+pub struct SpecArgs {
     /// The instruction for every item; {{item}} and {{column}} are filled in
     #[arg(long, short)]
     task: Option<String>,
@@ -158,9 +158,9 @@ fn dollars(typed: &str) -> Result<f64, &'static str> {
         .ok_or("expected a number above 0")
 }
 
-impl WorkArgs {
+impl SpecArgs {
     fn into_draft(self) -> Draft {
-        let work = TaskSpec {
+        let spec = TaskSpec {
             task: self.task.filter(|task| !task.is_empty()),
             agent: self.agent,
             model: self.model,
@@ -177,21 +177,21 @@ impl WorkArgs {
             batch_size: self.batch_size.filter(|size| *size > 0),
             max_cost_usd: self.max_cost_usd,
         };
-        Draft { work, result_schema: self.result_schema, only: self.only, ..Draft::default() }
+        Draft { spec, result_schema: self.result_schema, only: self.only, ..Draft::default() }
     }
 }
 
 pub fn run(args: RunArgs, settings: Settings) -> Success {
-    let json = args.work.json;
+    let json = args.spec.json;
     let draft = Draft {
         items: args.items.into_iter().map(Into::into).collect(),
         items_glob: args.items_glob,
         items_file: args.items_file,
         action: if args.detach { Action::Detach } else { Action::Wait },
-        ..args.work.into_draft()
+        ..args.spec.into_draft()
     };
     // A person at a terminal may name any preset, as a host may use its own CLI.
-    let own_cli = draft.work.agent.clone();
+    let own_cli = draft.spec.agent.clone();
     let request = draft.into_request()?;
     if args.dry_run {
         return dry_run::show(request, &settings, json);
@@ -201,16 +201,16 @@ pub fn run(args: RunArgs, settings: Settings) -> Success {
 
 /// An action that may launch subagents.
 pub fn go_on(action: Action, args: RetryArgs, location: &Location) -> Success {
-    let json = args.work.json;
-    let draft = Draft { action, ..args.work.into_draft() };
+    let json = args.spec.json;
+    let draft = Draft { action, ..args.spec.into_draft() };
     act(&args.run, draft, location, json).map(|reply| is_success(&reply))
 }
 
 pub fn combine(args: CombineArgs, location: &Location) -> Success {
     let CombineArgs { run, instruction, agent, model, max_cost_usd, only, json } = args;
-    let work =
+    let spec =
         TaskSpec { combine: Some(instruction), agent, model, max_cost_usd, ..TaskSpec::default() };
-    act(&run, Draft { work, only, ..Draft::default() }, location, json)
+    act(&run, Draft { spec, only, ..Draft::default() }, location, json)
         .map(|reply| reply.has_summary())
 }
 
@@ -236,7 +236,7 @@ fn act(run: &str, draft: Draft, location: &Location, json: bool) -> Result<Reply
     let journal = Journal::read(&RunStore::new(&settings.state_dir).find(run, &settings.project)?)?;
     settings.project.clone_from(&journal.ledger.header.project);
     settings.is_terminal = true;
-    let own_cli = draft.work.agent.clone().or(journal.ledger.pass.work.agent.clone());
+    let own_cli = draft.spec.agent.clone().or(journal.ledger.pass.spec.agent.clone());
     let request = Draft { run_id: Some(journal.id.clone()), ..draft }.into_request()?;
     submit_and_show(request, Some(journal), own_cli, settings, json)
 }

@@ -111,7 +111,7 @@ impl CredentialSource {
     }
 
     /// The value of another variable in the same `.env` file.
-    pub fn beside(&self, variable: &str, base: &Path) -> Option<String> {
+    pub fn sibling_variable(&self, variable: &str, base: &Path) -> Option<String> {
         let Self::EnvFile(path) = self else { return None };
         env_file::lookup(&read(&resolve_path(path, base)).ok()?, variable).ok()
     }

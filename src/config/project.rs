@@ -40,7 +40,7 @@ impl Settings {
 
     /// Whether the host's roots have a say.
     pub fn may_follow_roots(&self) -> bool {
-        !self.names_project || self.lacks_project()
+        !self.is_project_explicit || self.lacks_project()
     }
 
     /// The project under a host with these roots, whose links are already resolved.
@@ -53,7 +53,7 @@ impl Settings {
     }
 
     /// Refuses to `verb` everything below `folder`, if that is far more than a project.
-    pub fn check_reach(&self, folder: &Path, verb: &'static str) -> Result<(), TooWide> {
+    pub fn check_not_too_wide(&self, folder: &Path, verb: &'static str) -> Result<(), TooWide> {
         match folder.canonicalize() {
             Ok(folder) if is_too_wide(&folder) => {
                 Err(TooWide { project: self.project.clone(), folder, verb })

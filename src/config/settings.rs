@@ -28,13 +28,13 @@ pub struct Settings {
     /// The project's folder, with links resolved.
     pub project: PathBuf,
     /// The project was given with `--project`.
-    pub names_project: bool,
+    pub is_project_explicit: bool,
     /// A person is asking, and not a host.
     pub is_terminal: bool,
     pub state_dir: PathBuf,
     pub config_path: Option<PathBuf>,
     /// The config file was given with `--config`.
-    pub names_config: bool,
+    pub is_config_explicit: bool,
     /// Where relative paths in the config start.
     pub config_dir: PathBuf,
     pub default_agent: Option<String>,
@@ -67,20 +67,20 @@ impl Settings {
         escalation::check(&file.agents).map_err(|error| {
             ConfigError::Escalation(config_path.clone().unwrap_or_default(), error)
         })?;
-        let names_project = project.is_some();
+        let is_project_explicit = project.is_some();
         let project = project.unwrap_or(Path::new("."));
         Ok(Self {
             project: project
                 .read_dir()
                 .and_then(|_| real_folder(project))
                 .map_err(|error| ConfigError::Project(project.to_owned(), error))?,
-            names_project,
+            is_project_explicit,
             is_terminal: false,
             state_dir: env_var("PARALLEL_STATE_DIR")
                 .map_or_else(|| Folder::State.under(&home), |dir| absolute(Path::new(&dir))),
             config_dir: config_path.as_deref().and_then(Path::parent).unwrap_or(&home).to_owned(),
             config_path,
-            names_config: config.is_some(),
+            is_config_explicit: config.is_some(),
             default_agent: env_var("PARALLEL_AGENT").or(file.default_agent),
             default_agent_extras: default_agent_extras()?,
             agents: file.agents,
@@ -99,7 +99,7 @@ impl Settings {
     }
 
     /// Whether a file is one that keys are kept in, by its name or as a configured source.
-    pub fn holds_credentials(&self, path: &Path) -> bool {
+    pub fn is_credential_file(&self, path: &Path) -> bool {
         let mut sources = self.agents.values().flat_map(AgentConfig::credential_sources);
         has_credential_name(path) || sources.any(|source| source.reads(path, &self.config_dir))
     }

@@ -6,11 +6,9 @@ use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use super::outcome::CUT_OFF;
-
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Unreadable {
-    #[error("the batch's answer was {CUT_OFF}")]
+    #[error("the batch's answer was cut off")]
     CutOff,
     #[error("the batch's answer is not valid JSON")]
     Broken,

@@ -7,7 +7,7 @@ use regex::{Captures, Regex};
 
 /// JavaScript escapes half of a character where it has cut a text inside an emoji. Each such half
 /// becomes U+FFFD.
-pub fn without_half_characters(json: &str) -> Cow<'_, str> {
+pub fn replace_lone_surrogates(json: &str) -> Cow<'_, str> {
     if !json.contains(r"\ud") && !json.contains(r"\uD") {
         return json.into();
     }
@@ -31,7 +31,7 @@ mod tests {
             let (json, units): (String, Vec<u16>) =
                 (0..6).map(|_| rng.choice(pieces).unwrap()).unzip();
             let read =
-                serde_json::from_str::<String>(&without_half_characters(&format!("\"{json}\"")));
+                serde_json::from_str::<String>(&replace_lone_surrogates(&format!("\"{json}\"")));
             assert_eq!(read.unwrap(), String::from_utf16_lossy(&units), "{json}");
         }
     }

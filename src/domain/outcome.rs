@@ -8,9 +8,6 @@ use serde_json::Value;
 use super::changes::Changes;
 use super::is_default;
 
-/// The words in the detail of a failure whose answer was too long.
-pub const CUT_OFF: &str = "cut off";
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Reason {
@@ -107,7 +104,6 @@ impl Failure {
     /// Whether a smaller request, or a shorter answer, would have fitted.
     pub fn is_about_size(&self) -> bool {
         self.cause == Some(Cause::TooLarge)
-            || (self.reason == Reason::InvalidResult && self.detail.ends_with(CUT_OFF))
     }
 
     /// What the next attempt is told. A rate limit does not displace a failure of the item's own.
@@ -179,7 +175,7 @@ impl Usage {
     }
 
     /// The same tokens, at a cost that is whole and no estimate.
-    pub fn costing(self, cost_usd: Option<f64>) -> Self {
+    pub fn with_cost(self, cost_usd: Option<f64>) -> Self {
         Self { cost_usd, estimated: false, prices_date: None, partial: false, ..self }
     }
 
@@ -289,7 +285,7 @@ pub struct Outcome {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub session_id: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub answered_by: Option<Answerer>,
+    pub answered_by: Option<AnsweringModel>,
     /// The file in the run's folder from which the agent can resume.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub conversation: Option<String>,
@@ -308,7 +304,7 @@ pub struct Outcome {
 /// The model that really answered, for an agent that was asked for one or left to choose.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Answerer {
+pub struct AnsweringModel {
     pub agent: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub asked_for: Option<String>,

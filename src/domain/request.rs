@@ -18,7 +18,7 @@ impl Request {
 
 pub struct NewRun {
     pub source: Source,
-    pub work: TaskSpec,
+    pub spec: TaskSpec,
     pub only: Vec<usize>,
     pub detaches: bool,
 }

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::domain::counts::Counts;
 use crate::domain::outcome::{Exchange, Reason};
-use crate::mcp::stand_in;
+use crate::mcp::mock_server;
 use crate::store::StoreError;
 use crate::store::call_log::{self, CallEvent};
 use crate::store::runs::RunStore;
@@ -64,7 +64,7 @@ impl LogSummary {
             | CallEvent::CallCancelled { .. }
             | CallEvent::RunStarted { .. } => {}
         })?;
-        let nested = state_dir.join(stand_in::RUNS_DIR);
+        let nested = state_dir.join(mock_server::RUNS_DIR);
         if nested.exists() {
             found.add_nested_runs(&nested)?;
         }

@@ -10,7 +10,7 @@ use toml::Spanned;
 use super::error::{InvalidPlan, invalid};
 use crate::config;
 use crate::hosts::SERVER;
-use crate::mcp::stand_in::MockSpec;
+use crate::mcp::mock_server::MockSpec;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -13,7 +13,7 @@ use super::records::Fields;
 use super::schedule::Schedule;
 use super::trial::Experiment;
 use crate::config::Settings;
-use crate::run::slot::Order;
+use crate::run::slot::JobControl;
 use crate::store::jsonl;
 use crate::sys::{files, process};
 
@@ -51,7 +51,7 @@ pub async fn run(
         hosts.push(HostSetup::new(host, config, &plan, &settings)?);
     }
     let experiment = Arc::new(Experiment { plan, hosts, seed: schedule.seed });
-    let stop = watch::Sender::new(Order::Continue);
+    let stop = watch::Sender::new(JobControl::Continue);
     let mut due = schedule.due.into_iter();
     let mut running = JoinSet::new();
     let mut ending = Ending::Finished;
@@ -67,7 +67,7 @@ pub async fn run(
         let record = tokio::select! {
             () = &mut stop_requested, if ending != Ending::Stopped => {
                 ending = Ending::Stopped;
-                stop.send_replace(Order::Kill);
+                stop.send_replace(JobControl::Kill);
                 continue;
             }
             joined = running.join_next() => match joined {

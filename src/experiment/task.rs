@@ -94,16 +94,16 @@ impl Task {
         clean: &Path,
     ) -> io::Result<BTreeSet<PathBuf>> {
         let tests = Protected::new(&self.tests, project).map_err(io::Error::other)?;
-        let (theirs, mut work): (Files, Files) =
+        let (theirs, mut spec): (Files, Files) =
             read_tree(project)?.into_iter().partition(|(path, _)| tests.covers(path));
         let original: Files =
             self.files.clone().into_iter().filter(|(path, _)| tests.covers(path)).collect();
         let mut rewritten: BTreeSet<_> = theirs.keys().chain(original.keys()).cloned().collect();
         rewritten.retain(|path| theirs.get(path) != original.get(path));
         // A file in a test folder's place would keep the originals from being written.
-        work.retain(|path, _| !original.keys().any(|test| test.starts_with(path)));
-        work.extend(original);
-        write_tree(clean, &work).map(|()| rewritten)
+        spec.retain(|path, _| !original.keys().any(|test| test.starts_with(path)));
+        spec.extend(original);
+        write_tree(clean, &spec).map(|()| rewritten)
     }
 }
 

@@ -21,8 +21,8 @@ use crate::agent::spec::AgentSpec;
 use crate::domain::outcome::{Reason, Verdict};
 use crate::domain::text::shorten;
 use crate::domain::{digest, is_default};
-use crate::mcp::stand_in::INBOX;
-use crate::run::slot::{Order, Role, Slot};
+use crate::mcp::mock_server::INBOX;
+use crate::run::slot::{JobControl, Role, Slot};
 use crate::store::call_log;
 use crate::sys::files;
 use crate::worker::protocol::{Finished, Job, JobKind, Prompt, Setup};
@@ -40,7 +40,7 @@ impl Experiment {
     pub async fn run(
         self: Arc<Self>,
         trial: Trial,
-        stop: watch::Receiver<Order>,
+        stop: watch::Receiver<JobControl>,
     ) -> Option<Fields> {
         let task = &self.plan.tasks[trial.task];
         let setup = &self.hosts[trial.host];
@@ -56,13 +56,13 @@ impl Experiment {
         if let Err(error) = self.observe(&trial, stop.clone(), &mut record).await {
             invalidate(&mut record, Defect::HarnessFailed, &error.to_string());
         }
-        (*stop.borrow() != Order::Kill).then_some(record)
+        (*stop.borrow() != JobControl::Kill).then_some(record)
     }
 
     async fn observe(
         &self,
         trial: &Trial,
-        stop: watch::Receiver<Order>,
+        stop: watch::Receiver<JobControl>,
         record: &mut Fields,
     ) -> io::Result<()> {
         let plan = &self.plan;
@@ -143,7 +143,7 @@ impl Experiment {
 async fn check(
     task: &Task,
     dir: &TrialDir,
-    stop: watch::Receiver<Order>,
+    stop: watch::Receiver<JobControl>,
 ) -> io::Result<Option<Value>> {
     let Some(command) = &task.check else { return Ok(None) };
     // The copy is made only now, when no process of the trial is left to tamper with it.
@@ -173,7 +173,7 @@ async fn supervised(
     job: Job,
     cwd: &Path,
     timeout: Duration,
-    stop: watch::Receiver<Order>,
+    stop: watch::Receiver<JobControl>,
 ) -> io::Result<Finished> {
     let agents = BTreeMap::from([(job.agent.clone(), program)]);
     let setup = Setup { project: cwd.canonicalize()?, agents, timeout, ..Setup::default() };

@@ -16,7 +16,7 @@ use crate::hosts::SERVER;
 use crate::hosts::entry::Entry;
 use crate::hosts::install::set_up_home;
 use crate::mcp::listing::Listing;
-use crate::mcp::stand_in;
+use crate::mcp::mock_server;
 use crate::sys::files;
 
 pub struct TrialDir {
@@ -55,7 +55,7 @@ impl TrialDir {
             let name = &server.spec.name;
             let mut spec = server.for_arm(&trial.variant, replacement, dir.state_of(server));
             let file = dir.path(&format!("servers/{name}.json"));
-            let mut entry = entry(&[stand_in::COMMAND, &file.to_string_lossy()]);
+            let mut entry = entry(&[mock_server::COMMAND, &file.to_string_lossy()]);
             if server.consults {
                 spec.consults = Some(config.clone());
                 entry.forwarded = setup.forwarded.clone();

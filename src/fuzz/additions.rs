@@ -1,7 +1,7 @@
 //! Blocks that items add at one place.
 
 use super::{Check, choices};
-use crate::workspace::additions::{Edit, combine, withdraw};
+use crate::workspace::merge::additions::{Edit, combine, withdraw};
 
 pub const CHECKS: &[Check] = &[
     Check { run: blocks_end_up_in_item_order, samples: &["# Changes\n\n- old\n", "a\r\nb", ""] },

@@ -49,7 +49,7 @@ fn arguments(input: &[u8]) {
     let items = read.items.clone();
     let asked = read.only.clone();
     let has_action = read.action.is_some();
-    let (work, only) = match read.into_request() {
+    let (spec, only) = match read.into_request() {
         Err(refusal) => return assert!(refusal.to_string().len() < 1000, "{refusal}"),
         Ok(Request::Earlier(run)) => {
             assert!(!run.run_id.is_empty() && (has_action || run.command.action == Action::Wait));
@@ -59,12 +59,12 @@ fn arguments(input: &[u8]) {
             if let Source::Inline(kept) = run.source {
                 assert_eq!(kept, items);
             }
-            (run.work, run.only)
+            (run.spec, run.only)
         }
     };
     assert_eq!(targets, 1, "a call is about one source of items, or one run");
     assert!(only.is_sorted_by(|a, b| a < b) && asked.iter().all(|index| only.contains(index)));
-    for limit in work.max_parallel.map(|max| max as u64).into_iter().chain(work.timeout_seconds) {
+    for limit in spec.max_parallel.map(|max| max as u64).into_iter().chain(spec.timeout_seconds) {
         assert!((1..=u32::MAX.into()).contains(&limit), "{limit}");
     }
 }

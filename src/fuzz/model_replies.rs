@@ -3,7 +3,7 @@
 use std::io::BufReader;
 
 use super::Check;
-use crate::agent::provider::last_words::LastWords;
+use crate::agent::provider::response_tail::ResponseTail;
 use crate::agent::provider::tokens::{Counter, Tokens};
 use crate::builtin::{api, response};
 use crate::config::Api;
@@ -43,7 +43,7 @@ fn reply(input: &[u8]) {
     ];
     let [whole, split] = [input.len().max(1), 3].map(|size| {
         let mut counter = Counter::new(input.contains(&b'\n'));
-        counter.words = Some(LastWords::default());
+        counter.words = Some(ResponseTail::default());
         for piece in input.chunks(size) {
             counter.push(piece);
         }

@@ -134,7 +134,7 @@ impl Arguments {
             only: self.only,
             force: false,
             result_schema: self.result_schema,
-            work: TaskSpec {
+            spec: TaskSpec {
                 task: self.task,
                 agent: self.agent,
                 model: self.model,

@@ -3,7 +3,7 @@
 pub mod arguments;
 mod call;
 pub mod listing;
+pub mod mock_server;
 mod roots;
 pub mod server;
-pub mod stand_in;
 mod transport;

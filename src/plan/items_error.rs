@@ -12,7 +12,7 @@ use crate::domain::item::MAX_COLUMNS;
 use crate::domain::schema::MAX_DEPTH;
 use crate::domain::text::list;
 use crate::store::StoreError;
-use crate::workspace::branch::BranchError;
+use crate::workspace::git::branch::BranchError;
 
 /// The most that an earlier run's values may take, once copied into each element of a result.
 pub const MAX_COPIED_BYTES: usize = 256 << 20;

@@ -11,7 +11,7 @@ use crate::domain::template::{self, Piece};
 
 const VALUES: &str = include_str!("../../prompts/values.md").trim_ascii();
 
-pub struct Opening {
+pub struct FirstPrompt {
     pub text: String,
     /// The length of the prefix of `text` that is the same for all items.
     pub shared_bytes: usize,
@@ -22,12 +22,12 @@ pub fn common_bytes(spec: &TaskSpec) -> usize {
     spec.task.as_deref().map_or(0, |task| task.len() + schema_note(spec).len())
 }
 
-pub fn opening(
+pub fn first_prompt(
     layout: Layout,
     spec: &TaskSpec,
     placeholders: &Placeholders,
     item: &Item,
-) -> Opening {
+) -> FirstPrompt {
     let task = spec.task.as_deref().unwrap_or_default();
     let length = |piece| match piece {
         Piece::Text(text) => Some(text.len()),
@@ -40,7 +40,10 @@ pub fn opening(
         Layout::Apart => common_bytes(spec),
     };
     if cacheable_bytes < LONG_TEXT_BYTES {
-        return Opening { text: for_item(spec, placeholders, item), shared_bytes: before_values };
+        return FirstPrompt {
+            text: for_item(spec, placeholders, item),
+            shared_bytes: before_values,
+        };
     }
     let tagged =
         |name: &str, value: &str| format!("\n<value of=\"{{{{{name}}}}}\">{value}</value>");
@@ -53,5 +56,5 @@ pub fn opening(
         (format!("{task}\n\n{{{{{WHOLE_ITEM}}}}}"), tagged(WHOLE_ITEM, &placeholders.whole(item)))
     };
     let shared = format!("{task}{}\n\n{VALUES}\n", schema_note(spec));
-    Opening { shared_bytes: shared.len(), text: shared + &values }
+    FirstPrompt { shared_bytes: shared.len(), text: shared + &values }
 }

@@ -36,7 +36,7 @@ pub fn for_item(spec: &TaskSpec, placeholders: &Placeholders, item: &Item) -> St
 }
 
 /// What a batch's prompt starts with, whichever items it holds.
-pub fn batch_opening(spec: &TaskSpec) -> String {
+pub fn batch_preamble(spec: &TaskSpec) -> String {
     let form = spec.result_schema.as_ref().map_or_else(
         || "a string.".to_owned(),
         |schema| format!("a JSON value that matches this JSON Schema:\n{schema}"),

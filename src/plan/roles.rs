@@ -63,7 +63,7 @@ impl Roles {
         self.setups.extend(other.setups);
     }
 
-    pub fn ladder(&self, agent: &str) -> &[String] {
+    pub fn escalation_chain(&self, agent: &str) -> &[String] {
         self.escalation_chains.get(agent).map_or(&[], Vec::as_slice)
     }
 }

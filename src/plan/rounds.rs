@@ -73,14 +73,14 @@ fn new_tag() -> String {
     format!("data-{}", &uuid::Uuid::new_v4().simple().to_string()[..TAG_DIGITS])
 }
 
-fn frame(work: &TaskSpec, counts: Counts, stage: &str, tag: &str) -> String {
+fn frame(spec: &TaskSpec, counts: Counts, stage: &str, tag: &str) -> String {
     let Counts { completed, failed, cancelled, pending, .. } = counts;
     let counts = format!("{completed} completed, {failed} failed, {} not run", cancelled + pending);
     let task =
-        work.task.as_ref().map(|task| format!(" Their task: {}", one_line(task, TASK_BYTES)));
+        spec.task.as_ref().map(|task| format!(" Their task: {}", one_line(task, TASK_BYTES)));
     template::fill(FRAME, |name| {
         let value = match name {
-            "instruction" => work.combine.as_deref(),
+            "instruction" => spec.combine.as_deref(),
             "stage" => Some(stage),
             "counts" => Some(counts.as_str()),
             "task" => task.as_deref(),
@@ -90,13 +90,13 @@ fn frame(work: &TaskSpec, counts: Counts, stage: &str, tag: &str) -> String {
     })
 }
 
-fn frame_bytes(work: &TaskSpec, counts: Counts) -> usize {
-    frame(work, counts, SOME, &new_tag()).len() + ALL.len().saturating_sub(SOME.len())
+fn frame_bytes(spec: &TaskSpec, counts: Counts) -> usize {
+    frame(spec, counts, SOME, &new_tag()).len() + ALL.len().saturating_sub(SOME.len())
 }
 
 /// The lowest `combine_bytes` that this work can be combined with.
-pub fn least_limit(work: &TaskSpec) -> usize {
-    frame_bytes(work, Counts::default()) + LEAST_ROOM
+pub fn least_limit(spec: &TaskSpec) -> usize {
+    frame_bytes(spec, Counts::default()) + LEAST_ROOM
 }
 
 /// Shares the blocks at these indexes out, in order, among as few subagents as `limit` allows.
@@ -107,7 +107,7 @@ pub fn share_out(
 ) -> Result<Vec<PartInput>, StoreError> {
     let ledger = &journal.ledger;
     let tag = new_tag();
-    let room = limit.saturating_sub(frame_bytes(&ledger.pass.work, ledger.summary_counts()));
+    let room = limit.saturating_sub(frame_bytes(&ledger.pass.spec, ledger.summary_counts()));
     let mut parts = Vec::<PartInput>::new();
     let mut left = 0;
     for index in indexes {
@@ -151,7 +151,7 @@ pub fn prompt(journal: &Journal, index: usize) -> Result<String, StoreError> {
     let ledger = &journal.ledger;
     let tag = new_tag();
     let stage = if ledger.summary.round().len() == 1 { ALL } else { SOME };
-    let mut prompt = frame(&ledger.pass.work, ledger.summary_counts(), stage, &tag);
+    let mut prompt = frame(&ledger.pass.spec, ledger.summary_counts(), stage, &tag);
     let Some(PartInput { indexes, bytes }) = ledger.summary.part(index).map(|part| &part.input)
     else {
         return Ok(prompt);

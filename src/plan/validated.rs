@@ -28,7 +28,7 @@ use crate::store::event::{AgentSummary, Pass};
 #[derive(Serialize, Deserialize)]
 pub struct Plan {
     /// The call's settings, with the default agent filled in.
-    pub work: TaskSpec,
+    pub spec: TaskSpec,
     pub agents: BTreeMap<String, AgentSpec>,
     pub max_parallel: usize,
     pub timeout: Duration,
@@ -46,7 +46,7 @@ pub struct Plan {
 impl Plan {
     /// The plan for launching these items of an earlier run.
     pub fn new(
-        work: TaskSpec,
+        spec: TaskSpec,
         columns: &[String],
         items: impl Iterator<Item = Result<impl Borrow<Item>, StoreError>>,
         settings: &Settings,
@@ -54,29 +54,29 @@ impl Plan {
     ) -> Result<Self, PlanError> {
         let mut count = 0;
         let items = items.inspect(|_| count += 1);
-        let mut plan = Self::resolve(work, columns, items, settings, catalog)?;
+        let mut plan = Self::resolve(spec, columns, items, settings, catalog)?;
         check_launches(count, settings)?;
-        Placeholders::new(columns).check(&plan.work, &mut plan.warnings)?;
+        Placeholders::new(columns).check(&plan.spec, &mut plan.warnings)?;
         Ok(plan)
     }
 
     /// The plan for a new run. Items are stored, so a credential in one is masked, for the
     /// subagent too.
     pub fn for_table(
-        work: TaskSpec,
+        spec: TaskSpec,
         table: &mut Table,
         settings: &Settings,
         catalog: &Catalog,
     ) -> Result<Self, PlanError> {
         check_launches(table.launch_count, settings)?;
-        if let Some(typed) = &work.output_file {
+        if let Some(typed) = &spec.output_file {
             paths::output_file(typed, &settings.project, table.refreshed_run.as_deref())?;
         }
         let mut plan =
-            Self::resolve(work, &table.columns, table.items.iter().map(Ok), settings, catalog)?;
+            Self::resolve(spec, &table.columns, table.items.iter().map(Ok), settings, catalog)?;
         // Masking comes before any check that quotes a column's name.
         table.screen(&plan.masker)?;
-        Placeholders::new(&table.columns).check(&plan.work, &mut plan.warnings)?;
+        Placeholders::new(&table.columns).check(&plan.spec, &mut plan.warnings)?;
         plan.warnings.append(&mut table.warnings);
         let rest = table.items.len().saturating_sub(table.launch_count);
         let limit = settings.limits.max_items;
@@ -89,7 +89,7 @@ impl Plan {
     }
 
     fn resolve(
-        mut work: TaskSpec,
+        mut spec: TaskSpec,
         columns: &[String],
         items: impl Iterator<Item = Result<impl Borrow<Item>, StoreError>>,
         settings: &Settings,
@@ -97,54 +97,54 @@ impl Plan {
     ) -> Result<Self, PlanError> {
         let mut warnings = Vec::new();
         let placeholders = Placeholders::new(columns);
-        if let Some(schema) = &work.result_schema {
+        if let Some(schema) = &spec.result_schema {
             ResultSchema::new(schema)?;
         }
-        if work.verify_all.as_ref().is_some_and(|command| placeholders.are_used_by(command)) {
+        if spec.verify_all.as_ref().is_some_and(|command| placeholders.are_used_by(command)) {
             return Err(PlanError::PlaceholderInVerifyAll);
         }
         let default_agent = catalog.default_name();
-        work.agent = Some(work.agent.or(default_agent).ok_or_else(|| catalog.no_default())?);
+        spec.agent = Some(spec.agent.or(default_agent).ok_or_else(|| catalog.no_default())?);
         let mut pairings = BTreeSet::new();
         let mut value_sizes = ValueSizes::new(columns);
         for item in items {
             let item = item?;
             value_sizes.add(item.borrow());
-            value_sizes.check("agent", &work.agent, &placeholders)?;
-            value_sizes.check("model", &work.model, &placeholders)?;
-            pairings.insert(placeholders.agent_and_model(&work, item.borrow()));
+            value_sizes.check("agent", &spec.agent, &placeholders)?;
+            value_sizes.check("model", &spec.model, &placeholders)?;
+            pairings.insert(placeholders.agent_and_model(&spec, item.borrow()));
         }
-        value_sizes.check("task", &work.task, &placeholders)?;
-        value_sizes.check("verify", &work.verify, &placeholders)?;
-        value_sizes.check("protect", &work.protect, &placeholders)?;
-        let access = checks::access_for(&work, settings)?;
+        value_sizes.check("task", &spec.task, &placeholders)?;
+        value_sizes.check("verify", &spec.verify, &placeholders)?;
+        value_sizes.check("protect", &spec.protect, &placeholders)?;
+        let access = checks::access_for(&spec, settings)?;
         for (name, _) in &pairings {
             screening::check_agent(name, catalog, settings)?;
         }
-        let roles = Roles::fill(&mut pairings, &work, &placeholders, settings, catalog)?;
+        let roles = Roles::fill(&mut pairings, &spec, &placeholders, settings, catalog)?;
         let limit = settings.limits.combine_bytes.get();
-        let least = rounds::least_limit(&work);
-        if work.combine.is_some() && limit < least {
+        let least = rounds::least_limit(&spec);
+        if spec.combine.is_some() && limit < least {
             return Err(PlanError::NoRoomToCombine { limit, least });
         }
         let mut agents = BTreeMap::new();
         for name in pairings.iter().map(|(name, _)| name).collect::<BTreeSet<_>>() {
             let config = catalog.config(name)?;
             let agent = AgentSpec::resolve(name, config, access, settings, &mut warnings)?;
-            checks::check_restriction(name, &agent, &work, settings, &mut warnings)?;
+            checks::check_restriction(name, &agent, &spec, settings, &mut warnings)?;
             checks::check_installation(name, &agent, &mut warnings)?;
             agents.insert(name.clone(), agent);
         }
         let mut unpriced = BTreeSet::new();
         for (name, model) in &pairings {
             let Some(agent) = agents.get_mut(name) else { continue };
-            agent.learn_prices(model.as_deref());
-            if !agent.can_tell_cost(model.as_deref()) {
+            agent.cache_pricing(model.as_deref());
+            if !agent.reports_cost(model.as_deref()) {
                 unpriced.insert(name);
             }
         }
         for name in unpriced {
-            if work.max_cost_usd.is_some() {
+            if spec.max_cost_usd.is_some() {
                 return Err(PlanError::UnknownCost(name.clone()));
             }
             if settings.limits.max_cost_usd.is_some() {
@@ -154,18 +154,18 @@ impl Plan {
         let masker = masker_for(&agents)?;
         let limits = &settings.limits;
         let max_parallel =
-            capped("max_parallel", work.max_parallel, limits.max_parallel.get(), &mut warnings);
-        let timeout = work.timeout_seconds.map(Duration::from_secs);
+            capped("max_parallel", spec.max_parallel, limits.max_parallel.get(), &mut warnings);
+        let timeout = spec.timeout_seconds.map(Duration::from_secs);
         let timeout = capped("timeout_seconds", timeout, limits.timeout, &mut warnings);
         let max_cost_usd = match limits.max_cost_usd {
-            Some(limit) => Some(capped("max_cost_usd", work.max_cost_usd, limit, &mut warnings)),
-            None => work.max_cost_usd,
+            Some(limit) => Some(capped("max_cost_usd", spec.max_cost_usd, limit, &mut warnings)),
+            None => spec.max_cost_usd,
         };
         let mut plan = Self {
             max_parallel,
             timeout,
             max_cost_usd,
-            work,
+            spec,
             roles,
             agents,
             masker,
@@ -182,18 +182,18 @@ impl Plan {
             agent.check_vendor(model).map_err(|error| error.of(name))?;
         }
         if plan.needs_workspaces() {
-            settings.check_reach(&settings.project, "copy")?;
+            settings.check_not_too_wide(&settings.project, "copy")?;
         }
-        if plan.work.edit {
+        if plan.spec.edit {
             plan.warnings
-                .extend(paths::unmatched_protect_warning(&plan.work.protect, &settings.project));
+                .extend(paths::unmatched_protect_warning(&plan.spec.protect, &settings.project));
         }
         Ok(plan)
     }
 
     /// The task is stored and the model goes into argv, so neither may hold a key.
     fn refuse_credentials_in_arguments(&self) -> Result<(), PlanError> {
-        let arguments = serde_json::to_vec(&(&self.work, &self.pairings))?;
+        let arguments = serde_json::to_vec(&(&self.spec, &self.pairings))?;
         let found = self.masker.find(&arguments);
         found.map_or(Ok(()), |name| Err(PlanError::CredentialInArguments(name.into())))
     }
@@ -226,7 +226,7 @@ impl Plan {
     }
 
     pub fn needs_workspaces(&self) -> bool {
-        self.work.edit
+        self.spec.edit
             || self.has_remote_agents()
             || self.agents.values().any(AgentSpec::is_unrestricted)
     }
@@ -260,7 +260,7 @@ impl Plan {
             }
         };
         Pass {
-            work: self.work.clone(),
+            spec: self.spec.clone(),
             only,
             max_parallel: self.max_parallel,
             setups: self.roles.setups.clone(),

@@ -64,14 +64,14 @@ struct Estimate {
 impl Forecast {
     pub fn of(journal: &Journal) -> Result<Option<Self>, StoreError> {
         let ledger = &journal.ledger;
-        let work = &ledger.pass.work;
+        let spec = &ledger.pass.spec;
         let pending = ledger.indexes_where(|item| item.status() == Status::Pending);
-        let samples = if pending.is_empty() { Vec::new() } else { costs::samples(ledger, work) };
+        let samples = if pending.is_empty() { Vec::new() } else { costs::samples(ledger, spec) };
         if samples.is_empty() {
             return Ok(None);
         }
         let placeholders = Placeholders::new(&ledger.header.columns);
-        let prompt_bytes = |item: &Item| prompt::for_item(work, &placeholders, item).len();
+        let prompt_bytes = |item: &Item| prompt::for_item(spec, &placeholders, item).len();
         let shared = prompt_bytes(&Item::from_text(""));
         let bytes_of = |indexes: &[usize]| {
             let own = |item: Item| {
@@ -81,7 +81,7 @@ impl Forecast {
         };
         let sizes =
             samples.iter().map(|it| bytes_of(&it.indexes)).collect::<Result<Vec<_>, _>>()?;
-        let subagents = pending.len().div_ceil(work.items_per_subagent());
+        let subagents = pending.len().div_ceil(spec.items_per_subagent());
         let rest = Rest { subagents: subagents as f64, bytes: bytes_of(&pending)? };
         let fit = |measure: fn(Usage) -> Option<f64>, slope: f64, doubt: f64| {
             let points = sizes
@@ -94,7 +94,7 @@ impl Forecast {
         let count = samples.len() as f64;
         let items: usize = samples.iter().map(|it| it.indexes.len()).sum();
         let input = fit(|usage| Some(usage.input_tokens? as f64), TOKENS_PER_BYTE, SLOPE_DOUBT);
-        let output = match work.items_per_subagent() {
+        let output = match spec.items_per_subagent() {
             1 => fit(|usage| Some(usage.output_tokens? as f64), 0.0, SLOPE_DOUBT),
             // A batch's answer grows with its items, and a pilot's batch may be a small one.
             _ => spent.output_tokens.map(|all| {
@@ -102,7 +102,7 @@ impl Forecast {
             }),
         };
         let cost = match (spent.cost_usd, spent.tokens(), input.zip(output)) {
-            (Some(_), Some(1..), Some((input, output))) if work.items_per_subagent() > 1 => {
+            (Some(_), Some(1..), Some((input, output))) if spec.items_per_subagent() > 1 => {
                 Some(Estimate::priced(input, output, spent))
             }
             (Some(cost), Some(tokens @ 1..), _) => {
@@ -118,7 +118,7 @@ impl Forecast {
         let fitting =
             BATCH_OUTPUT_TOKENS * items as f64 / spent.output_tokens.unwrap_or(0).max(1) as f64;
         let batch_size = Some(OFFERED_BATCH.min(fitting as usize).min(pending.len()))
-            .filter(|size| *size > 1 && has_overhead && !work.edit && work.batch_size.is_none());
+            .filter(|size| *size > 1 && has_overhead && !spec.edit && spec.batch_size.is_none());
         let tokens = |it: f64| it.round() as u64;
         let dollars = |it: f64| (it * 1e6).round() / 1e6;
         Ok(Some(Self {

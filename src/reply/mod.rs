@@ -170,7 +170,7 @@ impl Reply {
             files: text::file_access(ledger),
             base: ledger.pass.base.clone(),
             source: ledger.header.reading.clone(),
-            verify_all: ledger.pass.work.edit.then(|| check_report(ledger)),
+            verify_all: ledger.pass.spec.edit.then(|| check_report(ledger)),
             failures: failure_groups(journal)?,
             summary: Summary::of(journal)?,
             forecast: if ledger.is_running() { None } else { Forecast::of(journal)? },
@@ -184,7 +184,7 @@ impl Reply {
             advice: String::new(),
             digests: HashMap::new(),
             omits_items: false,
-            is_batched: ledger.pass.work.items_per_subagent() > 1,
+            is_batched: ledger.pass.spec.items_per_subagent() > 1,
             edits_are_in_order: !has_refused_edits(journal)?
                 && warnings::hold_cause(ledger).is_none()
                 && ledger.merges.check.status != CheckStatus::Failed,
@@ -231,7 +231,7 @@ fn output_file(runs: &Runs, journal: &Journal, view: &View) -> Result<Option<Pat
 }
 
 fn check_report(ledger: &Ledger) -> CheckReport {
-    let detail = match (ledger.merges.check.detail.as_str(), &ledger.pass.work.verify_all) {
+    let detail = match (ledger.merges.check.detail.as_str(), &ledger.pass.spec.verify_all) {
         ("", Some(_)) => "It has not been run on these edits.",
         ("", None) => "The edits were not checked together.",
         (detail, _) => detail,

@@ -70,7 +70,7 @@ fn about_items(reply: &Reply, ledger: &Ledger) -> String {
             ),
             None => format!("The provider's quota is spent. Once the user has more, call {retry}."),
         },
-        Some(StopReason::Budget) if ledger.pass.work.max_cost_usd.is_some() => format!(
+        Some(StopReason::Budget) if ledger.pass.spec.max_cost_usd.is_some() => format!(
             "The spending limit leaves no room for more. If the user agrees to a higher one for the whole run, call {}.",
             call(reply, r#","action":"retry","max_cost_usd":…"#)
         ),
@@ -105,7 +105,7 @@ fn about_items(reply: &Reply, ledger: &Ledger) -> String {
 
 fn about_summary(reply: &Reply, ledger: &Ledger) -> Option<String> {
     let summary = reply.summary.as_ref()?;
-    let instruction = ledger.pass.work.combine.as_deref()?;
+    let instruction = ledger.pass.spec.combine.as_deref()?;
     let instruction = if instruction.len() <= QUOTED_BYTES { instruction } else { "…" };
     let again = call(reply, &format!(r#","combine":{}"#, serde_json::Value::from(instruction)));
     let same_items =

@@ -158,7 +158,7 @@ fn indented(text: &str) -> String {
 
 pub fn file_access(ledger: &Ledger) -> String {
     let pass = &ledger.pass;
-    if pass.work.edit {
+    if pass.spec.edit {
         let kinds = [
             Edits::Applied,
             Edits::Held,
@@ -174,7 +174,7 @@ pub fn file_access(ledger: &Ledger) -> String {
         let counts: String = counted.map(|(count, name)| format!("; {count} {name}")).collect();
         return format!("could change, through private workspaces{counts}");
     }
-    match (&pass.base, &pass.work.verify) {
+    match (&pass.base, &pass.spec.verify) {
         (Some(_), _) => "a read-only run in throwaway workspaces, from which nothing is merged",
         (None, Some(_)) => "a read-only run, but verify ran in the project itself",
         _ if pass.agents.iter().any(|agent| agent.access.is_none()) => {

@@ -18,7 +18,7 @@ pub enum Gate {
 impl Gate {
     /// The run's own gate, which an item's overrides never change.
     pub fn of_run(ledger: &Ledger) -> Self {
-        Self::of(&ledger.pass.work, ledger)
+        Self::of(&ledger.pass.spec, ledger)
     }
 
     /// In a run with no gate, a `verify` that a retry gave to all of these items serves as one.

@@ -46,17 +46,17 @@ pub struct Draft {
     pub action: Action,
     pub only: Vec<usize>,
     pub force: bool,
-    /// The schema as it was typed, before it is parsed into `work`.
+    /// The schema as it was typed, before it is parsed into `spec`.
     pub result_schema: Option<String>,
-    pub work: TaskSpec,
+    pub spec: TaskSpec,
 }
 
 impl Draft {
     pub fn into_request(self) -> Result<Request, RequestError> {
-        let Self { action, force, mut only, mut work, .. } = self;
+        let Self { action, force, mut only, mut spec, .. } = self;
         only.sort_unstable();
         only.dedup();
-        work.result_schema = self.result_schema.as_deref().map(serde_json::from_str).transpose()?;
+        spec.result_schema = self.result_schema.as_deref().map(serde_json::from_str).transpose()?;
         let inline = (!self.items.is_empty()).then_some(Source::Inline(self.items));
         let mut sources = inline
             .into_iter()
@@ -68,14 +68,14 @@ impl Draft {
             }
             (Some(_), Some(_), _) => Err(RequestError::RunAndItems),
             (Some(run_id), None, _) => {
-                let command = Command { action, overrides: work, only, force };
+                let command = Command { action, overrides: spec, only, force };
                 Ok(Request::Earlier(EarlierRun { run_id: run_id.trim().to_owned(), command }))
             }
             (None, ..) if !matches!(action, Action::Wait | Action::Detach) => {
                 Err(RequestError::ActionWithoutRun)
             }
             (None, Some(source), _) => {
-                Ok(Request::New(NewRun { source, work, only, detaches: action == Action::Detach }))
+                Ok(Request::New(NewRun { source, spec, only, detaches: action == Action::Detach }))
             }
             (None, None, _) => Err(RequestError::NoItems),
         }

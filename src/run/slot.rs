@@ -41,7 +41,7 @@ pub enum Role {
 
 /// What the owner of a running job wants of it. A later variant overrides an earlier one.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub enum Order {
+pub enum JobControl {
     Continue,
     StopSpending,
     /// Stop listening, and leave the worker to its job.
@@ -114,7 +114,7 @@ impl Slot {
     }
 
     /// Adds the worker's two pipes to `files`. The worker stays this process's child, to be waited for.
-    pub fn give_away(mut self, files: &mut Vec<OwnedFd>) -> io::Result<BusySlot> {
+    pub fn hand_over(mut self, files: &mut Vec<OwnedFd>) -> io::Result<BusySlot> {
         self.line.extend(self.output.buffer());
         files.push(self.input.ok_or(io::ErrorKind::BrokenPipe)?.into_nonblocking_fd()?);
         files.push(self.output.into_inner().into_nonblocking_fd()?);
@@ -160,20 +160,20 @@ impl Slot {
     pub async fn run(
         &mut self,
         job: Job,
-        control: watch::Receiver<Order>,
+        control: watch::Receiver<JobControl>,
         on_event: impl Fn(JobEvent),
     ) -> Finished {
-        self.attend(Some(job), control, on_event).await.unwrap_or_default()
+        self.follow_job(Some(job), control, on_event).await.unwrap_or_default()
     }
 
     /// An item is done only when its final record arrives. Anything else is a lost worker.
     ///
     /// Without a `job`, this follows the one that the worker already has. It returns `None` when
     /// the slot is ready to be handed over.
-    pub async fn attend(
+    pub async fn follow_job(
         &mut self,
         job: Option<Job>,
-        mut control: watch::Receiver<Order>,
+        mut control: watch::Receiver<JobControl>,
         on_event: impl Fn(JobEvent),
     ) -> Option<Finished> {
         if job.is_some() {
@@ -182,7 +182,7 @@ impl Slot {
         let mut killed = control.clone();
         let mut finished = tokio::select! {
             finished = self.exchange(job, &mut control, &on_event) => Some(finished.transpose()?),
-            _ = killed.wait_for(|order| *order == Order::Kill) => None,
+            _ = killed.wait_for(|order| *order == JobControl::Kill) => None,
         };
         let is_killed = finished.is_none();
         if is_killed {
@@ -209,21 +209,21 @@ impl Slot {
     async fn exchange(
         &mut self,
         job: Option<Job>,
-        control: &mut watch::Receiver<Order>,
+        control: &mut watch::Receiver<JobControl>,
         on_event: &impl Fn(JobEvent),
     ) -> io::Result<Option<Finished>> {
         if let Some(job) = job {
             self.write(&jsonl::encode(&ToWorker::Job(Box::new(job)))?).await?;
         }
-        let mut handled = Order::Continue;
-        while handled != Order::HandOver {
+        let mut handled = JobControl::Continue;
+        while handled != JobControl::HandOver {
             let order =
                 async { control.wait_for(|order| *order > handled).await.map(|order| *order) };
             tokio::select! {
                 finished = self.receive(on_event) => return finished.map(Some),
                 Ok(order) = order => handled = order,
             }
-            if handled == Order::StopSpending {
+            if handled == JobControl::StopSpending {
                 // A worker that has gone may still have left its result.
                 let _ = self.write(&jsonl::encode(&ToWorker::BudgetSpent)?).await;
             }

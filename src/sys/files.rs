@@ -153,9 +153,9 @@ pub fn private_temp_dir(prefix: &str) -> io::Result<tempfile::TempDir> {
 }
 
 /// Gives one temporary folder after another the same name.
-pub struct RecurringName(Mutex<Option<OsString>>);
+pub struct StableTempName(Mutex<Option<OsString>>);
 
-impl RecurringName {
+impl StableTempName {
     pub const fn new() -> Self {
         Self(Mutex::new(None))
     }
@@ -212,7 +212,7 @@ mod tests {
 
     #[test]
     fn a_recurring_name_comes_back_empty_and_never_shares_a_folder() {
-        let name = RecurringName::new();
+        let name = StableTempName::new();
         let first = name.private_temp_dir("ps-").unwrap();
         let path = first.path().to_owned();
         fs::write(path.join("left"), "").unwrap();

@@ -37,12 +37,12 @@ pub fn folded(name: &str) -> String {
 
 /// Finds how the disk spells paths. It reads each folder once.
 #[derive(Default)]
-pub struct Speller {
+pub struct CaseResolver {
     /// For each folder, its names by their folded form.
     folders: HashMap<PathBuf, HashMap<String, Vec<OsString>>>,
 }
 
-impl Speller {
+impl CaseResolver {
     /// A part that does not exist stays as it is.
     pub fn as_stored(&mut self, root: &Path, path: &Path) -> PathBuf {
         let key = |name: &OsStr| folded(&name.to_string_lossy());
@@ -69,7 +69,11 @@ impl Speller {
 /// Like `canonicalize`, and with one spelling however it was typed. Locks and records go by it.
 pub fn real_folder(folder: &Path) -> io::Result<PathBuf> {
     let real = folder.canonicalize()?;
-    Ok(if ignores_case(&real) { Speller::default().as_stored(Path::new("/"), &real) } else { real })
+    Ok(if ignores_case(&real) {
+        CaseResolver::default().as_stored(Path::new("/"), &real)
+    } else {
+        real
+    })
 }
 
 #[cfg(test)]

@@ -24,7 +24,10 @@ pub fn split(
     let Answers { each, invented } = match answers {
         Ok(answers) => answers,
         Err(cause) => {
-            whole.verdict = Verdict::Failed(Failure::new(Reason::InvalidResult, cause.to_string()));
+            whole.verdict = Verdict::Failed(match cause {
+                Unreadable::CutOff => Failure::too_large(Reason::InvalidResult, cause.to_string()),
+                Unreadable::Broken => Failure::new(Reason::InvalidResult, cause.to_string()),
+            });
             return Vec::new();
         }
     };

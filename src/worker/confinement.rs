@@ -11,10 +11,10 @@ use crate::agent::writable;
 use crate::config::{Confine, resolve_path};
 use crate::domain::Access;
 use crate::sys::confine;
-use crate::sys::files::{self, RecurringName};
+use crate::sys::files::{self, StableTempName};
 
 /// Some CLIs tell the model this path ahead of the task, where a new one would spoil a cached prefix.
-static TEMP_FOLDER: RecurringName = RecurringName::new();
+static TEMP_FOLDER: StableTempName = StableTempName::new();
 
 pub struct Confinement {
     pub writable: Vec<PathBuf>,

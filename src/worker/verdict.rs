@@ -64,8 +64,10 @@ pub fn outcome_of(run: AgentRun) -> Outcome {
         warnings.push(format!("{cause}, so it may be cut"));
     }
     Outcome {
-        answer: if parsed.is_recognised { &parsed.answer } else { &stdout.text }.trim().to_owned(),
-        truncated: stdout.is_cut && (agent.format == Format::Text || !parsed.is_recognised),
+        answer: if parsed.is_recognised() { &parsed.answer } else { &stdout.text }
+            .trim()
+            .to_owned(),
+        truncated: stdout.is_cut && (agent.format == Format::Text || !parsed.is_recognised()),
         usage: parsed.usage,
         session_id: parsed.session_id,
         denied: parsed.denied,
@@ -118,17 +120,17 @@ fn find_failure(run: &AgentRun) -> Option<Failure> {
         );
         return Some(Failure::new(Reason::PermissionDenied, detail));
     }
-    if !parsed.is_recognised && !stdout.text.trim().is_empty() {
+    if !parsed.is_recognised() && !stdout.text.trim().is_empty() {
         let summary = format!("the output did not parse as {} output", wire_name(agent.format));
         return failed(Reason::NoAnswer, &summary);
     }
-    match (parsed.is_final, parsed.answer.trim().is_empty(), parsed.denied.first()) {
+    match (parsed.is_final(), parsed.answer.trim().is_empty(), parsed.denied.first()) {
         (true, false, _) => None,
         (_, _, Some(tool)) => failed(
             Reason::PermissionDenied,
             &format!("the agent stopped after being denied {tool}"),
         ),
-        (false, ..) if parsed.is_recognised => {
+        (false, ..) if parsed.is_recognised() => {
             failed(Reason::NoAnswer, "the output ended with no final answer")
         }
         _ => failed(Reason::NoAnswer, "the answer was empty"),

@@ -12,8 +12,8 @@ use crate::domain::outcome::{Failure, Outcome, Reason, Verdict};
 use crate::domain::text::list;
 use crate::workspace::capture::{Captured, Saver};
 use crate::workspace::checkout::Checkout;
+use crate::workspace::checkout::verify::Edited;
 use crate::workspace::merge::Merge;
-use crate::workspace::rewrites::Edited;
 use crate::workspace::{WorkspaceError, relocate};
 
 /// Dropping it removes its folder, unless the folder holds edits that could not be saved.
@@ -125,7 +125,7 @@ impl Workspace {
             Failure::new(Reason::ProtectedPath, detail)
         })?;
         let saver = Saver { run_dir: &self.setup.run_dir, masker, protected: &protected };
-        let Captured { changes, forbidden, secret, warnings, has_leftovers, seen } =
+        let Captured { changes, forbidden, secret, warnings, has_leftovers, status } =
             saver.save(&self.checkout, &id.to_string()).map_err(|error| {
                 let folder = self.checkout.project().display().to_string();
                 let detail =
@@ -157,13 +157,13 @@ impl Workspace {
             return Err(Failure::new(Reason::ProtectedPath, detail));
         }
         if !protected.is_empty()
-            && let Err(error) = self.checkout.remove_ignored(&seen, &protected)
+            && let Err(error) = self.checkout.remove_ignored(&status, &protected)
         {
             let detail = format!("the protected files could not be checked: {error}");
             return Err(Failure::new(Reason::ProtectedPath, detail));
         }
         if item.verify.is_none() {
-            self.checkout.rest(seen);
+            self.checkout.cache_status(status);
         }
         Ok(())
     }

@@ -22,18 +22,6 @@ pub use disk::may_be_merged;
 pub use error::{Conflict, WorkspaceError};
 pub use merge::holds;
 
-// Former paths begin.
-pub use checkout::verify as rewrites;
-pub use git::{branch, position};
-#[cfg(test)]
-pub use merge::additions;
-pub use snapshot as transfer;
-pub use snapshot as withheld;
-pub mod transaction {
-    pub use super::merge::transaction::{lock_timeout as patience, *};
-}
-// Former paths end.
-
 /// Cleans up after servers that were killed: their half-done merges, and their snapshots.
 pub fn recover(state_dir: &std::path::Path) {
     merge::transaction::recover(state_dir);

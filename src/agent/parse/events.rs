@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::domain::foreign_json::without_half_characters;
+use crate::domain::foreign_json::replace_lone_surrogates;
 
 /// A larger event is skipped. Such events are tool results, like a whole file, and not answers.
 const MAX_EVENT_BYTES: usize = 4 << 20;
@@ -51,7 +51,7 @@ impl EventSplitter {
         }
         if matches!(self.pending.trim_ascii_start().first(), Some(b'{' | b'[')) {
             let text = String::from_utf8_lossy(&self.pending);
-            let text = without_half_characters(&text);
+            let text = replace_lone_surrogates(&text);
             match serde_json::Deserializer::from_str(&text).into_iter().next() {
                 Some(Ok(Value::Array(events))) => events.iter().for_each(emit),
                 Some(Ok(event)) => emit(&event),

@@ -116,8 +116,6 @@ impl Parser {
         if let Some(state) = state {
             model_calls::finish(&mut parsed, self.format, state);
         }
-        parsed.is_recognised = parsed.is_recognised();
-        parsed.is_final = parsed.is_final();
         parsed
     }
 }

@@ -49,8 +49,6 @@ pub struct Parsed {
     pub hides_ending: bool,
     /// A non-zero exit that follows is no failure of the agent's work.
     pub exit_is_explained: bool,
-    pub is_recognised: bool,
-    pub is_final: bool,
 }
 
 impl Parsed {

@@ -48,16 +48,16 @@ impl Pricing {
     fn charge(&self, usage: Usage, request_size: u64) -> Usage {
         match self {
             Self::Subscription if usage.tokens().is_some() || usage.cost_usd.is_some() => {
-                Usage { subscription: true, ..usage.costing(None) }
+                Usage { subscription: true, ..usage.with_cost(None) }
             }
             _ if usage.tokens().is_none() => usage,
-            Self::Configured(prices) => usage.costing(Some(dollars(usage, prices))),
+            Self::Configured(prices) => usage.with_cost(Some(dollars(usage, prices))),
             Self::Listed(tiers) if usage.cost_usd.is_none() => {
                 let tier = tiers.iter().rfind(|tier| tier.from <= request_size);
                 tier.map_or(usage, |tier| Usage {
                     estimated: true,
                     prices_date: Some(table::DATE),
-                    ..usage.costing(Some(dollars(usage, &tier.prices)))
+                    ..usage.with_cost(Some(dollars(usage, &tier.prices)))
                 })
             }
             _ => usage,

@@ -3,6 +3,6 @@
 pub mod client;
 mod error_fields;
 pub mod errors;
-pub mod last_words;
+pub mod response_tail;
 mod times;
 pub mod tokens;

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::last_words::LastWords;
+use super::response_tail::ResponseTail;
 use crate::agent::json;
 use crate::domain::outcome::Usage;
 
@@ -91,7 +91,7 @@ pub struct Counter {
     pending: Vec<u8>,
     tokens: Tokens,
     /// The text is followed only if this is set, since that takes parsing every event.
-    pub words: Option<LastWords>,
+    pub words: Option<ResponseTail>,
 }
 
 impl Counter {

@@ -24,7 +24,7 @@ pub fn choose(agent: &mut AgentSpec, config: &AgentConfig) -> Result<(), Setting
 
 fn configure_builtin(agent: &mut AgentSpec, config: &AgentConfig) -> Result<(), SettingError> {
     let is_anthropic = agent.given_key().is_some_and(|key| key == key_variable(Api::Anthropic));
-    agent.tuning = BuiltinSettings {
+    agent.builtin_settings = BuiltinSettings {
         api: config.api.unwrap_or(if is_anthropic { Api::Anthropic } else { Api::Openai }),
         max_turns: config.max_turns.map(Into::into),
         max_output_tokens: config.max_output_tokens.map(Into::into),
@@ -32,7 +32,7 @@ fn configure_builtin(agent: &mut AgentSpec, config: &AgentConfig) -> Result<(), 
         streams: config.stream.unwrap_or(true),
         ..BuiltinSettings::default()
     };
-    let wanted = key_variable(agent.tuning.api);
+    let wanted = key_variable(agent.builtin_settings.api);
     if !agent.has_variable(wanted)
         && let Some(given) = agent.given_key()
     {
@@ -41,7 +41,7 @@ fn configure_builtin(agent: &mut AgentSpec, config: &AgentConfig) -> Result<(), 
     let url = endpoint(agent, "base_url")?;
     // OpenAI's chat completions refuse tools for a model that reasons.
     if config.api.is_none() && !is_anthropic && is_openai_host(&url) {
-        agent.tuning.api = Api::Responses;
+        agent.builtin_settings.api = Api::Responses;
     }
     agent.base_url = Some(url);
     Ok(())

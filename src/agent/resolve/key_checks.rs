@@ -58,7 +58,7 @@ pub fn check_destination(
         };
         let source = config.credentials.get(&VariableName(key.to_string()));
         let points_elsewhere = |variable: &&&str| {
-            let in_env_file = || source?.beside(variable, &settings.config_dir);
+            let in_env_file = || source?.sibling_variable(variable, &settings.config_dir);
             let url = agent.env.get(**variable).cloned().or_else(in_env_file);
             url.or_else(|| server_endpoint(agent, key, variable)).is_some_and(is_third_party)
         };

@@ -94,7 +94,7 @@ impl AgentSpec {
         missing.map(|path| path.display().to_string()).collect()
     }
 
-    pub fn warning_of_cut_answers(&self, name: &str) -> Option<String> {
+    pub fn truncation_warning(&self, name: &str) -> Option<String> {
         (self.is_acp() && self.upstream.is_none()).then(|| {
             format!("{name} may report an answer that was cut at the model's output limit as whole. `relay = true` checks that.")
         })

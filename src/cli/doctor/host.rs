@@ -162,7 +162,7 @@ impl HostCheck<'_> {
 
     fn check_stripped_variables(&self, findings: &mut Findings) {
         let host = self.entry.host;
-        let mut lost = Vec::from_iter(environment::for_reaching_accounts());
+        let mut lost = Vec::from_iter(environment::account_variable_names());
         lost.retain(|name| !self.server_env.contains_key(name));
         if lost.is_empty() {
             return;

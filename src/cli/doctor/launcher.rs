@@ -8,7 +8,7 @@ use super::findings::Findings;
 use crate::agent::route::Route;
 use crate::agent::spec::AgentSpec;
 use crate::cli::block_on;
-use crate::run::slot::{Order, Role, Slot};
+use crate::run::slot::{JobControl, Role, Slot};
 use crate::worker::protocol::{Job, Setup};
 
 const CHECK: &str = "launcher";
@@ -61,7 +61,7 @@ async fn try_route(name: String, route: Route, probe: AgentSpec) -> std::io::Res
         ),
         Ok(Err(refusal)) => findings.fail(CHECK, format!("{label}: {refusal}"), FIX),
         Ok(Ok(node)) => {
-            let orders = watch::Sender::new(Order::Continue);
+            let orders = watch::Sender::new(JobControl::Continue);
             let outcome = slot.run(Job::default(), orders.subscribe(), drop).await.outcome;
             let found = format!("{label}, got a worker on {node}");
             let missing = outcome.answer.trim_end_matches(['.', '\n']).replace('\n', " and ");

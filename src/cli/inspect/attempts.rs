@@ -87,17 +87,17 @@ fn views(history: &History, index: usize) -> Result<Vec<AttemptView>, StoreError
         let mut earlier: Option<Failure> = None;
         for attempt in attempts {
             let outcome = history.outcome(attempt)?;
-            let PassSpan { work, layouts, .. } = &history.passes[attempt.pass];
+            let PassSpan { spec, layouts, .. } = &history.passes[attempt.pass];
             let failure = outcome.failure().cloned();
             let agent = history.agent_of(attempt)?;
             let batch = history.batch_of(attempt);
             let turns = &exchanges[..attempt.follow_ups.min(exchanges.len())];
-            let name = agent.clone().unwrap_or_else(|| placeholders.agent_and_model(work, &item).0);
+            let name = agent.clone().unwrap_or_else(|| placeholders.agent_and_model(spec, &item).0);
             let layout = layouts.get(&name).copied().unwrap_or_default();
-            let opening = layout::opening(layout, work, &placeholders, &item).text;
+            let opening = layout::first_prompt(layout, spec, &placeholders, &item).text;
             let mut prompt = match batch {
-                [] => prompt::replay(opening, work, &placeholders, &item, turns, earlier.as_ref()),
-                _ => batch_prompt(work, &placeholders, batch, &history.journal)?,
+                [] => prompt::replay(opening, spec, &placeholders, &item, turns, earlier.as_ref()),
+                _ => batch_prompt(spec, &placeholders, batch, &history.journal)?,
             };
             let is_handed_over = |last: &&AttemptView| {
                 earlier.is_some() && last.agent.is_some() && agent.is_some() && last.agent != agent
@@ -139,13 +139,13 @@ fn views(history: &History, index: usize) -> Result<Vec<AttemptView>, StoreError
 }
 
 fn batch_prompt(
-    work: &TaskSpec,
+    spec: &TaskSpec,
     placeholders: &Placeholders,
     members: &[AttemptId],
     journal: &Journal,
 ) -> Result<String, StoreError> {
-    members.iter().try_fold(prompt::batch_opening(work), |prompt, id| {
-        Ok(prompt + &prompt::batch_line(work, placeholders, id.index, &journal.item(id.index)?))
+    members.iter().try_fold(prompt::batch_preamble(spec), |prompt, id| {
+        Ok(prompt + &prompt::batch_line(spec, placeholders, id.index, &journal.item(id.index)?))
     })
 }
 

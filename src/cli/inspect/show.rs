@@ -48,7 +48,7 @@ impl Overview {
             created: ledger.created,
             updated: ledger.updated,
             description_variant: ledger.pass.description_variant.clone(),
-            task: ledger.pass.work.task.clone(),
+            task: ledger.pass.spec.task.clone(),
             refreshes: ledger.header.refreshes.clone(),
             summary: Summary::of(journal)?,
             agents: ledger.pass.agents.clone(),

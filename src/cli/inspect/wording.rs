@@ -66,7 +66,7 @@ pub fn facts(ledger: &Ledger) -> Vec<String> {
         let model = agent.model.as_deref().unwrap_or("the agent's default");
         format!("Agent: {}; model: {model}{}", agent.name, share(ledger, agent).unwrap_or_default())
     }));
-    lines.extend(ledger.pass.work.batch_size.filter(|size| *size > 1).map(|size| {
+    lines.extend(ledger.pass.spec.batch_size.filter(|size| *size > 1).map(|size| {
         format!("Batches: up to {size} items; subagents started: {}", ledger.counts().subagents)
     }));
     lines.extend(ledger.header.refreshes.iter().map(|id| format!("Refreshes: run {id}")));
@@ -105,9 +105,9 @@ pub fn reuse(ledger: &Ledger) -> String {
 
 /// The summary, the facts, and the texts that belong to the whole run.
 pub fn about(ledger: &Ledger, summary: Option<&Summary>) -> Vec<String> {
-    let task = shorten(ledger.pass.work.task.as_deref().unwrap_or_default(), 2000);
+    let task = shorten(ledger.pass.spec.task.as_deref().unwrap_or_default(), 2000);
     let check = format!("verify_all, {}", wire_name(ledger.merges.check.status));
-    let combine = shorten(ledger.pass.work.combine.as_deref().unwrap_or_default(), 2000);
+    let combine = shorten(ledger.pass.spec.combine.as_deref().unwrap_or_default(), 2000);
     let sections = [
         section("Task", &task),
         section("Combine", &combine),

@@ -12,7 +12,7 @@ use crate::domain::request::Source;
 use crate::domain::text::{head, shorten};
 use crate::plan::items_error::ItemsError;
 use crate::plan::placeholders::WHOLE_ITEM;
-use crate::workspace::branch::{Branch, ChangedFile};
+use crate::workspace::git::branch::{Branch, ChangedFile};
 
 const DIFF: &str = "diff";
 /// Leaves room for the path, and for the mark of the cut.
@@ -34,7 +34,7 @@ pub(super) fn read(
 ) -> Result<(), ItemsError> {
     let project = &settings.project;
     let glob = pattern.map(|typed| glob::compile(typed, project)).transpose()?;
-    settings.check_reach(project, "walk")?;
+    settings.check_not_too_wide(project, "walk")?;
     let branch = Branch::since(reference, project)?;
     table.columns = vec![WHOLE_ITEM.into(), DIFF.into()];
     // A deleted file has no real path.
@@ -48,7 +48,7 @@ pub(super) fn read(
     let is_safe = |file: &ChangedFile| {
         let mut paths = file.paths().map(real);
         file.path.to_str().is_some()
-            && paths.all(|path| path.starts_with(project) && !settings.holds_credentials(&path))
+            && paths.all(|path| path.starts_with(project) && !settings.is_credential_file(&path))
     };
     let name_of = |file: &ChangedFile| file.path.to_string_lossy().into_owned();
     let (files, skipped): (Vec<_>, Vec<_>) = files.into_iter().partition(is_safe);

@@ -32,7 +32,7 @@ pub(super) fn read(
 ) -> Result<(), ItemsError> {
     let shown = || shorten(typed, 200).into_owned();
     let typed = Path::new(typed.trim());
-    if [typed, path].iter().any(|path| settings.holds_credentials(path)) {
+    if [typed, path].iter().any(|path| settings.is_credential_file(path)) {
         return Err(ItemsError::CredentialFile(shown()));
     }
     let unreadable = |error| ItemsError::Unreadable(shown(), error);

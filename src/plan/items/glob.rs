@@ -40,7 +40,7 @@ pub(super) fn read(table: &mut Table, typed: &str, settings: &Settings) -> Resul
     // Only folders on the way to the pattern's fixed start, or below it, are entered.
     let is_literal = |part: &&OsStr| !part.to_string_lossy().contains(['*', '?', '[', '{', '\\']);
     let start = project.join(pattern.iter().take_while(is_literal).collect::<PathBuf>());
-    settings.check_reach(&start, "walk")?;
+    settings.check_not_too_wide(&start, "walk")?;
     let walk = WalkBuilder::new(project)
         .hidden(false)
         .require_git(false)
@@ -67,7 +67,7 @@ pub(super) fn read(table: &mut Table, typed: &str, settings: &Settings) -> Resul
             continue;
         }
         let is_safe = real
-            .is_some_and(|real| real.starts_with(project) && !settings.holds_credentials(&real));
+            .is_some_and(|real| real.starts_with(project) && !settings.is_credential_file(&real));
         match relative.to_str() {
             Some(name) if is_safe => table.push(Item::from_text(name))?,
             _ => skipped.push(relative.to_string_lossy().into_owned()),

@@ -16,8 +16,8 @@ use crate::domain::text::{counted, ranges, shorten};
 use crate::plan::items_error::ItemsError;
 use crate::plan::placeholders::{WHOLE_ITEM, column_key};
 use crate::store::journal::{self, Journal};
-use crate::store::views::results::RESULTS;
 use crate::store::runs::RunStore;
+use crate::store::views::results::RESULTS;
 
 const ANSWER: &str = "answer";
 /// The one field of a result that is not an object.
@@ -163,7 +163,7 @@ pub(super) fn read(
 
 /// A schema's array is a field even if no result has it.
 fn declared_arrays(run: &Journal) -> BTreeSet<String> {
-    let schema = run.ledger.pass.work.result_schema.as_ref();
+    let schema = run.ledger.pass.spec.result_schema.as_ref();
     let properties = schema.and_then(|schema| schema["properties"].as_object());
     let arrays = properties.into_iter().flatten().filter(|(_, field)| field["type"] == "array");
     arrays.map(|(name, _)| name.clone()).collect()

@@ -72,7 +72,7 @@ fn without_line(text: &str) -> Option<&str> {
 fn stamp(text: &str, settings: &Settings) -> Option<FileStamp> {
     let path = settings.project.join(text);
     let metadata = path.metadata().ok().filter(fs::Metadata::is_file)?;
-    let path = path.canonicalize().ok().filter(|path| !settings.holds_credentials(path))?;
+    let path = path.canonicalize().ok().filter(|path| !settings.is_credential_file(path))?;
     let relative = path.strip_prefix(&settings.project).ok()?.to_str()?.to_owned();
     let digest = if metadata.len() <= MAX_HASHED_BYTES {
         digest(&fs::read(&path).ok()?)

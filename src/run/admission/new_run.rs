@@ -16,7 +16,7 @@ use crate::store::{StoreError, runs};
 /// `latest` is this process's own last run.
 pub fn admit_new_run(
     context: &Context,
-    NewRun { source, work, only, .. }: NewRun,
+    NewRun { source, spec, only, .. }: NewRun,
     latest: Option<&Path>,
 ) -> Result<Admitted, RunError> {
     let settings = context.settings;
@@ -29,17 +29,17 @@ pub fn admit_new_run(
     };
     let source = items::resolve(source, settings, latest)?;
     let origin = source.without_items();
-    let table = match items::load(source, &work, &only, settings) {
+    let table = match items::load(source, &spec, &only, settings) {
         Err(error) if words.is_none() => return Err(error.into()),
         loaded => loaded,
     };
-    let agent = work.agent.clone().or_else(|| context.catalog.default_name());
+    let agent = spec.agent.clone().or_else(|| context.catalog.default_name());
     let project = settings.project.as_os_str();
     let fingerprint = match (&words, &table) {
         (None, Ok(Table { columns, items, .. })) => {
-            repeat::fingerprint(&(project, &work, &agent, &only, columns, items))?
+            repeat::fingerprint(&(project, &spec, &agent, &only, columns, items))?
         }
-        _ => repeat::fingerprint(&(project, &work, &agent, &only, &words))?,
+        _ => repeat::fingerprint(&(project, &spec, &agent, &only, &words))?,
     };
 
     let _one_at_a_time = context.store.lock_fingerprint(&fingerprint)?;
@@ -56,7 +56,7 @@ pub fn admit_new_run(
     }
 
     let mut table = table?;
-    let plan = Plan::for_table(work, &mut table, settings, &context.catalog)?;
+    let plan = Plan::for_table(spec, &mut table, settings, &context.catalog)?;
     runs::prune(context.store, settings.limits.keep_runs);
     table.stamp_files(settings);
     let header = Header { fingerprint, source: Some(origin), ..Header::default() };

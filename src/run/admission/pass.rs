@@ -17,7 +17,7 @@ use crate::run::gate::Gate;
 use crate::run::scheduler::PassKind;
 use crate::store::event::{self, AgentSummary, Event, Header};
 use crate::store::journal::{Journal, OwnedJournal};
-use crate::workspace::position;
+use crate::workspace::git::position;
 use crate::workspace::snapshot::Snapshot;
 
 /// Stores a new run. The items that `known` has results for are not launched.
@@ -33,7 +33,7 @@ pub fn open_first_pass(
     let total = items.len();
     let mut launch = plan::selected(&only, total);
     let (mut record, snapshot) = prepare(context, &plan, only)?;
-    record.combines = plan.work.combine.is_some();
+    record.combines = plan.spec.combine.is_some();
     let project = context.settings.project.clone();
     let header = Header { project, total, columns, reading, needs_bom, ..header };
     let journal = context.store.create(header, items, record, known)?;
@@ -54,7 +54,7 @@ pub fn open_later_pass(
     let ledger = &journal.ledger;
     let mut plan = plan_for(context, &journal, &agenda)?;
     accounts::check_unchanged(context, ledger, &plan, &agenda.overrides)?;
-    if let Some(typed) = &plan.work.output_file {
+    if let Some(typed) = &plan.spec.output_file {
         plan::paths::output_file(typed, &context.settings.project, Some(&journal.dir))?;
     }
     check_follow_up(&mut plan, &journal, command)?;
@@ -62,7 +62,7 @@ pub fn open_later_pass(
     let (mut record, snapshot) = prepare(context, &plan, agenda.only.clone())?;
     if !agenda.only.is_empty() {
         let (run_wide, _) = agenda.overrides.clone().split();
-        record.work = ledger.pass.work.clone().overridden_by(run_wide);
+        record.spec = ledger.pass.spec.clone().overridden_by(run_wide);
     }
     if agenda.overrides.combine.is_none() {
         record.summary_items.clone_from(&ledger.pass.summary_items);
@@ -98,13 +98,13 @@ pub fn open_summary_pass(
     let overrides = TaskSpec { agent, model, max_parallel, timeout_seconds, ..run_wide.clone() };
     let agenda = Agenda { overrides, ..Agenda::default() };
     let mut plan = plan_for(context, &journal, &agenda)?;
-    plan.work.output_file = None;
+    plan.spec.output_file = None;
     accounts::check_unchanged(context, &journal.ledger, &plan, &agenda.overrides)?;
 
     let (own, snapshot) = prepare(context, &plan, Vec::new())?;
     let mut record = journal.ledger.pass.carried_over();
     add_agents(&mut record, &own.agents);
-    record.work = record.work.overridden_by(run_wide);
+    record.spec = record.spec.overridden_by(run_wide);
     record.summary_items.clone_from(&command.only);
     record.warnings = own.warnings;
     record.combines = true;
@@ -137,7 +137,7 @@ pub fn open_apply_pass(
 pub fn plan_for(context: &Context, journal: &Journal, agenda: &Agenda) -> Result<Plan, RunError> {
     let ledger = &journal.ledger;
     // The first group has the run's own spec, and may have no items.
-    let mut groups = vec![(ledger.pass.work.clone(), Vec::new())];
+    let mut groups = vec![(ledger.pass.spec.clone(), Vec::new())];
     for index in agenda.items() {
         let own = ledger.spec_for(index);
         match groups.iter_mut().find(|(spec, _)| *spec == *own) {
@@ -174,7 +174,7 @@ fn prepare(
 ) -> Result<(event::Pass, Option<Snapshot>), RunError> {
     let settings = context.settings;
     let mut record = plan.pass(only, settings.variant_name());
-    if plan.work.edit {
+    if plan.spec.edit {
         record.position = position::of(&settings.project);
     }
     if !plan.needs_workspaces() {
@@ -205,7 +205,7 @@ fn ensure_checking_agent(context: &Context, plan: &mut Plan) {
     if !plan.agents.is_empty() {
         return;
     }
-    let name = plan.work.agent.clone().unwrap_or_default();
+    let name = plan.spec.agent.clone().unwrap_or_default();
     let known = context.catalog.config(&name).ok().and_then(|config| {
         AgentSpec::without_variables(&name, &config, Access::Run, context.settings).ok()
     });

@@ -17,10 +17,10 @@ pub fn refresh(
 ) -> Result<Admitted, RunError> {
     let Context { settings, store, catalog } = context;
     let ledger = &earlier.ledger;
-    let work = ledger.pass.work.clone().overridden_by(overrides.clone());
+    let spec = ledger.pass.spec.clone().overridden_by(overrides.clone());
     if ledger.is_running() {
         // When the call is sent again, `last` is the run that the first call started.
-        if ledger.header.refreshes.is_some() && work == ledger.pass.work {
+        if ledger.header.refreshes.is_some() && spec == ledger.pass.spec {
             return Ok(Admitted::existing(earlier, Some(repeat::JOINED.into())));
         }
         return Err(StoreError::Owned(earlier.id).into());
@@ -35,8 +35,8 @@ pub fn refresh(
         return Ok(admitted);
     }
 
-    let mut table = items::reload(&earlier, source.clone(), &work, settings)?;
-    let plan = Plan::for_table(work, &mut table, settings, catalog)?;
+    let mut table = items::reload(&earlier, source.clone(), &spec, settings)?;
+    let plan = Plan::for_table(spec, &mut table, settings, catalog)?;
     table.stamp_files(settings);
     let reuse = Reuse::of(&earlier, overrides)?;
     let kept = reuse.matches(&table, &plan)?;

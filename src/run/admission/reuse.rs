@@ -129,7 +129,7 @@ impl<'a> Reuse<'a> {
         let ledger = &self.earlier.ledger;
         let total = ledger.items.len();
         let parts = vec![PartInput { indexes: 0..total, bytes: None }];
-        let round = Round { instruction: ledger.pass.work.combine.clone(), parts };
+        let round = Round { instruction: ledger.pass.spec.combine.clone(), parts };
         let end = self.earlier.last_attempt(ledger.summary.round().start).ok()??;
         Some(vec![Event::RoundPlanned(round), reused(end, total)])
     }

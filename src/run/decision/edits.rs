@@ -61,7 +61,7 @@ fn select(
     command: &Command,
     is_due: impl Fn(&ItemState) -> bool,
 ) -> Result<Vec<usize>, RunError> {
-    if !ledger.pass.work.edit {
+    if !ledger.pass.spec.edit {
         return Err(RunError::ReadOnly);
     }
     let mut indexes = plan::selected(&command.only, ledger.items.len());

@@ -17,7 +17,7 @@ pub fn warning(ledger: &Ledger, command: &Command) -> Result<Option<String>, Run
     }
     let json = |spec: &TaskSpec| serde_json::to_value(spec).map_err(RunError::internal);
     let sent = json(&TaskSpec { output_file: None, ..command.overrides.clone() })?;
-    let stored = json(&ledger.pass.work)?;
+    let stored = json(&ledger.pass.spec)?;
     let is_ignored = |(name, value): &(&String, &Value)| {
         stored[*name] != **value
             && !(command.is_combine() && FOR_A_SUMMARY.contains(&name.as_str()))

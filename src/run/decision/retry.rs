@@ -68,7 +68,7 @@ fn agenda(
     is_wanted: impl Fn(&ItemState) -> bool,
 ) -> Agenda {
     // Edits that passed just as the last pass was cut short were meant to be applied.
-    let owes_merges = ledger.was_cut_short() && !ledger.pass.work.hold && !overrides.hold;
+    let owes_merges = ledger.was_cut_short() && !ledger.pass.spec.hold && !overrides.hold;
     let mut agenda = Agenda {
         only: only.to_vec(),
         overrides: overrides.clone(),

@@ -7,7 +7,7 @@ use crate::store::ledger::Ledger;
 /// The same instruction and agent, on the same results, launch nothing.
 pub fn combine(ledger: &Ledger, Command { overrides, only, .. }: &Command) -> Decision {
     let is_same =
-        ledger.pass.work.combine == overrides.combine && ledger.pass.summary_items == *only;
+        ledger.pass.spec.combine == overrides.combine && ledger.pass.summary_items == *only;
     let is_coming = ledger.is_running() && ledger.pass.combines;
     let last_part = ledger.summary.part(ledger.summary.round().start);
     let author = last_part.and_then(|part| ledger.provenance.agent(&part.state));

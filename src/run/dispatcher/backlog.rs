@@ -75,7 +75,7 @@ pub fn queued_items(
             let line = prompt::batch_line(&spec, &placeholders, index, &journal.item(index)?);
             profile.bytes = line.len() as u32;
             profile.batch_bytes =
-                MAX_ITEM_BYTES.saturating_sub(prompt::batch_opening(&spec).len()) as u32;
+                MAX_ITEM_BYTES.saturating_sub(prompt::batch_preamble(&spec).len()) as u32;
             profile.batch_size = spec.items_per_subagent();
             let spec_id = specs.iter().position(|known| *known == spec).unwrap_or_else(|| {
                 specs.push(spec);
@@ -122,7 +122,7 @@ fn profile_of(journal: &Journal, plan: &Plan, index: usize) -> Result<Profile, S
         return Ok(Profile::default());
     }
     let pairing = pairing_of(journal, index)?;
-    let ladder = plan.roles.ladder(&pairing.0);
+    let ladder = plan.roles.escalation_chain(&pairing.0);
     let item = &journal.ledger.items[index];
     let answerer = journal.ledger.provenance.agent_name(item);
     // A follow-up goes to the agent that gave the answer.
@@ -203,7 +203,7 @@ fn warms_cache(journal: &Journal, plan: &Plan, queue: &[QueuedItem]) -> Result<b
 /// What jobs like this pass's have cost in earlier ones.
 fn known_costs(journal: &Journal, plan: &Plan) -> Result<Vec<(JobClass, Usage)>, StoreError> {
     let mut known = Vec::new();
-    for sample in costs::samples(&journal.ledger, &plan.work) {
+    for sample in costs::samples(&journal.ledger, &plan.spec) {
         if sample.is_one_attempt
             && let Some(pairing) = position(plan, &pairing_of(journal, sample.indexes[0])?)
         {
@@ -212,7 +212,7 @@ fn known_costs(journal: &Journal, plan: &Plan) -> Result<Vec<(JobClass, Usage)>,
         }
     }
     for (pairing, (name, _)) in plan.pairings.iter().enumerate() {
-        for (below, stronger) in plan.roles.ladder(name).iter().enumerate() {
+        for (below, stronger) in plan.roles.escalation_chain(name).iter().enumerate() {
             let class = JobClass::Items { pairing, escalation_level: below + 1, count: 1 };
             let totals = journal.ledger.provenance.agents.iter();
             let own = totals.filter(|total| total.agent == *stronger && total.items > 0);

@@ -14,7 +14,7 @@ use super::successor::Successor;
 use super::{Dispatcher, Shared};
 use crate::plan::PortablePlan;
 use crate::run::scheduler::{self, Scheduler};
-use crate::run::slot::{BusySlot, Order, Slot};
+use crate::run::slot::{BusySlot, JobControl, Slot};
 use crate::run::{RunError, blocking};
 use crate::store::event::Event as Record;
 use crate::store::journal::OwnedJournal;
@@ -83,7 +83,7 @@ pub(super) async fn hand_over(mut dispatcher: Dispatcher) {
     let give = || -> io::Result<()> {
         let mut files = vec![journal.into_locked_file()?.into()];
         for (job, slot) in jobs {
-            handover.jobs.push((job, slot.give_away(&mut files)?));
+            handover.jobs.push((job, slot.hand_over(&mut files)?));
         }
         if let Some((state, Retired { work_dir, lock })) = retired {
             files.push(lock.into());
@@ -104,7 +104,7 @@ pub(super) async fn hand_over(mut dispatcher: Dispatcher) {
 /// Lets every task end, and returns what callers asked meanwhile.
 async fn drain(dispatcher: &mut Dispatcher) -> Vec<Control> {
     dispatcher.stop_waiting_for_capacity();
-    dispatcher.workers.order(Order::HandOver, |_| true);
+    dispatcher.workers.order(JobControl::HandOver, |_| true);
     dispatcher.withdraw(|_| true);
     let mut controls = Vec::new();
     loop {

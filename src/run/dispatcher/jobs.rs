@@ -65,7 +65,7 @@ fn summary_part(id: AttemptId, plan: &Plan, journal: &Journal) -> Result<Job, St
 fn batch(start: &Start, model: Option<String>, journal: &Journal) -> Result<BatchJob, StoreError> {
     let spec = journal.ledger.spec_for(start.id.index);
     let placeholders = Placeholders::new(&journal.ledger.header.columns);
-    let mut text = prompt::batch_opening(&spec);
+    let mut text = prompt::batch_preamble(&spec);
     let shared_bytes = text.len();
     let mut members = Vec::new();
     for &id in [&start.id].into_iter().chain(&start.with) {
@@ -81,7 +81,7 @@ fn batch(start: &Start, model: Option<String>, journal: &Journal) -> Result<Batc
 
 /// The agent and model that run an item at its level of escalation.
 fn escalate((agent, model): Pairing, start: &Start, plan: &Plan) -> Pairing {
-    let ladder = plan.roles.ladder(&agent);
+    let ladder = plan.roles.escalation_chain(&agent);
     match start.escalation_level.checked_sub(1).and_then(|at| ladder.get(at)) {
         Some(stronger) => (stronger.clone(), default_model(plan, stronger)),
         None => (agent.clone(), model.or_else(|| default_model(plan, &agent))),
@@ -126,7 +126,7 @@ fn attempt(
         last.were_edits_discarded |= starts_afresh && held.is_none() && !state.has_applied_edits();
     }
 
-    let opening = layout::opening(plan.layout_of(agent), &spec, &placeholders, &item);
+    let opening = layout::first_prompt(plan.layout_of(agent), &spec, &placeholders, &item);
     let mut text = prompt::replay(
         opening.text,
         &spec,
@@ -189,7 +189,7 @@ fn failed_a_check(outcome: &Outcome) -> bool {
 pub fn combined_check_spec(ledger: &Ledger, index: usize) -> Cow<'_, TaskSpec> {
     match Gate::of_run(ledger) {
         Gate::None => ledger.spec_for(index),
-        Gate::Verify | Gate::VerifyAll => Cow::Borrowed(&ledger.pass.work),
+        Gate::Verify | Gate::VerifyAll => Cow::Borrowed(&ledger.pass.spec),
     }
 }
 
@@ -228,7 +228,7 @@ pub fn combined_check(
     Ok(Job {
         id: AttemptId { index, number: ledger.items[index].attempts },
         agent,
-        timeout: plan.work.timeout_seconds.map(Duration::from_secs),
+        timeout: plan.spec.timeout_seconds.map(Duration::from_secs),
         snapshot: trial.base.commit,
         kind: JobKind::Check(CheckJob { name, script, stdin, task, edits: trial.steps }),
         ..Job::default()

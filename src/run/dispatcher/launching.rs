@@ -309,7 +309,7 @@ impl Dispatcher {
         {
             SummaryStep::Nothing => return self.launch_parts(Vec::new()),
             SummaryStep::Parts(parts) => return self.launch_parts(parts),
-            SummaryStep::FirstRound => (ledger.pass.work.combine.clone(), 0..ledger.items.len()),
+            SummaryStep::FirstRound => (ledger.pass.spec.combine.clone(), 0..ledger.items.len()),
             SummaryStep::NextRound(parts) => (None, parts),
         };
         let journal = self.recorder.journal().clone();

@@ -41,7 +41,7 @@ use super::decision::{Agenda, Decision, Effect, decide};
 use super::gate::Gate;
 use super::landing::batch;
 use super::scheduler::{self, Instruction, Next, PassKind, Scheduler};
-use super::slot::Order;
+use super::slot::JobControl;
 use super::{RunError, blocking};
 use crate::config::Settings;
 use crate::domain::counts::StopReason;
@@ -155,7 +155,8 @@ impl Dispatcher {
         )?;
         let mut merger = None;
         if let Some(snapshot) = snapshot {
-            let name = snapshot.source.work_dir.file_name().unwrap_or_default().to_string_lossy().into();
+            let name =
+                snapshot.source.work_dir.file_name().unwrap_or_default().to_string_lossy().into();
             journal.append(Record::WorkDirCreated { name })?;
             let settings = shared.settings.clone();
             merger = Some(Merger::new(
@@ -301,14 +302,14 @@ impl Dispatcher {
                 Instruction::RecordLeftOut { index, merged, tried_again } => self
                     .write(|journal| batch::record_left_out(journal, index, merged, tried_again)),
                 Instruction::StopSpending => {
-                    self.workers.order(Order::StopSpending, |key| key.attempt().is_some())
+                    self.workers.order(JobControl::StopSpending, |key| key.attempt().is_some())
                 }
                 Instruction::Kill(index) => {
                     let is_meant = |key: JobKey| key.attempt().is_some_and(|id| id.index == index);
-                    self.workers.order(Order::Kill, is_meant);
+                    self.workers.order(JobControl::Kill, is_meant);
                     self.withdraw(is_meant);
                 }
-                Instruction::KillAll => self.workers.order(Order::Kill, |_| true),
+                Instruction::KillAll => self.workers.order(JobControl::Kill, |_| true),
             }
         }
     }
@@ -482,7 +483,7 @@ impl Dispatcher {
 
     /// The owner writes `output_file`, so that it appears even if no call is waiting.
     async fn export(&mut self) {
-        let Some(typed) = self.plan.work.output_file.clone() else { return };
+        let Some(typed) = self.plan.spec.output_file.clone() else { return };
         let journal = self.recorder.journal().clone();
         let export = move || {
             let path =

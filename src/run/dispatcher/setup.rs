@@ -24,7 +24,7 @@ pub(super) fn policy(plan: &Plan, ledger: &Ledger, gate: Gate, settings: &Settin
         budget: Budget { tokens: limits.max_tokens, cost_usd: plan.max_cost_usd },
         cancel_grace: limits.cancel_grace,
         gate,
-        holds_edits: ledger.pass.work.hold,
+        holds_edits: ledger.pass.spec.hold,
     }
 }
 
@@ -42,7 +42,7 @@ pub(super) fn workers(
         source: snapshot.source.clone(),
         aliases: std::env::var_os("PWD").map(PathBuf::from).into_iter().filter(is_alias).collect(),
         setup: settings.workspace.setup.clone(),
-        keeps_changes: plan.work.edit,
+        keeps_changes: plan.spec.edit,
         run_dir: journal.dir.clone(),
     });
     let local = Setup {

@@ -9,7 +9,7 @@ use super::event::{Event, Events, JobEnd, JobInfo, JobKey};
 use super::fleet::{Fleet, Setback};
 use crate::domain::outcome::{Failure, Outcome, Reason};
 use crate::run::landing::snapshot::SharedSnapshot;
-use crate::run::slot::{JobEvent, Order, Role, Slot};
+use crate::run::slot::{JobControl, JobEvent, Role, Slot};
 use crate::run::{blocking, scheduler};
 use crate::store::event::Process;
 use crate::worker::protocol::{Finished, Job};
@@ -29,7 +29,7 @@ pub struct Workers {
     /// The worker for combined checks. No subagent has worked in its workspace, so none has left a package there that sways a check.
     checker: Vec<Slot>,
     pub fleet: Fleet<Assignment>,
-    running: HashMap<JobKey, watch::Sender<Order>>,
+    running: HashMap<JobKey, watch::Sender<JobControl>>,
 }
 
 impl Workers {
@@ -107,8 +107,8 @@ impl Workers {
         });
     }
 
-    fn orders_for(&mut self, key: JobKey) -> watch::Receiver<Order> {
-        let (order, orders) = watch::channel(Order::Continue);
+    fn orders_for(&mut self, key: JobKey) -> watch::Receiver<JobControl> {
+        let (order, orders) = watch::channel(JobControl::Continue);
         self.running.insert(key, order);
         orders
     }
@@ -120,7 +120,7 @@ impl Workers {
     }
 
     /// An order never gives way to a milder one.
-    pub fn order(&self, order: Order, is_meant: impl Fn(JobKey) -> bool) {
+    pub fn order(&self, order: JobControl, is_meant: impl Fn(JobKey) -> bool) {
         for (_, job) in
             self.running.iter().filter(|(key, job)| is_meant(**key) && *job.borrow() < order)
         {
@@ -147,7 +147,7 @@ async fn forward_reports(
     slot: &mut Slot,
     &JobInfo { id, ref process, .. }: &JobInfo,
     job: Option<Job>,
-    orders: watch::Receiver<Order>,
+    orders: watch::Receiver<JobControl>,
     sender: mpsc::UnboundedSender<Event>,
 ) -> Option<Finished> {
     let node = slot.placement.as_ref().map(|placement| placement.node.clone());
@@ -162,7 +162,7 @@ async fn forward_reports(
             JobEvent::ActivityReport(report) => Event::Activity(id, report),
         });
     };
-    slot.attend(job, orders, tell).await
+    slot.follow_job(job, orders, tell).await
 }
 
 fn close(mut slot: Slot, events: &mut Events) {

@@ -7,7 +7,7 @@ use crate::domain::text::counted;
 use crate::run::RunError;
 use crate::run::scheduler::Merged;
 use crate::store::journal::{Journal, OwnedJournal};
-use crate::workspace::transaction;
+use crate::workspace::merge::transaction;
 
 /// Protected files and credentials are never stored, and a part of a patch is not the patch.
 pub fn check_patches_are_whole(journal: &Journal, indexes: &[usize]) -> Result<(), RunError> {
@@ -30,7 +30,7 @@ pub fn apply(
     ignores_moves: bool,
 ) -> Result<String, RunError> {
     let batch = Batch::new(indexes, journal, &Landed::of(journal)?, settings, ignores_moves)?;
-    let Landing { written, left_out } = batch.write(transaction::patience(settings))?;
+    let Landing { written, left_out } = batch.write(transaction::lock_timeout(settings))?;
     if let Some((written, steps)) = written {
         let recorded = batch::record_merge(journal, &written, steps).and_then(|()| journal.sync());
         batch::settle(written, recorded)?;

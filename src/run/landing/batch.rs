@@ -13,10 +13,11 @@ use crate::run::scheduler::Merged;
 use crate::store::StoreError;
 use crate::store::event::{AttemptEnd, Event};
 use crate::store::journal::{Journal, OwnedJournal};
-use crate::workspace::merge::{CREATED_MEANWHILE, Merge};
-use crate::workspace::transaction::{self, Written};
-use crate::workspace::withheld::is_withheld;
-use crate::workspace::{WorkspaceError, position};
+use crate::workspace::Conflict;
+use crate::workspace::merge::Merge;
+use crate::workspace::merge::transaction::{self, Written};
+use crate::workspace::snapshot::is_withheld;
+use crate::workspace::{WorkspaceError, git::position};
 
 pub struct Candidate {
     pub index: usize,
@@ -150,7 +151,7 @@ impl Batch {
     fn on_error(&self, index: usize, files: &[FileChange], error: WorkspaceError) -> Merged {
         match error {
             // A further attempt would not see that file either.
-            WorkspaceError::Conflict(path, CREATED_MEANWHILE)
+            WorkspaceError::Conflict(path, Conflict::Created)
                 if is_withheld(&self.settings, path.as_ref()).unwrap_or(false) =>
             {
                 Merged::Held(format!(

@@ -14,7 +14,7 @@ use crate::store::journal::{Journal, OwnedJournal};
 use crate::store::write_private;
 use crate::sys::files::Durability;
 use crate::workspace::merge::Merge;
-use crate::workspace::{position, transaction};
+use crate::workspace::{git::position, merge::transaction};
 
 /// Takes these items' edits back, newest first, all or none, and says what happened.
 pub fn undo(
@@ -33,16 +33,16 @@ pub fn undo(
     let (leaving, staying): (Vec<_>, Vec<_>) =
         applied.into_iter().partition(|(index, _)| indexes.binary_search(index).is_ok());
 
-    let timeout = transaction::patience(settings);
+    let timeout = transaction::lock_timeout(settings);
     let lock = transaction::lock_project(&settings.project, &settings.state_dir, timeout)?;
     let mut merge = Merge::new(&settings.project, &run_dir).after(landed);
     for (index, edits) in leaving {
         merge
-            .take_back(index, &journal.merge_steps(edits)?)
+            .revert(index, &journal.merge_steps(edits)?)
             .map_err(|source| RunError::UndoWouldLose { index, source })?;
     }
     for (index, edits) in staying {
-        if let Some(path) = merge.deprives(index, &journal.merge_steps(edits)?)? {
+        if let Some(path) = merge.lost_shared_edit(index, &journal.merge_steps(edits)?)? {
             return Err(RunError::UndoShared { index, path });
         }
     }

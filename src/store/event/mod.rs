@@ -230,7 +230,8 @@ pub struct PartInput {
 #[serde(default)]
 pub struct Pass {
     /// The run's spec, which holds for each item unless the item has overrides of its own.
-    pub work: TaskSpec,
+    #[serde(rename = "work")]
+    pub spec: TaskSpec,
     /// The arguments that came with the call. They override the spec of the items in `only`.
     #[serde(rename = "corrections", skip_serializing_if = "is_default")]
     pub overrides: TaskSpec,

@@ -11,7 +11,7 @@ pub fn upgrade(event: &mut Event) -> Option<Event> {
         Event::AttemptEnded(end) => upgrade_failure(end),
         Event::PassStarted(pass) => {
             // `hold` could be set for single items, and now belongs to the run.
-            pass.work.hold |= pass.overrides.hold;
+            pass.spec.hold |= pass.overrides.hold;
             pass.agents.iter_mut().for_each(name_account);
             if !pass.reopens.is_empty() {
                 return Some(Event::Requeued { indexes: std::mem::take(&mut pass.reopens) });

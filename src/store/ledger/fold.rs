@@ -80,7 +80,7 @@ impl Ledger {
                 }
             }
             Event::EditsDiscarded { indexes } => {
-                if self.pass.work.hold {
+                if self.pass.spec.hold {
                     self.merges.outdate_check("Edits were discarded since the last check.");
                 }
                 self.update(&indexes, ItemState::discard);
@@ -152,7 +152,7 @@ impl Ledger {
         self.status.is_detached = false;
         self.status.resets_at = None;
         self.status.verify_has_passed &=
-            pass.work.verify == self.pass.work.verify && pass.overrides.verify.is_none();
+            pass.spec.verify == self.pass.spec.verify && pass.overrides.verify.is_none();
         self.override_items(&pass);
         self.update(&pass.merging, |item| {
             item.turn.phase = Phase::Merging;
@@ -165,7 +165,7 @@ impl Ledger {
             self.merges.hold_cause = None;
         }
         // Nothing turns `hold` off, so edits that were to be held never land unasked.
-        pass.work.hold |= self.pass.work.hold;
+        pass.spec.hold |= self.pass.spec.hold;
         self.pass = pass;
     }
 

@@ -136,8 +136,8 @@ impl Ledger {
     /// The run's spec, with any overrides that retries have sent for this item alone.
     pub fn spec_for(&self, index: usize) -> Cow<'_, TaskSpec> {
         match self.items.get(index).and_then(|item| item.overrides.clone()) {
-            Some(own) => Cow::Owned(self.pass.work.clone().overridden_by((*own).into())),
-            None => Cow::Borrowed(&self.pass.work),
+            Some(own) => Cow::Owned(self.pass.spec.clone().overridden_by((*own).into())),
+            None => Cow::Borrowed(&self.pass.spec),
         }
     }
 

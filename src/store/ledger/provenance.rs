@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use super::item::ItemState;
 use super::turn::Origin;
-use crate::domain::outcome::{Answerer, Usage};
+use crate::domain::outcome::{AnsweringModel, Usage};
 use crate::domain::position::Position;
 use crate::domain::request::TaskSpec;
 use crate::store::event::Process;
@@ -16,7 +16,7 @@ const MAX_ANSWERERS: usize = 40;
 pub struct Provenance {
     pub agents: Vec<AgentTotal>,
     /// The first few models that really answered.
-    pub answerers: Vec<Answerer>,
+    pub answerers: Vec<AnsweringModel>,
     settings: Vec<TaskSettings>,
     nodes: Vec<String>,
     positions: Vec<Position>,
@@ -98,7 +98,7 @@ impl Provenance {
         intern(&mut self.settings, |it| it.spec == *spec && it.agent_digests == *digests, new)
     }
 
-    pub(super) fn add_answerer(&mut self, answerer: Answerer) {
+    pub(super) fn add_answerer(&mut self, answerer: AnsweringModel) {
         if self.answerers.len() < MAX_ANSWERERS && !self.answerers.contains(&answerer) {
             self.answerers.push(answerer);
         }

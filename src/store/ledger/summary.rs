@@ -63,7 +63,7 @@ impl SummaryState {
 
     /// Whether the latest summary has the instruction and the items that this pass has.
     pub fn is_for(&self, pass: &Pass) -> bool {
-        self.instruction == pass.work.combine && self.items == pass.summary_items
+        self.instruction == pass.spec.combine && self.items == pass.summary_items
     }
 
     /// Whether the summary that this pass asks for was finished, however long ago.
@@ -79,7 +79,7 @@ impl SummaryState {
     /// Whether a later pass ends with a summary unasked. A finished one is paid for again only on
     /// request, unless it was of a pilot.
     pub fn is_due(&self, pass: &Pass) -> bool {
-        pass.work.combine.is_some() && (!self.is_finished(pass) || self.counts.pending > 0)
+        pass.spec.combine.is_some() && (!self.is_finished(pass) || self.counts.pending > 0)
     }
 
     /// `counts` are those of the items that the summary is to cover.

@@ -105,7 +105,7 @@ impl<'a> Columns<'a> {
 }
 
 fn fields(ledger: &Ledger) -> impl Iterator<Item = &String> {
-    let schema = ledger.pass.work.result_schema.as_ref();
+    let schema = ledger.pass.spec.result_schema.as_ref();
     schema.and_then(|schema| schema["properties"].as_object()).into_iter().flat_map(Map::keys)
 }
 
@@ -115,5 +115,5 @@ fn has_own_schema(ledger: &Ledger, index: usize) -> bool {
     let answered = item.fallback_turn().unwrap_or(&item.turn);
     let settings = ledger.provenance.settings(answered.origin);
     answered.phase.has_passed()
-        && settings.is_some_and(|it| it.spec.result_schema != ledger.pass.work.result_schema)
+        && settings.is_some_and(|it| it.spec.result_schema != ledger.pass.spec.result_schema)
 }

@@ -86,7 +86,7 @@ pub fn is_written_by(path: &Path, run_dir: &Path) -> bool {
 
 /// The run's own `output_file`, if it is there as the run wrote it.
 pub fn stored_output_file(journal: &Journal) -> Option<PathBuf> {
-    let typed = journal.ledger.pass.work.output_file.as_ref()?;
+    let typed = journal.ledger.pass.spec.output_file.as_ref()?;
     let path = journal.ledger.header.project.join(typed.trim()).canonicalize().ok()?;
     is_written_by(&path, &journal.dir).then_some(path)
 }

@@ -30,7 +30,7 @@ pub struct History {
 type Batches = HashMap<u64, Vec<AttemptId>>;
 
 pub struct PassSpan {
-    pub work: TaskSpec,
+    pub spec: TaskSpec,
     pub layouts: BTreeMap<String, Layout>,
     pub started: Timestamp,
     /// The time of its last record, or the present while it runs.
@@ -146,7 +146,7 @@ impl Fold {
         if let Event::PassStarted(pass) = event {
             self.cut_off();
             self.passes.push(PassSpan {
-                work: pass.work.clone(),
+                spec: pass.spec.clone(),
                 layouts: pass.layouts.clone(),
                 started: *ts,
                 until: *ts,

@@ -37,7 +37,7 @@ impl Summary {
     /// Returns `None` for a run with no `combine`, or no items.
     pub fn of(journal: &Journal) -> Result<Option<Self>, StoreError> {
         let ledger = &journal.ledger;
-        if ledger.pass.work.combine.is_none() || ledger.items.is_empty() {
+        if ledger.pass.spec.combine.is_none() || ledger.items.is_empty() {
             return Ok(None);
         }
         let state = &ledger.summary;

@@ -19,7 +19,7 @@ use super::filter::Filter;
 use super::pending::PendingRequests;
 use crate::agent::environment;
 use crate::agent::mcp_servers::McpServer;
-use crate::domain::foreign_json::without_half_characters;
+use crate::domain::foreign_json::replace_lone_surrogates;
 use crate::domain::json::edit_texts;
 use crate::domain::mask::Masker;
 use crate::store::jsonl;
@@ -166,7 +166,7 @@ fn next_line(reader: &mut impl BufRead) -> Option<Vec<u8>> {
 fn messages(mut reader: impl BufRead) -> impl Iterator<Item = Option<Value>> {
     std::iter::from_fn(move || next_line(&mut reader)).flat_map(|line| {
         let line = String::from_utf8_lossy(&line);
-        let values = match serde_json::from_str(&without_half_characters(&line)) {
+        let values = match serde_json::from_str(&replace_lone_surrogates(&line)) {
             Ok(Value::Array(batch)) => batch,
             Err(_) if line.starts_with('{') && line.contains("\"jsonrpc\"") => return vec![None],
             parsed => parsed.into_iter().collect(),

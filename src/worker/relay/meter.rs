@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::agent::pricing::Pricing;
-use crate::agent::provider::last_words::LastWords;
+use crate::agent::provider::response_tail::ResponseTail;
 use crate::agent::provider::tokens::Tokens;
 use crate::domain::outcome::{Budget, Exchange, Usage, Verdict};
 use crate::worker::protocol::{JobEvent, notify};
@@ -29,7 +29,7 @@ impl BudgetTracker {
 pub struct Traffic {
     pub exchanges: Vec<Exchange>,
     /// The last words of each exchange, for an agent that hides how its answer ended.
-    pub words: BTreeMap<usize, LastWords>,
+    pub words: BTreeMap<usize, ResponseTail>,
     /// Why the relay ended the attempt, if it did.
     pub verdict: Option<Verdict>,
     /// The wait that the last error asked for. Few CLIs pass it on.
@@ -85,7 +85,7 @@ impl Meter {
         }
     }
 
-    pub fn record_words(&self, number: usize, words: &LastWords) {
+    pub fn record_words(&self, number: usize, words: &ResponseTail) {
         if let Some(traffic) = self.traffic().as_mut() {
             traffic.words.insert(number, words.clone());
         }

@@ -15,7 +15,7 @@ use crate::sys::files::{self, Durability};
 use crate::worker::file_chunk::Receiver;
 use crate::worker::protocol::{FromWorker, Job, JobKind, Setup, ToWorker, WorkspaceSetup, report};
 use crate::worker::supervisor::Supervisor;
-use crate::workspace::transfer::NAMED_FILES;
+use crate::workspace::snapshot::NAMED_FILES;
 use crate::workspace::{self, WorkspaceError, blobs};
 
 /// For the remote worker to sweep, send its work and clean up, once the server has gone.

@@ -20,16 +20,16 @@ use super::protocol::{Finished, Job, JobEvent, Resumption, notify};
 use super::relay::{BudgetTracker, Relay, Traffic};
 use super::supervisor::{Ending, Running, Sink, Supervisor};
 use super::verdict::{self, AgentRun, interrupted, with_tail};
-use crate::agent::launch::{Earlier, Invocation, Launch};
+use crate::agent::launch::{Invocation, Launch, ResumedSession};
 use crate::agent::parse::opencode_session::{self, Turn};
 use crate::agent::parse::{Format, Parsed};
 use crate::agent::pricing::Pricing;
-use crate::agent::provider::last_words;
+use crate::agent::provider::response_tail;
 use crate::agent::spec::AgentSpec;
 use crate::agent::transcript::{Files, is_id};
 use crate::domain::head_tail::Captured;
 use crate::domain::mask::Masker;
-use crate::domain::outcome::{Answerer, Failure, Outcome, Output, Reason, Usage, Verdict};
+use crate::domain::outcome::{AnsweringModel, Failure, Outcome, Output, Reason, Usage, Verdict};
 use crate::domain::text::{cut_middle, one_line};
 use crate::sys::files;
 
@@ -69,7 +69,7 @@ impl Subagent<'_> {
         let session = earlier.session.as_deref();
         let invocation = Invocation {
             prompt: message,
-            earlier: earlier.files.keys().next().map(|file| Earlier { session, file }),
+            earlier: earlier.files.keys().next().map(|file| ResumedSession { session, file }),
             ..self.invocation
         };
         let began = Instant::now();
@@ -105,8 +105,8 @@ impl Subagent<'_> {
         let pricing = agent.pricing(invocation.model);
         let relay = Relay::open(agent, invocation.env, masker, &budget, &pricing)?;
         let mut launched = relay.as_ref().map_or(agent, |relay| &relay.agent).clone();
-        launched.tuning.allowance = job.allowance;
-        launched.tuning.pricing = pricing.clone();
+        launched.builtin_settings.allowance = job.allowance;
+        launched.builtin_settings.pricing = pricing.clone();
         let launch = Launch::prepare(&launched, invocation)?;
         let report_launch = || {
             if is_first {
@@ -134,7 +134,7 @@ impl Subagent<'_> {
         let state = launch.state.as_ref().map(|state| state.path());
         let mut parsed = driver.parser.finish(&stdout.text, &stderr, state);
         if agent.is_acp() && agent.upstream.is_some() {
-            parsed.check_ending(last_words::ending_of(&parsed.answer, traffic.words.values()));
+            parsed.check_ending(response_tail::ending_of(&parsed.answer, traffic.words.values()));
         }
         let conversation = self.collect_conversation(&launch, earlier, &parsed, &stdout);
         parsed.usage = self.usage(&parsed, traffic.usage(), &pricing);
@@ -142,7 +142,7 @@ impl Subagent<'_> {
             failure.retry_after_seconds =
                 traffic.retry_after_seconds.max(failure.retry_after_seconds);
         }
-        let answered_by = parsed.model.take().map(|model| Answerer {
+        let answered_by = parsed.model.take().map(|model| AnsweringModel {
             agent: job.agent.clone(),
             asked_for: invocation.model.map(str::to_owned),
             model,
@@ -196,7 +196,7 @@ impl Subagent<'_> {
         let reported = parsed.usage;
         let usage = pricing.of_total(match reported.cost_usd {
             _ if relayed.tokens().is_none() => reported,
-            Some(cost) if !reported.estimated => relayed.costing(Some(cost)),
+            Some(cost) if !reported.estimated => relayed.with_cost(Some(cost)),
             _ => relayed,
         });
         let lacks_cost = usage.tokens().is_some() && usage.cost_usd.is_none();
@@ -210,7 +210,10 @@ impl Subagent<'_> {
 
     fn agent_key(&self) -> String {
         let model = self.invocation.model.unwrap_or_default();
-        format!("{} {:?} {:?} {model}", self.job.agent, self.agent.format, self.agent.tuning.api)
+        format!(
+            "{} {:?} {:?} {model}",
+            self.job.agent, self.agent.format, self.agent.builtin_settings.api
+        )
     }
 
     /// Returns the conversation to resume and the message to add to it.

@@ -38,7 +38,7 @@ pub struct Captured {
     pub warnings: Vec<String>,
     /// Whether the tree may differ from the project by more than the changes.
     pub has_leftovers: bool,
-    pub seen: Status,
+    pub status: Status,
 }
 
 pub struct Saver<'a> {
@@ -49,11 +49,11 @@ pub struct Saver<'a> {
 
 impl Saver<'_> {
     pub fn save(&self, checkout: &Checkout, attempt: &str) -> Result<Captured> {
-        let seen = checkout.status()?;
-        let diff = Diff::of(checkout, &seen)?;
+        let status = checkout.status()?;
+        let diff = Diff::of(checkout, &status)?;
         let Unmerged { stored, warnings, has_leftovers } =
             unmerged::save(checkout, &diff, self.run_dir, self.masker, attempt)?;
-        let mut captured = Captured { warnings, has_leftovers, seen, ..Captured::default() };
+        let mut captured = Captured { warnings, has_leftovers, status, ..Captured::default() };
         captured.changes.ignored = stored;
         self.forbid_writes_above(checkout, &mut captured)?;
         if !diff.edits.is_empty() {
@@ -106,7 +106,7 @@ impl Saver<'_> {
         }
         if captured.secret.is_none() {
             for (name, edit) in mergeable {
-                captured.changes.files.push(self.store(checkout, name, edit, &captured.seen)?);
+                captured.changes.files.push(self.store(checkout, name, edit, &captured.status)?);
             }
         }
         let text = "These hold the path of a workspace, which is gone after the run";

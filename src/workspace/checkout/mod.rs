@@ -227,7 +227,7 @@ impl Checkout {
     }
 
     /// Spares the next reset its scan. Nothing may write to the tree until then.
-    pub fn rest(&mut self, status: Status) {
+    pub fn cache_status(&mut self, status: Status) {
         self.cached_status = Some(status);
     }
 

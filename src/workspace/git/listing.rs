@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::command::Git;
 use crate::config::Settings;
 use crate::sys::files;
-use crate::sys::names::{self, Speller};
+use crate::sys::names::{self, CaseResolver};
 use crate::workspace::build_artifacts::{ALWAYS_IGNORED, PACKAGE_FOLDERS, is_package_folder};
 use crate::workspace::disk::normalized;
 use crate::workspace::error::{Result, WorkspaceError};
@@ -68,7 +68,7 @@ impl Lister<'_> {
         // The index may spell a name otherwise than the disk, or in two ways. A workspace would
         // hold one of those files, and the other would seem to have been removed.
         if names::ignores_case(&dir) {
-            let mut speller = Speller::default();
+            let mut speller = CaseResolver::default();
             tracked = tracked.iter().map(|path| speller.as_stored(self.root, path)).collect();
         }
         let (untracked, packages) = self.split_off_packages(ls_files(&["--others"])?, &tracked);
@@ -99,7 +99,7 @@ impl Lister<'_> {
             checked_parent = parent;
             if metadata.is_dir() {
                 self.add_nested(&path, listing)?;
-            } else if !is_tracked && self.settings.holds_credentials(&full) {
+            } else if !is_tracked && self.settings.is_credential_file(&full) {
                 listing.withheld.push(path);
             } else if metadata.is_file() || metadata.is_symlink() {
                 if is_lfs_pointer(&full, &metadata) {

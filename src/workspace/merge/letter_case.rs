@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use crate::domain::changes::FileChange;
-use crate::sys::names::{self, Speller};
+use crate::sys::names::{self, CaseResolver};
 use crate::workspace::error::{Conflict, Result};
 
 /// For each case-folded path, its spellings, and whether each spelling will have a file.
@@ -16,7 +16,7 @@ pub struct Spellings<'a> {
     planned: ByFoldedPath,
     /// The changes that are about to be planned.
     incoming: ByFoldedPath,
-    speller: Speller,
+    speller: CaseResolver,
 }
 
 impl<'a> Spellings<'a> {
@@ -26,7 +26,7 @@ impl<'a> Spellings<'a> {
             ignores_case: names::ignores_case(root),
             planned: HashMap::new(),
             incoming: HashMap::new(),
-            speller: Speller::default(),
+            speller: CaseResolver::default(),
         }
     }
 

@@ -13,6 +13,3 @@ mod undo;
 
 pub use plan::Merge;
 pub use tree::holds;
-// Former paths begin.
-pub const CREATED_MEANWHILE: super::Conflict = super::Conflict::Created;
-// Former paths end.

@@ -12,7 +12,7 @@ use nix::unistd::{getegid, geteuid};
 use crate::domain::changes::{FileChange, Folder, LINK_MODE, Version, is_same};
 use crate::domain::digest;
 use crate::sys::files;
-use crate::sys::names::{self, Speller};
+use crate::sys::names::{self, CaseResolver};
 use crate::workspace::blobs::Blobs;
 use crate::workspace::disk::{content_of, may_be_merged};
 use crate::workspace::error::{Conflict, Result, WorkspaceError};
@@ -21,7 +21,7 @@ use crate::workspace::error::{Conflict, Result, WorkspaceError};
 pub fn holds(root: &Path, path: &str, version: Option<&Version>) -> bool {
     let is_spelled_otherwise = || {
         names::ignores_case(root)
-            && Speller::default().as_stored(root, path.as_ref()) != Path::new(path)
+            && CaseResolver::default().as_stored(root, path.as_ref()) != Path::new(path)
     };
     Tree { root, blobs: Blobs::of(root) }.holds(path, version).unwrap_or(false)
         || (version.is_none() && is_spelled_otherwise())

@@ -20,7 +20,7 @@ enum Feature {
 
 impl Merge<'_> {
     /// Reverses the `steps` by which an item landed, all or none. `after` must have named the item.
-    pub fn take_back(&mut self, index: usize, steps: &[FileChange]) -> Result<()> {
+    pub fn revert(&mut self, index: usize, steps: &[FileChange]) -> Result<()> {
         let mut reversed: Vec<_> = steps.iter().map(FileChange::reversed).collect();
         self.spellings.set_incoming(&reversed);
         for (step, undo) in steps.iter().zip(&mut reversed) {
@@ -41,7 +41,7 @@ impl Merge<'_> {
 
     /// A file in which the plan removes an edit that item `index` made too. That item landed
     /// second, so its `steps` lack the edit.
-    pub fn deprives(&self, index: usize, steps: &[FileChange]) -> Result<Option<String>> {
+    pub fn lost_shared_edit(&self, index: usize, steps: &[FileChange]) -> Result<Option<String>> {
         let steps: HashMap<_, _> = steps.iter().map(|step| (&step.path, step)).collect();
         for path in self.landed_paths.get(&index).into_iter().flatten() {
             let Some(planned) = self.planned.get(path) else { continue };

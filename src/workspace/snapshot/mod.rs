@@ -22,7 +22,7 @@ use super::toolchain::ignored_files::IgnoredFiles;
 use super::toolchain::parent_dirs::ParentDirs;
 use super::toolchain::programs::Programs;
 use crate::config::Settings;
-use crate::sys::names::{self, Speller};
+use crate::sys::names::{self, CaseResolver};
 
 pub struct Snapshot {
     pub source: Source,
@@ -53,7 +53,7 @@ impl Snapshot {
         let (work_dir, lock) = work_dir::create(&settings.state_dir)?;
         let is_private = |path: &Path| {
             (work_dir.starts_with(path) && !root.starts_with(path))
-                || (!path.is_dir() && settings.holds_credentials(path))
+                || (!path.is_dir() && settings.is_credential_file(path))
         };
         let mut snapshot = Self {
             source: Source {
@@ -154,7 +154,6 @@ impl Snapshot {
     pub fn retire(&mut self) -> Option<Retired> {
         Some(Retired { work_dir: self.source.work_dir.clone(), lock: self.lock.take()? })
     }
-
 }
 
 impl Drop for Snapshot {
@@ -170,7 +169,7 @@ pub fn is_withheld(settings: &Settings, path: &Path) -> Result<bool> {
     let Settings { project, state_dir, .. } = settings;
     let mut file = project.join(path);
     if names::ignores_case(project) {
-        file = project.join(Speller::default().as_stored(project, path));
+        file = project.join(CaseResolver::default().as_stored(project, path));
     }
     if file.symlink_metadata().is_err() {
         return Ok(false);

@@ -54,7 +54,7 @@ pub fn report(dir: &Path, output: Option<PathBuf>) -> Result<(), CliError> {
 
 fn summary(journal: &Journal, mut summary: Summary) -> Markup {
     let texts = [summary.detail.take(), Some(std::mem::take(&mut summary.answer))];
-    let instruction = journal.ledger.pass.work.combine.as_deref().unwrap_or_default();
+    let instruction = journal.ledger.pass.spec.combine.as_deref().unwrap_or_default();
     html! {
         h2 { (summary_text(&summary)) }
         (note(&format!("Asked: {}", one_line(instruction, 1000))))
@@ -89,7 +89,7 @@ fn overview(history: &History) -> Markup {
         div.cards { @for (label, value) in figures { div { b { (value) } (label) } } }
         p { "State: " (wording::state(ledger)) }
         @for line in wording::facts(ledger) { (note(&line)) }
-        @if let Some(task) = &ledger.pass.work.task {
+        @if let Some(task) = &ledger.pass.spec.task {
             h2 { "Task" }
             pre { (cut_middle(task, 4000)) }
         }

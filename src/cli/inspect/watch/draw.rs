@@ -63,7 +63,7 @@ fn head(run: &Watched, width: usize) -> Vec<Line<'static>> {
     let mut add = |label: &str, text: &str, style: Style| {
         lines.push(Line::styled(fit(&format!("{label}{text}"), width), style))
     };
-    if let Some(task) = &ledger.pass.work.task {
+    if let Some(task) = &ledger.pass.spec.task {
         add("Task: ", task, Style::new().dim());
     }
     let waiting = ledger.waiting_until().map(wording::time);

@@ -49,7 +49,7 @@ impl Operator {
         let project = journal.ledger.header.project.clone();
         let settings = Settings { project, is_terminal: true, ..settings.clone() };
         let run_id = journal.id.clone();
-        let own_cli = journal.ledger.pass.work.agent.clone();
+        let own_cli = journal.ledger.pass.spec.agent.clone();
         let (orders, mut inbox) = mpsc::unbounded_channel::<Order>();
         let runs = Arc::<OnceLock<Arc<Runs>>>::default();
         let shared = runs.clone();

@@ -84,8 +84,8 @@ impl World {
         };
         world.record(Record::RunCreated(Header { total, ..Header::default() }));
         (0..total).for_each(|index| world.record(Record::Item { index, item: Item::default() }));
-        let work = TaskSpec { edit: true, hold: policy.holds_edits, ..TaskSpec::default() };
-        world.record(Record::PassStarted(Box::new(Pass { work, ..Pass::default() })));
+        let spec = TaskSpec { edit: true, hold: policy.holds_edits, ..TaskSpec::default() };
+        world.record(Record::PassStarted(Box::new(Pass { spec, ..Pass::default() })));
         world.start(&Agenda { launch: (0..total).collect(), ..Agenda::default() }, PassKind::Items);
         world
     }
@@ -142,7 +142,7 @@ impl World {
                 self.start(&agenda, PassKind::Items);
             }
             Effect::Summarise => {
-                pass.work.combine.clone_from(&command.overrides.combine);
+                pass.spec.combine.clone_from(&command.overrides.combine);
                 pass.summary_items.clone_from(&command.only);
                 let pass = Pass { combines: true, only_combines: true, ..pass };
                 self.record(Record::PassStarted(Box::new(pass)));
@@ -296,7 +296,7 @@ impl World {
         };
         let planned = match summary.next_step(pass, counts) {
             SummaryStep::FirstRound => {
-                round(pass.work.combine.clone(), counts.completed.div_ceil(2))
+                round(pass.spec.combine.clone(), counts.completed.div_ceil(2))
             }
             SummaryStep::NextRound(_) => round(None, 1),
             SummaryStep::Parts(_) | SummaryStep::Nothing => None,

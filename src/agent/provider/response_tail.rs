@@ -11,13 +11,13 @@ use crate::domain::text::tail;
 const KEPT_BYTES: usize = 200;
 
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct LastWords {
+pub struct ResponseTail {
     /// The text has no white space, which an agent may trim or add.
     text: String,
     ending: Option<String>,
 }
 
-impl LastWords {
+impl ResponseTail {
     /// Takes a whole response or one event of a stream.
     pub fn observe(&mut self, event: &Value) {
         let choice = &event["choices"][0];
@@ -62,7 +62,7 @@ impl LastWords {
 /// How the response that gave `answer` ended, if it is among `responses`, which come oldest first.
 pub fn ending_of<'a>(
     answer: &str,
-    responses: impl Iterator<Item = &'a LastWords>,
+    responses: impl Iterator<Item = &'a ResponseTail>,
 ) -> Option<&'a str> {
     let answer: String = answer.split_whitespace().collect();
     // An agent may join several responses, or drop the thinking that one starts with.
@@ -80,13 +80,13 @@ mod tests {
 
     use super::*;
 
-    fn heard(events: &[Value]) -> LastWords {
-        let mut words = LastWords::default();
+    fn heard(events: &[Value]) -> ResponseTail {
+        let mut words = ResponseTail::default();
         events.iter().for_each(|event| words.observe(event));
         words
     }
 
-    fn chat(text: &str, ending: Option<&str>) -> LastWords {
+    fn chat(text: &str, ending: Option<&str>) -> ResponseTail {
         heard(&[json!({"choices": [{"message": {"content": text}, "finish_reason": ending}]})])
     }
 
