@@ -71,7 +71,7 @@ fn step_at_random(world: &mut World, dice: &mut Rng, is_calm: bool) {
                 _ if is_recheck => {
                     world.finish(id, if dice.bool() { edited() } else { rejected() })
                 }
-                _ => drop(world.launch(position)),
+                _ => _ = world.launch(position),
             }
         }
         40..60 if !world.running.is_empty() => {
@@ -117,7 +117,7 @@ fn step_at_random(world: &mut World, dice: &mut Rng, is_calm: bool) {
         85..88 => world.send(Event::Abandoned),
         88..96 => world.send(Event::Rejoined),
         96 => world.crash_and_resume(),
-        97.. => drop(world.command(&random_command(dice, world.ledger.items.len()))),
+        97.. => _ = world.command(&random_command(dice, world.ledger.items.len())),
         _ => {}
     }
 }
@@ -158,7 +158,7 @@ fn settle(world: &mut World, seed: u64, sentinel: Option<usize>) {
         if world.has_ended() {
             return;
         } else if let Some(&Start { id, is_recheck, .. }) = world.assigned.first() {
-            if is_recheck { world.finish(id, edited()) } else { drop(world.launch(0)) }
+            if is_recheck { world.finish(id, edited()) } else { _ = world.launch(0) }
         } else if let Some(id) = ending {
             // Each item fails in other words, so that the circuit breaker stays out of it.
             let own = |reason| Failure::new(reason, format!("item {}", id.index));

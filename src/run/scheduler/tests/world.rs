@@ -56,7 +56,7 @@ struct Account {
 }
 
 pub fn passed() -> Outcome {
-    Outcome { verdict: Verdict::Completed, ..Outcome::default() }
+    Outcome { verdict: Verdict::Completed, changes: Some(Changes::default()), ..Outcome::default() }
 }
 
 pub fn edited() -> Outcome {
