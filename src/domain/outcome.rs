@@ -58,6 +58,8 @@ pub enum Cause {
     TooLarge,
     /// The time ran out in `verify`, after the subagent had answered.
     CheckTimeout,
+    /// The provider's service failed or could not be reached, which says nothing about the item.
+    Unavailable,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
