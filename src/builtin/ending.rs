@@ -24,6 +24,10 @@ pub enum Ending {
 }
 
 impl Ending {
+    pub fn is_missing(&self) -> bool {
+        matches!(self, Self::Incomplete(word) if word.is_empty())
+    }
+
     pub fn failure(&self) -> Option<Failure> {
         let failed = |detail: String| Failure::new(Reason::AgentError, detail);
         let too_large = |detail: String| Failure::too_large(Reason::AgentError, detail);

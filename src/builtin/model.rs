@@ -17,9 +17,10 @@ use super::response::{self, BodyError};
 use crate::agent::builtin_settings::BuiltinSettings;
 use crate::agent::provider::client;
 use crate::agent::provider::errors::{ErrorKind, ProviderError, response_error};
+use crate::agent::provider::outage::names_own_fault;
 use crate::agent::provider::tokens::Tokens;
 use crate::config::Api;
-use crate::domain::outcome::{Failure, Reason, Usage};
+use crate::domain::outcome::{Cause, Failure, Reason, Usage};
 
 const RETRIES: u32 = 3;
 const MAX_WAIT_SECONDS: u64 = 60;
@@ -117,8 +118,11 @@ impl Model {
         for (name, value) in self.protocol.headers(self.key.as_deref()) {
             request = request.header(name, value);
         }
-        let mut response =
-            request.body(body.to_string()).send().map_err(|error| self.no_response(&error))?;
+        let request = request.body(body.to_string()).build().map_err(|error| {
+            let detail = format!("the key cannot go in a header: {}", client::root_cause(&error));
+            own_error(ErrorKind::BadRequest, detail)
+        })?;
+        let mut response = self.http.execute(request).map_err(|error| self.no_response(&error))?;
         let read = if response.status().is_success() {
             response::read(self.protocol, BufReader::new(&mut response), tokens)
         } else {
@@ -132,6 +136,7 @@ impl Model {
                 response_error(response.status().as_u16(), response.headers(), &bytes)
             }
             BodyError::Lost(error) => self.no_response(&error),
+            BodyError::Cut => outage(error.to_string()),
             _ => own_error(
                 ErrorKind::InvalidResponse,
                 format!("{} sent a reply that {error}", self.url),
@@ -140,9 +145,20 @@ impl Model {
     }
 
     fn no_response(&self, error: &(dyn Error + 'static)) -> ProviderError {
-        let detail = format!("no response from {}: {}", self.url, client::root_cause(error));
-        own_error(ErrorKind::ServerError, detail)
+        let cause = client::root_cause(error);
+        let detail = format!("no response from {}: {cause}", self.url);
+        if names_own_fault(&cause) {
+            own_error(ErrorKind::BadRequest, detail)
+        } else {
+            outage(detail)
+        }
     }
+}
+
+fn outage(detail: String) -> ProviderError {
+    let mut error = own_error(ErrorKind::ServerError, detail);
+    error.failure.cause = Some(Cause::Unavailable);
+    error
 }
 
 fn own_error(kind: ErrorKind, detail: String) -> ProviderError {

@@ -23,6 +23,8 @@ pub enum BodyError {
     /// The provider's own error, as JSON.
     #[error("holds an error")]
     Reported(Vec<u8>),
+    #[error("not whole: the reply gave no reason for its end, since the response broke off")]
+    Cut,
     #[error(transparent)]
     Lost(#[from] io::Error),
 }
@@ -78,7 +80,13 @@ fn read_stream(
                 _ => {}
             },
             None if body.limit() == 0 => return Err(BodyError::TooLarge(MAX_STREAM_BYTES)),
-            None if available == 0 => return Ok(response),
+            // Some servers send no last event, so the reply's own ending is enough.
+            None if available == 0 => {
+                return match protocol.reply(&response) {
+                    Some(reply) if reply.ending.is_missing() => Err(BodyError::Cut),
+                    _ => Ok(response),
+                };
+            }
             _ => {}
         }
     }
@@ -86,7 +94,10 @@ fn read_stream(
 
 /// A whole response, or one event.
 fn parse(bytes: &[u8], tokens: &mut Tokens) -> Result<Value, BodyError> {
-    let json: Value = serde_json::from_slice(bytes).unwrap_or_default();
+    let json: Value = match serde_json::from_slice(bytes) {
+        Err(error) if error.is_eof() && bytes.starts_with(b"{") => return Err(BodyError::Cut),
+        parsed => parsed.unwrap_or_default(),
+    };
     tokens.observe(&json);
     let holders = [&json, &json[0], &json["choices"][0], &json["response"]];
     if json["type"] == "error" || holders.iter().any(|holder| !holder["error"].is_null()) {

@@ -5,8 +5,9 @@ use hyper::HeaderMap;
 use jiff::Timestamp;
 
 use super::error_fields::ErrorFields;
+use super::outage::is_outage;
 use super::times::{self, Period};
-use crate::domain::outcome::{Failure, Reason};
+use crate::domain::outcome::{Cause, Failure, Reason};
 
 /// The detail of a failure starts so if the request did not fit the model's context.
 pub const OVERFLOW: &str = "context overflow";
@@ -57,6 +58,7 @@ const CASES: &[(Pattern, ErrorKind)] = {
         (Name("content_policy_violation"), Declined),
         (Name("content_filter"), Declined),
         (Name("invalid_prompt"), Declined),
+        (Name("bio_policy"), Declined),
         (Name("context_length_exceeded"), ContextOverflow),
         (Name("exceed_context_size"), ContextOverflow),
         (Name("enforced_spend_limit_reached"), QuotaExhausted(Some(Period::UtcMonth))),
@@ -179,7 +181,7 @@ impl ProviderError {
             kind => (kind, None),
         };
         let detail = describe(fields);
-        let failure = match kind {
+        let mut failure = match kind {
             ErrorKind::RateLimited => {
                 Failure { retry_after_seconds: wait, ..Failure::new(Reason::RateLimited, detail) }
             }
@@ -193,6 +195,9 @@ impl ProviderError {
             ErrorKind::Declined => Failure::declined(Reason::AgentError, detail),
             _ => Failure::new(Reason::AgentError, detail),
         };
+        if matches!(kind, ErrorKind::RateLimited | ErrorKind::ServerError) && is_outage(fields) {
+            failure.cause = Some(Cause::Unavailable);
+        }
         Self { kind, failure }
     }
 }
@@ -262,6 +267,8 @@ mod tests {
         is_items_own: bool,
         #[serde(default)]
         overflows: bool,
+        #[serde(default)]
+        is_outage: bool,
     }
 
     #[test]
@@ -301,6 +308,7 @@ mod tests {
                     (example.reason, example.wait, example.resets_at, example.is_items_own),
                     "{fields:?}"
                 );
+                assert_eq!(got.cause == Some(Cause::Unavailable), example.is_outage, "{fields:?}");
                 assert_eq!(got.is_about_size(), example.overflows, "{fields:?}");
                 assert_eq!(got.detail.starts_with(OVERFLOW), example.overflows, "{fields:?}");
             }
