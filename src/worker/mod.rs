@@ -10,6 +10,7 @@ mod capture;
 mod confinement;
 pub mod file_chunk;
 mod inbox;
+mod item_check;
 pub mod mcp;
 pub mod protocol;
 pub mod relay;

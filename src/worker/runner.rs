@@ -10,6 +10,7 @@ use tracing::{Span, debug, error_span};
 use super::answer::{check_result, mask_outcome};
 use super::batch;
 use super::confinement::Confinement;
+use super::item_check::ItemCheck;
 use super::protocol::{
     BatchJob, CheckJob, CheckName, Finished, ItemJob, Job, JobKind, Prompt, Resumption, Script,
     Setup,
@@ -17,7 +18,7 @@ use super::protocol::{
 use super::shell::{ScriptKind, Shell};
 use super::subagent::{ConversationStore, Subagent};
 use super::supervisor::Supervisor;
-use super::workspace::{PathMap, Workspace};
+use super::workspace::{PathMap, Workspace, rewrite_failure};
 use crate::agent::environment::{self, Environment};
 use crate::agent::launch::Invocation;
 use crate::agent::spec::AgentSpec;
@@ -198,7 +199,8 @@ impl<'a> Execution<'a> {
         let workspace_answer = std::mem::take(&mut outcome.answer);
         outcome.answer = self.paths.to_project(&workspace_answer);
         if let Some(workspace) = &mut self.workspace
-            && let Err(failure) = workspace.capture_edits(self.job.id, item, self.masker, outcome)
+            && let Err(failure) =
+                workspace.capture_edits(&self.job.id.to_string(), item, self.masker, outcome)
         {
             outcome.verdict = Verdict::Failed(failure);
         }
@@ -211,11 +213,21 @@ impl<'a> Execution<'a> {
                 Some(result) => self.paths.to_workspace(&result.to_string()),
                 None => workspace_answer,
             };
-            self.shell.timeout = self.shell.timeout.saturating_sub(launched_at.elapsed());
-            (outcome.verdict, output.verify) =
-                self.shell.run(ScriptKind::Verify, &script, &stdin, self.supervisor);
-            if let Some(workspace) = &mut self.workspace {
-                workspace.warn_of_rewrites(ScriptKind::Verify, outcome);
+            let timeout = self.shell.timeout;
+            let mut verify = || {
+                self.shell.timeout = timeout.saturating_sub(launched_at.elapsed());
+                let (verdict, printed) =
+                    self.shell.run(ScriptKind::Verify, &script, &stdin, self.supervisor);
+                output.verify = printed;
+                verdict
+            };
+            match &mut self.workspace {
+                Some(workspace) => {
+                    ItemCheck { workspace, id: self.job.id, item, masker: self.masker }
+                        .run(outcome, verify);
+                    workspace.name_missing_files(&mut outcome.verdict, &script, &output.verify);
+                }
+                None => outcome.verdict = verify(),
             }
         }
         if outcome.changes.is_some() {
@@ -275,11 +287,19 @@ impl<'a> Execution<'a> {
             let stdin = self.paths.to_workspace(&check.stdin);
             (outcome.verdict, output.verify) =
                 self.shell.run(kind, &script, &stdin, self.supervisor);
+            if let Some(workspace) = &mut self.workspace {
+                workspace.name_missing_files(&mut outcome.verdict, &script, &output.verify);
+                if outcome.verdict == Verdict::Completed {
+                    let rewritten =
+                        workspace.rewritten_by_check(&check.task).map_err(Verdict::Failed)?;
+                    if !rewritten.is_empty() {
+                        let names = workspace.checkout.names(&rewritten);
+                        outcome.verdict = Verdict::Failed(rewrite_failure(kind, &names));
+                    }
+                }
+            }
         }
         self.paths.failure_to_project(&mut outcome.verdict);
-        if let Some(workspace) = &mut self.workspace {
-            workspace.warn_of_rewrites(kind, outcome);
-        }
         Ok(finished)
     }
 
@@ -300,6 +320,11 @@ impl<'a> Execution<'a> {
         let Some(script) = script else { return Ok(None) };
         let script = self.paths.script_to_workspace(script);
         self.shell.preflight(kind, &script, task, self.supervisor).map_err(Verdict::Failed)?;
+        if let Some(workspace) = &self.workspace {
+            workspace
+                .refuse_outside_scripts(kind, &script, &self.shell)
+                .map_err(Verdict::Failed)?;
+        }
         Ok(Some(script))
     }
 

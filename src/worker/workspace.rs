@@ -1,29 +1,54 @@
 //! A worker's private checkout: preparing it for a job, and capturing what the job changed.
 
+use std::mem;
 use std::path::PathBuf;
 
 use super::protocol::{ItemJob, Script, WorkspaceSetup};
 use super::shell::{ScriptKind, Shell};
 use super::supervisor::Supervisor;
-use crate::domain::attempt::AttemptId;
 use crate::domain::changes::FileChange;
 use crate::domain::mask::Masker;
 use crate::domain::outcome::{Failure, Outcome, Reason, Verdict};
 use crate::domain::text::list;
-use crate::workspace::capture::{Captured, Saver};
+use crate::sys::files;
+use crate::workspace::capture::{Captured, KnownFiles, Saver};
 use crate::workspace::checkout::Checkout;
-use crate::workspace::checkout::verify::Edited;
-use crate::workspace::merge::Merge;
+use crate::workspace::checkout::project_paths;
+use crate::workspace::checkout::verify::{Aside, Edited};
 use crate::workspace::{WorkspaceError, relocate};
 
 /// Dropping it removes its folder, unless the folder holds edits that could not be saved.
 pub struct Workspace {
     pub checkout: Checkout,
     setup: WorkspaceSetup,
-    /// The edited files as they were before the job's check ran.
-    before_check: Option<Edited>,
+    job: JobState,
     /// The user's `setup` command, until it has succeeded here.
     pending_setup: Option<String>,
+}
+
+/// What a workspace knows of its present job.
+#[derive(Default)]
+struct JobState {
+    snapshot: String,
+    /// The edited files as they were before the job's check ran.
+    before_check: Option<Edited>,
+    known: KnownFiles,
+    possible_outputs: Vec<PathBuf>,
+    /// What the latest capture warned of.
+    warnings: Vec<String>,
+}
+
+pub fn rewrite_failure(check: ScriptKind, names: &[String]) -> Failure {
+    let detail = format!(
+        "{check} passed only after it changed {}, so it did not pass on what would land\nMake those changes in the files themselves, or use a check that changes no file.",
+        list(names, 400)
+    );
+    Failure::new(Reason::VerifyFailed, detail)
+}
+
+fn cannot_check(error: WorkspaceError) -> Failure {
+    let detail = format!("cannot tell whether the check passed on what would land: {error}");
+    Failure::new(Reason::SpawnError, detail)
 }
 
 pub fn cannot_prepare(error: impl std::fmt::Display) -> Verdict {
@@ -39,18 +64,20 @@ impl Workspace {
         setup: &WorkspaceSetup,
         snapshot: &str,
     ) -> Result<Self, Verdict> {
+        let job = JobState { snapshot: snapshot.to_owned(), ..JobState::default() };
         if let Some(mut workspace) = previous
             && !workspace.checkout.has_unsaved_work
             && !workspace.checkout.has_changed_packages()
             && workspace.checkout.reset(snapshot).is_ok()
         {
-            workspace.before_check = None;
+            workspace.job = job;
             return Ok(workspace);
         }
-        let mut checkout = Checkout::create(&setup.source).map_err(cannot_prepare)?;
+        let mut checkout =
+            Checkout::create(&setup.source, &setup.aliases).map_err(cannot_prepare)?;
         checkout.reset(snapshot).map_err(cannot_prepare)?;
         let pending_setup = setup.setup.clone();
-        Ok(Self { checkout, setup: setup.clone(), before_check: None, pending_setup })
+        Ok(Self { checkout, setup: setup.clone(), job, pending_setup })
     }
 
     /// Runs the user's `[workspace] setup` command, if this workspace has not had it yet.
@@ -78,12 +105,13 @@ impl Workspace {
     }
 
     /// Returns false if the earlier edits no longer fit the snapshot, so the item starts afresh.
-    pub fn restore_earlier_attempt(&self, item: &ItemJob) -> Result<bool, Verdict> {
+    pub fn restore_earlier_attempt(&mut self, item: &ItemJob) -> Result<bool, Verdict> {
         match self.apply(&item.earlier_edits) {
             Ok(()) => self.checkout.restore_unmerged(&self.setup.run_dir, &item.earlier_ignored),
             Err(WorkspaceError::Conflict(..)) if !item.needs_earlier_edits => return Ok(false),
             Err(error) => return Err(cannot_apply(error)),
         }
+        self.job.known.add_work(&self.checkout, &item.earlier_edits);
         Ok(true)
     }
 
@@ -91,16 +119,13 @@ impl Workspace {
     pub fn apply_for_check(&mut self, edits: &[FileChange]) -> Result<(), Verdict> {
         self.apply(edits).map_err(cannot_apply)?;
         if self.setup.keeps_changes {
-            self.before_check = Some(self.checkout.note_edited(edits));
+            self.job.before_check = Some(self.checkout.note_edited(edits));
         }
         Ok(())
     }
 
     fn apply(&self, edits: &[FileChange]) -> Result<(), WorkspaceError> {
-        let project = self.checkout.project();
-        let mut merge = Merge::new(&project, &self.setup.run_dir);
-        merge.add(edits)?;
-        merge.write_unguarded()
+        self.checkout.apply(edits, &self.setup.run_dir)
     }
 
     /// Keeps the folder from being reset or removed until `capture_edits` has saved the edits.
@@ -109,10 +134,10 @@ impl Workspace {
     }
 
     /// Saves the edits, and fails if they must not be merged. This comes before `verify`, so that
-    /// nothing the check makes is merged.
+    /// no file that the check adds is merged.
     pub fn capture_edits(
         &mut self,
-        id: AttemptId,
+        attempt: &str,
         item: &ItemJob,
         masker: &Masker,
         outcome: &mut Outcome,
@@ -124,22 +149,39 @@ impl Workspace {
             let detail = format!("protect is not a pattern for this item: {error}");
             Failure::new(Reason::ProtectedPath, detail)
         })?;
-        let saver = Saver { run_dir: &self.setup.run_dir, masker, protected: &protected };
-        let Captured { changes, forbidden, secret, warnings, has_leftovers, status } =
-            saver.save(&self.checkout, &id.to_string()).map_err(|error| {
-                let folder = self.checkout.project().display().to_string();
-                let detail =
-                    format!("its changes could not be saved ({error}), so they stay in {folder}");
-                Failure::new(Reason::AgentError, detail)
-            })?;
+        let saver = Saver {
+            run_dir: &self.setup.run_dir,
+            masker,
+            protected: &protected,
+            task: &item.prompt.text,
+            known: &self.job.known,
+        };
+        let Captured {
+            changes,
+            forbidden,
+            damaged,
+            possible_outputs,
+            secret,
+            warnings,
+            has_leftovers,
+            status,
+        } = saver.save(&self.checkout, attempt).map_err(|error| {
+            let folder = self.checkout.project().display().to_string();
+            let detail =
+                format!("its changes could not be saved ({error}), so they stay in {folder}");
+            Failure::new(Reason::AgentError, detail)
+        })?;
         self.checkout.has_unsaved_work = false;
         tracing::debug!(files = changes.paths.len(), has_leftovers, "edits captured");
         if item.verify.is_some() {
-            self.before_check = Some(self.checkout.note_edited(&changes.files));
+            self.job.before_check = Some(self.checkout.note_edited(&changes.files));
         }
-        outcome.changes = Some(changes);
+        let changes = outcome.changes.insert(changes);
         outcome.has_leftovers = has_leftovers;
-        outcome.warnings.extend(warnings);
+        outcome.warnings.retain(|earlier| !warnings.contains(earlier));
+        outcome.warnings.extend_from_slice(&warnings);
+        self.job.warnings = warnings;
+        self.job.possible_outputs = possible_outputs;
         if outcome.verdict != Verdict::Completed {
             return Ok(());
         }
@@ -156,6 +198,18 @@ impl Workspace {
             );
             return Err(Failure::new(Reason::ProtectedPath, detail));
         }
+        if !damaged.is_empty() {
+            let detail = format!(
+                "it damaged files, so none of its edits were applied\nIts changes to these are dropped: {}",
+                list(&damaged, 1000)
+            );
+            return Err(Failure::new(Reason::AgentError, detail));
+        }
+        if item.verify.is_some() {
+            self.checkout
+                .point_changes_at_checkout(&status, &changes.files)
+                .map_err(cannot_check)?;
+        }
         if !protected.is_empty()
             && let Err(error) = self.checkout.remove_ignored(&status, &protected)
         {
@@ -168,23 +222,95 @@ impl Workspace {
         Ok(())
     }
 
-    /// Warns if a check passed only after changing the project's files.
-    pub fn warn_of_rewrites(&mut self, check: ScriptKind, outcome: &mut Outcome) {
-        if let Some(edited) = self.before_check.take()
-            && outcome.verdict == Verdict::Completed
-            && let Ok(paths) = self.checkout.rewritten_since(edited)
-            && !paths.is_empty()
-        {
-            outcome.warnings.push(format!(
-                "{check} changed files as it ran, and its changes never land, so it did not pass on these as the project has them: {}.",
-                list(&paths, 200)
-            ));
+    /// Takes away the ignored files that will not land unless `verify` fails without them.
+    pub fn hide_possible_outputs(&mut self) -> Result<Aside, Failure> {
+        self.checkout.set_aside(mem::take(&mut self.job.possible_outputs)).map_err(cannot_check)
+    }
+
+    pub fn show(&self, hidden: Aside) -> Result<Vec<PathBuf>, Failure> {
+        self.checkout.put_back(hidden).map_err(cannot_check)
+    }
+
+    /// The project's files, from the root, that the job's check has changed.
+    pub fn rewritten_by_check(&mut self, task: &str) -> Result<Vec<PathBuf>, Failure> {
+        let Some(edited) = self.job.before_check.take() else { return Ok(Vec::new()) };
+        self.checkout.rewritten_since(edited, task).map_err(cannot_check)
+    }
+
+    /// Leaves the tree with the outcome's changes and these files, and nothing else that a check wrote.
+    pub fn take_in(
+        &mut self,
+        rewritten: Vec<PathBuf>,
+        needed: Vec<PathBuf>,
+        outcome: &mut Outcome,
+    ) -> Result<(), Failure> {
+        let changes = outcome.changes.clone().unwrap_or_default();
+        if !needed.is_empty() {
+            // The warnings name the needed files as unmerged.
+            outcome.warnings.retain(|warning| !self.job.warnings.contains(warning));
+        }
+        let aside =
+            self.checkout.set_aside([&rewritten[..], &needed].concat()).map_err(cannot_check)?;
+        self.checkout.reset(&self.job.snapshot).map_err(cannot_check)?;
+        self.apply(&changes.files).map_err(cannot_check)?;
+        self.checkout.restore_unmerged(&self.setup.run_dir, &changes.ignored);
+        self.show(aside)?;
+        self.job.known.add_work(&self.checkout, &changes.files);
+        self.job.known.work.extend(needed);
+        self.job.known.verbatim.extend(rewritten);
+        Ok(())
+    }
+
+    /// Fails if the script runs one from outside the project that leads back to the original.
+    pub fn refuse_outside_scripts(
+        &self,
+        kind: ScriptKind,
+        script: &Script,
+        shell: &Shell,
+    ) -> Result<(), Failure> {
+        if !self.setup.keeps_changes {
+            return Ok(());
+        }
+        let path = shell.env.get("PATH").cloned().unwrap_or_default();
+        let words = script.text.split(|c: char| c.is_whitespace() || "\"';&|()<>".contains(c));
+        let find = |word: &str| match word.strip_prefix("~/").or(word.strip_prefix("$HOME/")) {
+            Some(rest) => std::env::home_dir().map(|home| home.join(rest)),
+            None if word.contains('/') => Some(shell.cwd.join(word)),
+            None => files::find_program(word, &path),
+        };
+        let mut found = words.filter(|word| !word.is_empty()).filter_map(find);
+        let Some(file) = found.find(|file| self.checkout.leads_to_project(file)) else {
+            return Ok(());
+        };
+        let detail = format!(
+            "{kind} runs {}, which names the project by its absolute path, so it would test the original and not the edits\nMake that path relative to the working folder, or move the script into the project.",
+            file.display()
+        );
+        // A `verify_all` that fails is a verdict on the project, and one that cannot start is not.
+        let reason =
+            if kind == ScriptKind::VerifyAll { Reason::SpawnError } else { Reason::VerifyFailed };
+        Err(Failure { halts_run: true, ..Failure::new(reason, detail) })
+    }
+
+    /// Ends a failed check's detail with the project's files that it may have lacked.
+    pub fn name_missing_files(&self, verdict: &mut Verdict, script: &Script, output: &str) {
+        let Verdict::Failed(Failure { reason: Reason::VerifyFailed, detail, .. }) = verdict else {
+            return;
+        };
+        let missing = self.checkout.likely_missing(&format!("{}\n{output}", script.text));
+        if !missing.is_empty() {
+            *detail += &format!(
+                "\nWorkspaces lack these ignored or secret files of the project: {}. If the check needs one, name it in [workspace] copy.",
+                list(&missing, 200)
+            );
         }
     }
 
     pub fn path_map(&self) -> PathMap {
         let WorkspaceSetup { aliases, source, .. } = &self.setup;
         let mut steps: Vec<_> = aliases.iter().map(|it| (it.clone(), source.project())).collect();
+        let from_home = project_paths::from_home(&source.root);
+        steps.extend(from_home.into_iter().map(|spelling| (spelling, source.root.clone())));
         steps.push((source.root.clone(), self.checkout.tree.clone()));
         PathMap(steps)
     }

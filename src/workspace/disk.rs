@@ -41,6 +41,14 @@ pub fn copy_with_mtime(from: &Path, to: &Path) -> io::Result<()> {
     File::open(to)?.set_modified(from.metadata()?.modified()?)
 }
 
+/// Makes a new file with the old one's mode, since the old one may be read-only or a hard link.
+pub fn replace_content(file: &Path, bytes: &[u8]) -> io::Result<()> {
+    let permissions = file.metadata()?.permissions();
+    fs::remove_file(file)?;
+    fs::write(file, bytes)?;
+    fs::set_permissions(file, permissions)
+}
+
 /// Returns whether the folder now exists. It is never made through a link.
 pub fn make_folder(dir: &Path) -> bool {
     files::resolve_links(dir).is_ok_and(|real| real == dir) && fs::create_dir_all(dir).is_ok()

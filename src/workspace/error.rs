@@ -15,6 +15,8 @@ pub enum WorkspaceError {
     NoGit,
     #[error("git {0} failed: {1}")]
     Git(String, String),
+    #[error("git cannot read the repository of {}: {}", .0.display(), .1)]
+    Unreadable(PathBuf, String),
     #[error("{}: {}", .0.display(), .1)]
     Io(PathBuf, io::Error),
     #[error("the project has over {0} files that are not ignored")]
@@ -84,6 +86,7 @@ impl From<WorkspaceError> for Refusal {
             WorkspaceError::Unsettled(_) => {
                 "No file was changed. Make that journal readable, and call again."
             }
+            WorkspaceError::Unreadable(..) => "Make `git status` work there, and call again.",
             WorkspaceError::Git(..) | WorkspaceError::Io(..) => "Correct that, and call again.",
         };
         Self::new("workspace", error, fix)

@@ -16,6 +16,7 @@ pub mod merge;
 pub mod protect;
 pub mod relocate;
 pub mod snapshot;
+mod task_text;
 mod toolchain;
 
 pub use disk::may_be_merged;

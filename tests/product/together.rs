@@ -364,13 +364,13 @@ fn killed_at_fifty_seeded_points_the_tree_holds_whole_items_that_passed_together
 #[test]
 fn a_verify_that_leans_on_what_never_lands_fails_at_the_gate() {
     let cases = [
-        ("mkdir -p lib; touch lib/util", "ls lib/util", "lib/util"),
+        ("mkdir -p dist; (cd dist; touch util)", "cd dist; ls util", "dist/util"),
         ("touch node_modules/dep", "ls node_modules/dep", "node_modules/dep"),
         ("mkdir -p logs", "ls logs", "empty folders: logs"),
         ("echo V=2 >pkg/version.py", "grep V=2 pkg/version.py", "pkg/version.py"),
     ];
     for (item, check, warning) in cases {
-        let ignored = (".gitignore", "lib/\nnode_modules\nversion.py\n");
+        let ignored = (".gitignore", "dist/\nnode_modules\nversion.py\n");
         let project = Project::committed(&[ignored, ("pkg/__init__.py", ""), ("test", "true\n")]);
         project.sh("mkdir node_modules; touch node_modules/old; echo V=1 >pkg/version.py");
         let item = format!("{item}; echo '{check}' >test");
@@ -391,17 +391,6 @@ fn an_item_whose_workspace_held_only_what_lands_is_checked_once() {
     let reply = project.edit(&["mkdir -p new/deep; touch new/deep/f"], json!({"verify": "suite"}));
     assert_eq!((status(&reply), reply.warnings().as_str()), ("passed", ""));
     assert_eq!(project.marks("suite").len(), 1);
-}
-
-#[test]
-fn a_check_that_rewrites_the_files_it_judges_is_named_once() {
-    for argument in ["verify", "verify_all"] {
-        let project = Project::committed(&[("own", "1\n"), ("other", "1\n"), ("same", "1\n")]);
-        let fix = "touch same junk; grep 1 own || echo 3 >other; echo 1 >own";
-        let reply = project.edit(&["echo 2 >own"], json!({argument: fix}));
-        assert_mentions(&reply.warnings(), &[&format!("{argument} changed"), ": other, own."]);
-        assert_eq!(reply.warnings().lines().count(), 1);
-    }
 }
 
 #[test]

@@ -9,9 +9,9 @@ const KEY: &str = "Zq7madeupXk9notreal";
 
 #[test]
 fn new_ignored_files_are_named_and_kept_with_the_run() {
-    let project =
-        Project::committed(&[(".gitignore", "attic/\n.notes/\n"), ("report.txt", "report\n")]);
-    let items = ["mkdir attic; mv report.txt attic/", "mkdir .notes; echo note >.notes/a.md"];
+    let project = Project::committed(&[(".gitignore", "attic/\n.notes/\n")]);
+    project.script("leave", "touch edit; mkdir $1; echo $3 >$1/$2");
+    let items = ["leave attic report.txt report", "leave .notes a.md note"];
 
     let reply = project.edit(&items, json!({}));
 
@@ -37,7 +37,7 @@ fn every_source_of_ignore_rules_holds_in_a_workspace() {
             ("PARALLEL_CONFIG", project.config.to_str().unwrap()),
         ]);
 
-        let reply = server.call(editing(&["touch new.mine a; ls; git status -s"], json!({})));
+        let reply = server.call(editing(&["touch new.'mine' a; ls; git status -s"], json!({})));
 
         assert_eq!(reply.answers(), ["a\nnew.mine\n?? a"], "{setting}");
         assert_eq!(reply.item(0)["changed_files"], json!(["a"]));
@@ -49,7 +49,7 @@ fn every_source_of_ignore_rules_holds_in_a_workspace() {
 fn caches_go_unmentioned_and_an_ignored_file_with_a_credential_is_not_kept() {
     let project = Project::committed(&[(".gitignore", "*.local\n")]);
     project.configure("credentials.KEY = { env = 'MY_KEY' }");
-    let item = "mkdir __pycache__; touch __pycache__/m.pyc; echo $KEY >login.local";
+    let item = "mkdir __pycache__; touch __pycache__/m.pyc; echo $KEY >login.'local'";
 
     let reply = project.serve_with(&[("MY_KEY", KEY)]).call(editing(&[item], json!({})));
 
@@ -89,7 +89,8 @@ fn a_workspaces_path_becomes_the_projects_or_is_named() {
     assert_eq!(project.text("paths.cfg"), format!("data = {}\n", data.display()));
     assert_eq!(project.project.join("link").read_link().unwrap(), data);
     assert_mentions(&reply.warnings(), &["path of a workspace", ": db."]);
-    assert_mentions(&project.edit(&["true"], json!({})).warnings(), &["paths.cfg", "absolute"]);
+    let reply = project.edit(&[r#"grep -cx "data = $PWD/data" paths.cfg"#], json!({}));
+    assert_eq!((reply.answers(), reply.edits()), (vec!["1"], vec!["unchanged"]));
 }
 
 fn with_key_in_settings() -> Project {
@@ -202,7 +203,7 @@ fn patches_of_seeded_text_edits_apply_to_give_the_merged_files() {
 }
 
 #[test]
-fn a_file_moved_among_caches_or_packages_is_named_and_kept() {
+fn a_file_moved_among_caches_or_packages_lands_alone() {
     let files = [("report", "report\n"), ("libfoo.a", "foo\n"), ("y", "y\n")];
     let project = Project::committed(&files);
     project.put(".gitignore", ".cache/\n*.a\nnode_modules\n");
@@ -211,10 +212,8 @@ fn a_file_moved_among_caches_or_packages_is_named_and_kept() {
 
     let reply = project.edit(&[item], json!({}));
 
-    assert_mentions(&reply.warnings(), &[": .cache/report, libbar.a, pk/node_modules/y."]);
-    let kept = array(&reply.item(0)["ignored_files"]).iter();
-    let kept: Vec<_> = kept.map(|path| text_of(string(path).as_ref())).collect();
-    assert_eq!(kept, ["y\n", "foo\n", "report\n"]);
+    assert_eq!(reply.edits(), ["applied"]);
+    assert_eq!(project.sh("cat .cache/* libbar.a pk/node_modules/y"), "report\nfoo\ny\n");
 }
 
 #[test]
@@ -251,8 +250,9 @@ fn a_write_to_what_setup_made_is_named_and_kept() {
 
 #[test]
 fn a_further_attempt_has_the_ignored_files_of_the_last() {
-    let project = Project::committed(&[(".gitignore", "attic\n"), ("report", "report\n")]);
-    let item = "if [ -e report ]; then mkdir attic; mv report attic/; else ls attic >ok; fi";
+    let project = Project::committed(&[(".gitignore", "attic\n")]);
+    let item =
+        "if [ -e attic ]; then ls attic >ok; else mkdir attic; cd attic; echo report >report; fi";
 
     let reply = project.edit(&[item], json!({"verify": "test -e ok"}));
 
@@ -300,7 +300,9 @@ fn a_restored_build_can_be_run_and_is_older_than_its_source() {
     let item = "if [ -e tool ]; then [ source -nt tool ]; ./tool >ok; \
         else echo 'echo built' >tool; chmod +x tool; echo new >source; fi";
 
-    project.edit(&[item], json!({"verify": "test -e ok"})).assert_finished(1, 0);
+    project.script("work", &format!("set -e; {item}"));
+
+    project.edit(&["work"], json!({"verify": "test -e ok"})).assert_finished(1, 0);
 
     assert_eq!(project.text("ok"), "built\n");
 }

@@ -25,7 +25,7 @@ fn verify_decides_and_a_false_claim_lands_nothing() {
 #[test]
 fn a_failure_goes_back_with_the_outputs_tail_on_top_of_the_items_own_work() {
     let project = Project::committed(&[("log", "")]);
-    let verify = "touch by-verify; echo spoiled >>log; grep -q try-2 log && exit
+    let verify = "touch by-verify; grep -q try-2 log && exit; echo spoiled >>log
         yes noise | head -n 50000; echo the-last-line; exit 1";
     let item = "[ ! -e by-verify ]; echo try-$PARALLEL_ATTEMPT >>log";
 

@@ -347,7 +347,7 @@ fn records_kept_in_the_project_are_not_copied_into_a_workspace() {
 }
 
 #[test]
-fn a_project_path_glued_to_an_option_is_moved_or_named() {
+fn a_project_path_glued_to_an_option_is_moved() {
     let project = Project::committed(&[("inc/price", "1\n")]);
     let root = project.project.display();
     project.put("build.sh", format!("cc -isystem{root}/inc\n"));
@@ -357,13 +357,6 @@ fn a_project_path_glued_to_an_option_is_moved_or_named() {
     let reply = project.edit(&["echo 0 >inc/price"], check);
 
     reply.failed_item(0, "verify_failed");
-    assert_mentions(&reply.warnings(), &["absolute path", "build.sh"]);
-}
-
-#[test]
-fn files_that_git_converts_on_checkout_are_named() {
-    let attributes = "* text=auto\n*.bin filter=crypt\n*.bat eol=crlf\n*.sh eol=lf -filter\n";
-    let files = [(".gitattributes", attributes), ("a.bin", ""), ("b.bat", ""), ("c.sh", "")];
-    let reply = Project::committed(&files).edit(&["true"], json!({}));
-    assert_mentions(&reply.warnings(), &["converts", ": a.bin, b.bat."]);
+    let look = r#"grep -c -- "-isystem$PWD/inc" build.sh"#;
+    assert_eq!(project.edit(&[look], json!({})).answers(), ["1"]);
 }

@@ -1,7 +1,6 @@
 //! How a checkout differs from its snapshot, file by file.
 
-use std::borrow::Cow;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
@@ -15,7 +14,6 @@ use crate::workspace::checkout::inventory::{Object, Status};
 use crate::workspace::disk::content_of;
 use crate::workspace::error::{Result, WorkspaceError};
 use crate::workspace::git::command::{join_paths, split_paths};
-use crate::workspace::relocate;
 
 /// One side of a changed file.
 #[derive(Clone, PartialEq)]
@@ -47,6 +45,8 @@ pub struct Diff {
     pub edits: Vec<Edit>,
     /// New files that git ignores.
     pub ignored: Vec<PathBuf>,
+    /// New folders that git ignores.
+    pub ignored_folders: HashSet<PathBuf>,
     /// New package folders that git does not ignore.
     pub packages: Vec<PathBuf>,
     pub ignored_packages: Vec<PathBuf>,
@@ -60,11 +60,11 @@ impl Diff {
     pub fn of(checkout: &Checkout, status: &Status) -> Result<Self> {
         let mut added = Vec::new();
         let mut packages = Vec::new();
-        let mut empty_folders = Vec::new();
+        let mut folders = Vec::new();
         for top in &status.added {
             added.extend(checkout.files_below(top, |dir| {
                 let is_packages = is_package_folder(&checkout.tree.join(dir));
-                let list = if is_packages { &mut packages } else { &mut empty_folders };
+                let list = if is_packages { &mut packages } else { &mut folders };
                 list.push(dir.to_owned());
                 is_packages
             })?);
@@ -72,8 +72,10 @@ impl Diff {
         let empty_in_project = &checkout.source.ignored.empty_folders;
         let contents = added.iter().chain(&packages).chain(empty_in_project);
         let needed: HashSet<_> = contents.flat_map(|path| path.ancestors()).collect();
+        let mut empty_folders = folders.clone();
         empty_folders.retain(|dir| !needed.contains(dir.as_path()));
-        let ignored = ignored_among(checkout, added.iter().chain(&packages).chain(&empty_folders))?;
+        let ignored = ignored_among(checkout, added.iter().chain(&packages).chain(&folders))?;
+        let ignored_folders = folders.into_iter().filter(|dir| ignored.contains(dir)).collect();
         let is_gone = |dir: &&PathBuf| {
             let found = checkout.tree.join(dir).symlink_metadata();
             found.is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
@@ -100,7 +102,26 @@ impl Diff {
             edits.push(Edit { path, old: Some(old), new: None });
         }
         edits.sort_by(|a, b| a.path.cmp(&b.path));
-        Ok(Self { edits, ignored, packages, ignored_packages, empty_folders, has_leftovers })
+        Ok(Self {
+            edits,
+            ignored,
+            ignored_folders,
+            packages,
+            ignored_packages,
+            empty_folders,
+            has_leftovers,
+        })
+    }
+
+    /// Makes edits of these new files, though git ignores them.
+    pub fn include(&mut self, checkout: &Checkout, paths: &BTreeSet<PathBuf>) -> Result<()> {
+        for path in paths {
+            let new = Some(read(checkout, path, None)?);
+            self.edits.push(Edit { path: path.clone(), old: None, new });
+        }
+        self.edits.sort_by(|a, b| a.path.cmp(&b.path));
+        self.ignored.retain(|path| !paths.contains(path));
+        Ok(())
     }
 }
 
@@ -173,7 +194,7 @@ fn unchanged_in_project(checkout: &Checkout, path: &Path, object: &Object) -> Op
 fn read(checkout: &Checkout, path: &Path, old: Option<&Content>) -> Result<Content> {
     let full = checkout.tree.join(path);
     let metadata = full.symlink_metadata().map_err(WorkspaceError::at(&full))?;
-    let mut bytes = content_of(&full).map_err(WorkspaceError::at(&full))?;
+    let bytes = content_of(&full).map_err(WorkspaceError::at(&full))?;
     let mode = match metadata.permissions().mode() & 0o100 {
         _ if metadata.is_symlink() => LINK_MODE,
         0 => 0o644,
@@ -185,11 +206,5 @@ fn read(checkout: &Checkout, path: &Path, old: Option<&Content>) -> Result<Conte
             return Ok(old.clone());
         }
     }
-    // A path of another length would break a binary file.
-    if !bytes.contains(&0)
-        && let Cow::Owned(moved) = relocate::bytes(&bytes, &checkout.tree, &checkout.source.root)
-    {
-        bytes = moved;
-    }
-    Ok(Content { mode, bytes })
+    Ok(Content { mode, bytes: checkout.project_paths.in_project(bytes) })
 }

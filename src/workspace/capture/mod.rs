@@ -2,15 +2,19 @@
 //! ignored files. Nothing that holds a credential is saved.
 
 mod diff;
+mod encoding;
+mod outputs;
 mod patch;
+mod repair;
 mod unmerged;
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use diff::{Content, Diff, Edit};
+use repair::Repairs;
 use unmerged::Unmerged;
 
 use super::blobs::{Blobs, PATCH_FOLDER};
@@ -33,6 +37,10 @@ pub struct Captured {
     pub changes: Changes,
     /// Changed paths that the subagent had to leave alone.
     pub forbidden: Vec<String>,
+    /// A sentence on each changed file that cannot land as the subagent left it.
+    pub damaged: Vec<String>,
+    /// New ignored files, from the root, that land only if `verify` needs them.
+    pub possible_outputs: Vec<PathBuf>,
     /// A credential's name, and the file that holds it.
     pub secret: Option<(String, String)>,
     pub warnings: Vec<String>,
@@ -45,19 +53,47 @@ pub struct Saver<'a> {
     pub run_dir: &'a Path,
     pub masker: &'a Masker,
     pub protected: &'a Protected,
+    pub task: &'a str,
+    pub known: &'a KnownFiles,
+}
+
+/// What earlier attempts and checks have settled about an item's files, by their paths from the root.
+#[derive(Default)]
+pub struct KnownFiles {
+    /// The files that land even if git ignores them.
+    pub work: BTreeSet<PathBuf>,
+    /// The files that a check wrote, whose encoding and line ends are therefore meant.
+    pub verbatim: BTreeSet<PathBuf>,
+}
+
+impl KnownFiles {
+    pub fn add_work(&mut self, checkout: &Checkout, edits: &[FileChange]) {
+        self.work.extend(edits.iter().map(|edit| checkout.source.prefix.join(&edit.path)));
+    }
 }
 
 impl Saver<'_> {
     pub fn save(&self, checkout: &Checkout, attempt: &str) -> Result<Captured> {
         let status = checkout.status()?;
-        let diff = Diff::of(checkout, &status)?;
+        let mut diff = Diff::of(checkout, &status)?;
+        let outputs = outputs::find(checkout, &diff, self.task, &self.known.work, self.protected)?;
+        diff.include(checkout, &outputs.certain)?;
+        checkout.source.add_outputs(outputs.certain.iter())?;
+        let repairs = repair::repair(checkout, &mut diff.edits, self.task, &self.known.verbatim)?;
         let Unmerged { stored, warnings, has_leftovers } =
             unmerged::save(checkout, &diff, self.run_dir, self.masker, attempt)?;
         let mut captured = Captured { warnings, has_leftovers, status, ..Captured::default() };
         captured.changes.ignored = stored;
+        captured.possible_outputs = outputs.possible;
+        let text = "The task asks for no conversion, so these kept their encoding, byte order mark and line ends, which the subagent's tool had changed";
+        let mut restored = checkout.names(&repairs.restored);
+        for name in &mut restored {
+            self.masker.mask(name);
+        }
+        warn_about(&mut captured.warnings, text, &restored);
         self.forbid_writes_above(checkout, &mut captured)?;
         if !diff.edits.is_empty() {
-            self.save_edits(checkout, diff.edits, attempt, &mut captured)?;
+            self.save_edits(checkout, diff.edits, &repairs, attempt, &mut captured)?;
         }
         tracing::debug!(
             attempt,
@@ -75,6 +111,7 @@ impl Saver<'_> {
         &self,
         checkout: &Checkout,
         mut edits: Vec<Edit>,
+        repairs: &Repairs,
         attempt: &str,
         captured: &mut Captured,
     ) -> Result<()> {
@@ -94,7 +131,12 @@ impl Saver<'_> {
                 patch.extend([b"# Left out, since it holds a credential: ", path, b"\n"].concat());
             }
             match inside.filter(|inside| !self.protected.covers(inside)).map(Path::to_str) {
-                Some(Some(_)) => mergeable.push((name.clone(), edit)),
+                Some(Some(_)) => {
+                    match repairs.damaged.iter().find(|(path, _)| *path == edit.path) {
+                        Some((_, cause)) => captured.damaged.push(format!("{name} {cause}")),
+                        None => mergeable.push((name.clone(), edit)),
+                    }
+                }
                 Some(None) => return Err(Conflict::NotUtf8.at(&name)),
                 None => captured.forbidden.push(name.clone()),
             }

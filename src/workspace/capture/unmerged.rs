@@ -1,6 +1,6 @@
-//! Ignored files that an attempt wrote. They are never merged, so they are kept and named.
+//! Ignored files that an attempt wrote and that do not land. They are kept and named.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -9,9 +9,9 @@ use super::diff::Diff;
 use crate::domain::mask::Masker;
 use crate::sys::files::{self, Durability};
 use crate::workspace::blobs::IGNORED_FOLDER;
-use crate::workspace::build_artifacts::is_rebuildable;
+use crate::workspace::build_artifacts::{is_lock_file, is_rebuildable};
 use crate::workspace::checkout::Checkout;
-use crate::workspace::disk::{self, content_of};
+use crate::workspace::disk;
 use crate::workspace::error::{Result, warn_about};
 
 /// The limits on what one attempt keeps.
@@ -42,21 +42,20 @@ pub fn save(
     let has_leftovers = diff.has_leftovers
         || !(changed.is_empty() && copies.is_empty())
         || checkout.has_lasting_files();
-    let moved = moved_files(checkout, diff, changed.iter().chain(&copies).chain(&from_setup))?;
-    let is_work = |path: &PathBuf| !moved.contains(path) && !is_rebuildable(tree, path);
+    let landing: HashSet<_> = diff.edits.iter().map(|edit| &edit.path).collect();
+    let is_work = |path: &PathBuf| !landing.contains(path) && !is_rebuildable(tree, path);
     let (mut written, removed): (Vec<_>, Vec<_>) =
         from_setup.into_iter().filter(is_work).partition(|path| tree.join(path).is_file());
-    changed.retain(|path| !moved.contains(path));
+    changed.retain(|path| !landing.contains(path));
     changed.extend(copies.into_iter().filter(is_work).chain(removed));
-    written.extend(diff.ignored.iter().filter(|path| is_work(path)).chain(&moved).cloned());
+    written
+        .extend(diff.ignored.iter().filter(|path| is_work(path) && !is_lock_file(path)).cloned());
 
     let metadata = |path: &Path| tree.join(path).symlink_metadata().ok().filter(|it| it.is_file());
     let size_of = |path: &Path| metadata(path).map_or(u64::MAX, |metadata| metadata.len());
     // A note must not lose its place to the many files of a build.
     let counts = count_by_top(&written);
-    written.sort_by_cached_key(|path| {
-        (!moved.contains(path), counts[top_of(path)], size_of(path), path.clone())
-    });
+    written.sort_by_cached_key(|path| (counts[top_of(path)], size_of(path), path.clone()));
     let mut kept = Vec::new();
     let mut stored = Vec::new();
     let mut dropped = diff.packages.clone();
@@ -99,34 +98,6 @@ pub fn save(
         warn_about(&mut warnings, &text, &names);
     }
     Ok(Unmerged { stored, warnings, has_leftovers })
-}
-
-/// The unmerged files that hold what the edits delete. No build would make those files again.
-fn moved_files<'a>(
-    checkout: &Checkout,
-    diff: &'a Diff,
-    watched: impl Iterator<Item = &'a PathBuf>,
-) -> Result<BTreeSet<PathBuf>> {
-    let deleted = diff.edits.iter().filter(|edit| edit.new.is_none());
-    let mut lost: HashSet<_> = deleted.map(|edit| edit.old_bytes()).collect();
-    // A deletion's new side is empty, so this also takes out empty files.
-    for edit in &diff.edits {
-        lost.remove(edit.new_bytes());
-    }
-    if lost.is_empty() {
-        return Ok(BTreeSet::new());
-    }
-    let mut found: BTreeSet<_> = diff.ignored.iter().chain(watched).cloned().collect();
-    for top in diff.packages.iter().chain(&diff.ignored_packages) {
-        found.extend(checkout.files_below(top, |_| false)?);
-    }
-    let sizes: HashSet<_> = lost.iter().map(|bytes| bytes.len() as u64).collect();
-    found.retain(|path| {
-        let full = checkout.tree.join(path);
-        full.symlink_metadata().is_ok_and(|metadata| sizes.contains(&metadata.len()))
-            && content_of(&full).is_ok_and(|bytes| lost.contains(&bytes[..]))
-    });
-    Ok(found)
 }
 
 fn top_of(path: &Path) -> &Path {

@@ -129,10 +129,22 @@ impl Inventory {
     }
 
     pub fn object(&self, path: &Path) -> Option<&Object> {
+        Some(&self.file(path)?.object)
+    }
+
+    /// The inode and modification time, which a file keeps when it is moved.
+    pub fn identity(&self, path: &Path) -> Option<(u64, Time)> {
+        self.file(path).map(|file| (file.stat.inode, file.stat.modified))
+    }
+
+    pub fn has_blob(&self, id: &str) -> bool {
+        self.top.has_blob(id)
+    }
+
+    fn file(&self, path: &Path) -> Option<&File> {
         let mut names = path.iter();
         let name = names.next_back()?;
-        let folder = names.try_fold(&self.top, |folder, name| folder.folders.get(name))?;
-        Some(&folder.files.get(name)?.object)
+        names.try_fold(&self.top, |folder, name| folder.folders.get(name))?.files.get(name)
     }
 
     /// What is at or below a `kept` path does not count as added.
@@ -148,6 +160,11 @@ impl Folder {
         let mut names = path.iter();
         let name = names.next_back()?;
         names.try_fold(self, |folder, name| folder.folders.get_mut(name))?.files.get_mut(name)
+    }
+
+    fn has_blob(&self, id: &str) -> bool {
+        self.files.values().any(|file| file.object.id == id)
+            || self.folders.values().any(|folder| folder.has_blob(id))
     }
 
     fn list(&self, path: &Path, paths: &mut Vec<PathBuf>) {

@@ -6,6 +6,7 @@
 mod file_watch;
 pub(super) mod inventory;
 mod parent_watch;
+pub mod project_paths;
 mod subagent_git;
 pub mod verify;
 
@@ -19,16 +20,18 @@ use std::{fs, io, mem};
 use file_watch::FileWatch;
 use inventory::{Inventory, Status};
 use parent_watch::ParentWatch;
+use project_paths::ProjectPaths;
 use subagent_git::{GIT_DIR, INDEX, Pristine};
 
 use super::build_artifacts::{is_package_folder, is_rebuildable};
 use super::disk::{self, remove_tree};
 use super::error::{Conflict, Result, WorkspaceError};
 use super::git::command::Git;
+use super::merge::Merge;
 use super::snapshot::{SLOT_PREFIX, Source};
 use super::toolchain::layout::Layout;
 use super::toolchain::parent_dirs;
-use crate::domain::changes::LINK_MODE;
+use crate::domain::changes::{FileChange, LINK_MODE};
 use crate::sys::files;
 
 pub struct Checkout {
@@ -42,6 +45,9 @@ pub struct Checkout {
     pub(super) inventory: Inventory,
     /// The snapshot's links that have another target in the checkout.
     moved_links: BTreeSet<PathBuf>,
+    pub project_paths: ProjectPaths,
+    /// The snapshot's files that name the project, and in the checkout name the checkout.
+    moved_files: BTreeSet<PathBuf>,
     /// Paths that are neither cleaned away nor counted as edits.
     kept: BTreeSet<PathBuf>,
     /// What `[workspace] setup` made.
@@ -61,7 +67,7 @@ pub struct Checkout {
 }
 
 impl Checkout {
-    pub fn create(source: &Source) -> Result<Self> {
+    pub fn create(source: &Source, aliases: &[PathBuf]) -> Result<Self> {
         let slot = tempfile::Builder::new().prefix(SLOT_PREFIX).tempdir_in(&source.work_dir);
         let slot = slot.map_err(WorkspaceError::at(&source.work_dir))?.keep();
         let tree = parent_dirs::tree_in(&slot, &source.root);
@@ -70,6 +76,9 @@ impl Checkout {
         let mut checkout = Self {
             source: source.clone(),
             inventory: Inventory::new(&tree, slot.join("clock")),
+            project_paths: ProjectPaths::new(source, aliases, &slot, &tree)
+                .map_err(WorkspaceError::at(&slot))?,
+            moved_files: BTreeSet::new(),
             slot,
             tree,
             commit: None,
@@ -111,6 +120,9 @@ impl Checkout {
         let mut written = [touched, removed].concat();
         if self.commit.take().as_deref() == Some(commit) {
             self.git()?.for_paths(&["checkout-index", "--force", "--index"], &written)?;
+            for path in written.iter().filter(|path| self.moved_files.contains(*path)) {
+                self.point_at_checkout(path)?;
+            }
         } else {
             written = self.switch_to(commit)?;
         }
@@ -128,17 +140,53 @@ impl Checkout {
 
     /// Checks out another snapshot, and returns all of its paths.
     fn switch_to(&mut self, commit: &str) -> Result<Vec<PathBuf>> {
-        for link in mem::take(&mut self.moved_links) {
-            // Git writes a missing file again, whatever its index says. The link may be gone already.
-            let _ = fs::remove_file(self.tree.join(link));
+        let moved_files = mem::take(&mut self.moved_files);
+        for path in mem::take(&mut self.moved_links).iter().chain(&moved_files) {
+            // Git writes a missing file again, whatever its index says. The file may be gone already.
+            let _ = fs::remove_file(self.tree.join(path));
         }
         self.git()?.run(&["read-tree", "--reset", "-u", commit])?;
         self.keep_emptied_folders(commit)?;
         let entries = self.git()?.paths(&["ls-files", "--stage", "-z"])?;
         let files: Vec<_> = entries.iter().filter_map(|it| inventory::parse_entry(it)).collect();
+        for (path, object) in &files {
+            let is_known = !moved_files.contains(path)
+                && self.inventory.object(path).is_some_and(|earlier| earlier.id == object.id);
+            if !is_known && self.point_at_checkout(path)? {
+                self.moved_files.insert(path.clone());
+            }
+        }
         let paths = files.iter().map(|(path, _)| path.clone()).collect();
         self.inventory.replace(files.into_iter()).map_err(WorkspaceError::at(&self.tree))?;
         Ok(paths)
+    }
+
+    /// Makes the file at `path` name the checkout where it names the project, and says if it did.
+    pub(super) fn point_at_checkout(&self, path: &Path) -> Result<bool> {
+        let file = self.tree.join(path);
+        self.project_paths.point_at_checkout(&file).map_err(WorkspaceError::at(&file))
+    }
+
+    /// Merges stored edits into a tree that was just reset.
+    pub fn apply(&self, edits: &[FileChange], run_dir: &Path) -> Result<()> {
+        let paths: Vec<_> = edits.iter().map(|edit| self.source.prefix.join(&edit.path)).collect();
+        // The edits were made to the project's own text.
+        for path in paths.iter().filter(|path| self.moved_files.contains(*path)) {
+            let file = self.tree.join(path);
+            self.project_paths.point_at_project(&file).map_err(WorkspaceError::at(&file))?;
+        }
+        let project = self.project();
+        let mut merge = Merge::new(&project, run_dir);
+        let merged = merge.add(edits).and_then(|_| merge.write_unguarded());
+        for (path, edit) in paths.iter().zip(edits) {
+            // A file that is gone may lie below what is now a link.
+            let was_written =
+                if merged.is_ok() { edit.new.is_some() } else { self.moved_files.contains(path) };
+            if was_written {
+                self.point_at_checkout(path)?;
+            }
+        }
+        merged
     }
 
     /// A later snapshot lacks a folder that has lost its last file, though the project has it.
@@ -194,6 +242,8 @@ impl Checkout {
         // Git would show the moved links as changed, and a stash or reset would point them back.
         let skip = ["update-index", "--skip-worktree"];
         Git::private(&git_dir, &self.tree)?.for_paths(&skip, &self.moved_links)?;
+        let assume = ["update-index", "--assume-unchanged"];
+        Git::private(&git_dir, &self.tree)?.for_paths(&assume, &self.moved_files)?;
         for (path, nested) in &self.source.nested {
             let top = self.tree.join(path);
             let name = format!("{commit}:{}", path.display());

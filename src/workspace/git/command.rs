@@ -10,6 +10,18 @@ use std::process::{Command, Output, Stdio};
 use crate::sys::files;
 use crate::workspace::error::{Result, WorkspaceError};
 
+/// The variables that say where the user's settings are.
+pub const CONFIG_PATHS: [&str; 5] =
+    ["HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM"];
+/// The starts of the other variables that decide whose repositories git accepts.
+const OWNER_SETTINGS: [&str; 5] = [
+    "GIT_CONFIG_COUNT",
+    "GIT_CONFIG_KEY_",
+    "GIT_CONFIG_VALUE_",
+    "GIT_CONFIG_PARAMETERS",
+    "SUDO_UID",
+];
+
 pub struct Git(Command);
 
 impl Git {
@@ -25,8 +37,10 @@ impl Git {
     /// Git for reading the user's repository, under the user's own settings.
     pub fn users(dir: &Path) -> Result<Self> {
         let mut git = Self::new(dir)?;
-        for name in ["HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM"] {
-            if let Some(value) = env::var_os(name) {
+        for (name, value) in env::vars_os() {
+            let text = name.to_str().unwrap_or_default();
+            if CONFIG_PATHS.contains(&text) || OWNER_SETTINGS.iter().any(|it| text.starts_with(it))
+            {
                 git.0.env(name, value);
             }
         }
@@ -48,7 +62,7 @@ impl Git {
         self
     }
 
-    fn config(mut self, setting: &str) -> Self {
+    pub fn config(mut self, setting: &str) -> Self {
         self.0.args(["-c", setting]);
         self
     }

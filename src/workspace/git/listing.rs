@@ -5,6 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::command::Git;
+use super::repository::top_of;
 use crate::config::Settings;
 use crate::sys::files;
 use crate::sys::names::{self, CaseResolver};
@@ -175,7 +176,11 @@ impl Lister<'_> {
             return self
                 .add_folder(folder, true, listing)
                 .map(|()| listing.nested.push(normalized(folder)))
-                .or_else(|_| self.add_folder(folder, false, listing));
+                .or_else(|_| {
+                    // Without its index, a repository's tracked but ignored files would be missing.
+                    top_of(&dir)?;
+                    self.add_folder(folder, false, listing)
+                });
         }
         if files::is_empty_folder(&dir) {
             listing.missing_submodules.push(folder.to_owned());

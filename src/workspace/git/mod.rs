@@ -2,6 +2,7 @@
 
 pub mod branch;
 pub(super) mod command;
+pub(super) mod filters;
 pub(super) mod listing;
 pub mod position;
 mod refs;

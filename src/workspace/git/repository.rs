@@ -91,8 +91,23 @@ fn global_excludes(top: &Path) -> Option<PathBuf> {
 
 /// The top of the repository that the project is part of.
 pub fn top_of(project: &Path) -> Result<Option<PathBuf>> {
-    let top = Git::users(project)?.line(&["rev-parse", "--show-toplevel"]).ok();
+    let top = match Git::users(project)?.line(&["rev-parse", "--show-toplevel"]) {
+        Ok(top) => Some(top),
+        Err(WorkspaceError::Git(_, reason)) if is_refused(project, &reason) => {
+            return Err(WorkspaceError::Unreadable(project.to_owned(), reason));
+        }
+        Err(_) => None,
+    };
     Ok(top.and_then(|top| fs::canonicalize(top).ok()).filter(|top| is_part_of(top, project)))
+}
+
+/// Whether git found a repository and would not read it, as when another user owns it. Git has
+/// one exit status for that and for no repository, so only its words tell the two apart.
+fn is_refused(project: &Path, reason: &str) -> bool {
+    let top = project.ancestors().find(|dir| dir.join(".git").exists());
+    top.is_some_and(|top| top == project || Some(top) != env::home_dir().as_deref())
+        && !reason.contains("not a git repository")
+        && !reason.contains("must be run in a work tree")
 }
 
 /// A repository that ignores the project, or that is the whole home folder, only lies around it.

@@ -1,6 +1,7 @@
 //! Freezing the project for one pass of a run: its files as they are, byte for byte, in a
 //! throwaway git repository, with what a worker needs to check them out.
 
+mod absent;
 mod source;
 mod warnings;
 mod work_dir;
@@ -8,12 +9,14 @@ mod work_dir;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
+use absent::Absent;
 pub use source::{NAMED_FILES, Source};
 pub use work_dir::{SLOT_PREFIX, checkouts_in, remove_if_unused, sweep};
 
 use super::disk::temp_dir;
 use super::error::{Result, WorkspaceError};
 use super::git::command::Git;
+use super::git::filters::Filters;
 use super::git::listing::{Lister, Listing};
 use super::git::position;
 use super::git::repository::{Repository, top_of};
@@ -67,6 +70,8 @@ impl Snapshot {
                 parent_dirs: ParentDirs::of(root, is_private),
                 programs: Programs::default(),
                 ignored: IgnoredFiles::default(),
+                absent: Absent::default(),
+                filters: Filters::default(),
                 copy_root: root.clone(),
                 is_on_node: false,
             },
@@ -84,6 +89,13 @@ impl Snapshot {
         source.ignored =
             IgnoredFiles::find(root, prefix, &work_dir, listing, &settings.workspace, warnings);
         source.programs = Programs::of(root, &listing.files);
+        source.absent = Absent::of(root, prefix, listing);
+        if source.repository.head.is_some() {
+            source.filters = Filters::of(root, &listing.files).unwrap_or_else(|error| {
+                tracing::warn!(%error, "cannot read git's attributes");
+                Filters::default()
+            });
+        }
         for path in listing.nested.iter().filter(|path| path.to_str().is_some()) {
             source.positions.push((path.clone(), position::of(&root.join(path))));
             let nested = Repository::at(&root.join(path));
@@ -121,7 +133,8 @@ impl Snapshot {
             state_dir: &state_dir.canonicalize().map_err(WorkspaceError::at(state_dir))?,
             lists_ignored: self.commit.is_empty(),
         };
-        let listing = lister.list()?;
+        let mut listing = lister.list()?;
+        listing.files.extend(self.source.landed_outputs());
         let gone = self.listing.files.difference(&listing.files);
         self.git()?.for_paths(&["update-index", "--force-remove"], gone)?;
         let add = ["update-index", "--add", "--remove", "--replace"];

@@ -3,15 +3,18 @@
 //! Only a snapshot's files travel: no history, and no installed packages.
 
 use std::fs;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::absent::Absent;
 use crate::domain::position::Position;
 use crate::sys::files;
 use crate::workspace::disk::normalized;
 use crate::workspace::error::{Result, WorkspaceError};
-use crate::workspace::git::command::Git;
+use crate::workspace::git::command::{Git, join_paths, split_paths};
+use crate::workspace::git::filters::Filters;
 use crate::workspace::git::repository::Repository;
 use crate::workspace::toolchain::ignored_files::IgnoredFiles;
 use crate::workspace::toolchain::parent_dirs::ParentDirs;
@@ -19,6 +22,8 @@ use crate::workspace::toolchain::programs::Programs;
 
 /// The folder on a node that receives the files which `[workspace] copy` names.
 pub const NAMED_FILES: &str = "named";
+/// The list, in the work folder, of the ignored files that are items' work.
+const OUTPUTS: &str = "outputs";
 
 /// What a worker needs to make a checkout.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -39,6 +44,8 @@ pub struct Source {
     pub parent_dirs: ParentDirs,
     pub programs: Programs,
     pub ignored: IgnoredFiles,
+    pub absent: Absent,
+    pub filters: Filters,
     /// The folder that the ignored files are copied from.
     pub copy_root: PathBuf,
     /// Whether the root is on another machine.
@@ -52,6 +59,26 @@ impl Source {
 
     pub fn project(&self) -> PathBuf {
         normalized(&self.root.join(&self.prefix))
+    }
+
+    /// Makes these new ignored files part of later snapshots, once they have landed.
+    pub fn add_outputs<'a>(&self, paths: impl Iterator<Item = &'a PathBuf>) -> Result<()> {
+        let new = join_paths(paths.filter(|path| self.root.join(path).symlink_metadata().is_err()));
+        if new.is_empty() {
+            return Ok(());
+        }
+        let list = self.work_dir.join(OUTPUTS);
+        let written = files::open_private_append(&list).and_then(|mut file| file.write_all(&new));
+        written.map_err(WorkspaceError::at(&list))
+    }
+
+    pub fn landed_outputs(&self) -> Vec<PathBuf> {
+        let mut paths = split_paths(&fs::read(self.work_dir.join(OUTPUTS)).unwrap_or_default());
+        paths.retain(|path| {
+            let file = self.root.join(path);
+            file.is_file() && file.canonicalize().is_ok_and(|real| real == file)
+        });
+        paths
     }
 
     pub fn tree_of(&self, commit: &str) -> Result<String> {
@@ -107,6 +134,7 @@ impl Source {
             nested: Vec::new(),
             parent_dirs: ParentDirs::default(),
             programs: self.programs.on_node(),
+            filters: Filters::default(),
             is_on_node: true,
             ignored: IgnoredFiles {
                 copied: self.ignored.copied.clone(),

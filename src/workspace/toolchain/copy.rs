@@ -22,17 +22,20 @@ pub struct Copier<'a> {
     tree: &'a Path,
     /// The folder in which slots share one copy of each large file, if they may.
     shared: Option<PathBuf>,
+    /// Packages have too many files to search them all for the project's path.
+    is_for_packages: bool,
 }
 
 impl<'a> Copier<'a> {
     pub fn new(layout: Layout<'a>) -> Self {
-        Self { root: layout.copy_root, tree: layout.tree, shared: None }
+        Self { root: layout.copy_root, tree: layout.tree, shared: None, is_for_packages: false }
     }
 
     pub fn for_packages(layout: Layout<'a>) -> Self {
         let is_costly = !files::can_clone(layout.copy_root, layout.tree);
         Self {
             shared: is_costly.then(|| layout.slot.with_file_name("shared")),
+            is_for_packages: true,
             ..Self::new(layout)
         }
     }
@@ -56,7 +59,10 @@ impl<'a> Copier<'a> {
         if !metadata.is_file() {
             return Ok(());
         }
-        if metadata.len() <= MAX_POINTER_BYTES && may_name_the_project(from) {
+        if metadata.len() <= MAX_POINTER_BYTES
+            && (may_name_the_project(from)
+                || (!self.is_for_packages && self.is_settings(top, from)))
+        {
             let bytes = fs::read(from)?;
             let moved = relocate::bytes(&bytes, self.root, self.tree);
             if moved != bytes && !bytes.contains(&0) {
@@ -72,6 +78,12 @@ impl<'a> Copier<'a> {
             return Ok(());
         }
         copy_with_mtime(from, to)
+    }
+
+    /// A file that the user names by itself, such as `.env`, may say where the project is. One short
+    /// name, such as /app, is as likely to be a URL's path.
+    fn is_settings(&self, top: &Path, file: &Path) -> bool {
+        file == top && self.root.iter().count() > 2
     }
 
     fn target_of(&self, top: &Path, link: &Path) -> io::Result<PathBuf> {

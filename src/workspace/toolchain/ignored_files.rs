@@ -1,4 +1,4 @@
-//! Ignored files that tests need: virtual environments, `node_modules`, and what the user names.
+//! Ignored files that tests need: installed packages, lock files, and what the user names.
 //!
 //! A link to the original would test the original's code, because editable installs and npm
 //! workspaces point back into the project. So the files are copied, and such pointers are moved.
@@ -14,7 +14,7 @@ use super::copy::Copier;
 use super::layout::Layout;
 use crate::config::WorkspaceConfig;
 use crate::sys::files;
-use crate::workspace::build_artifacts::{is_environment, is_package_folder};
+use crate::workspace::build_artifacts::{is_environment, is_lock_file, is_package_folder};
 use crate::workspace::disk::{has_extension, make_folder, normalized};
 use crate::workspace::git::listing::Listing;
 
@@ -73,6 +73,8 @@ impl IgnoredFiles {
                 continue;
             } else if is_package_folder(&root.join(path)) {
                 found.packages.insert(normalized(path));
+            } else if is_lock_file(path) && root.join(path).is_file() {
+                found.copied.insert(path.clone());
             } else if is_built_in_place(path, listing) {
                 found.built.insert(normalized(path));
             }

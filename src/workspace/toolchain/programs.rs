@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
@@ -29,6 +29,8 @@ pub struct Programs {
     environments: Vec<PathBuf>,
     /// Programs on `PATH` that are links into the project, with their paths from the root.
     pub links: BTreeMap<String, PathBuf>,
+    /// Those of `links` that lead to no file of the snapshot.
+    ignored_links: BTreeSet<String>,
 }
 
 impl Programs {
@@ -53,6 +55,9 @@ impl Programs {
                     && files::find_program(name, &path) == Some(link.path())
                 {
                     programs.links.insert(name.to_owned(), inside.to_owned());
+                    if !files.contains(inside) {
+                        programs.ignored_links.insert(name.to_owned());
+                    }
                 }
             }
         }
@@ -81,7 +86,15 @@ impl Programs {
         }
         for (name, path) in &self.links {
             fs::create_dir_all(slot.join(BIN_DIR))?;
-            symlink(tree.join(path), slot.join(BIN_DIR).join(name))?;
+            let program = slot.join(BIN_DIR).join(name);
+            if self.ignored_links.contains(name) {
+                // A shell passes over a link that dangles, and would find the original.
+                let quoted = tree.join(path).to_string_lossy().replace('\'', r"'\''");
+                fs::write(&program, format!("#!/bin/sh\nexec '{quoted}' \"$@\"\n"))?;
+                fs::set_permissions(&program, fs::Permissions::from_mode(0o755))?;
+            } else {
+                symlink(tree.join(path), program)?;
+            }
         }
         Ok(())
     }
