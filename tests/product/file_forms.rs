@@ -136,3 +136,17 @@ fn a_file_from_an_older_commit_lands_as_a_checkout_would_write_it() {
     assert_mentions(&project.text("gone.id"), &["$Id: "]);
     assert_eq!(reply.warnings(), "");
 }
+
+#[test]
+fn a_filtered_file_that_is_edited_in_its_stored_form_does_not_land() {
+    let project = Project::committed(&[(".gitattributes", "*.enc filter=swap\n")]);
+    project.sh("git config filter.swap.clean 'sed s/plain/stored/'
+        git config filter.swap.smudge 'sed s/stored/plain/'
+        echo plain >a.enc; echo plain >b.enc; git add -A; git commit -qm old");
+    let items = ["git show main~1:a.enc >a.enc; echo more >>a.enc", "echo more >>b.enc"];
+
+    let reply = project.edit(&items, json!({}));
+
+    assert_mentions(string(&reply.failed_item(0, "agent_error")["detail"]), &["a.enc has lines"]);
+    assert_eq!([project.text("a.enc"), project.text("b.enc")], ["plain\n", "plain\nmore\n"]);
+}

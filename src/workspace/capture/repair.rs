@@ -22,6 +22,7 @@ pub struct Repairs {
 }
 
 const LOST_CHARACTERS: &str = "lost characters or its encoding, since it was not read or written in its own encoding. Edit it as bytes, or in that encoding";
+const MIXED_FORMS: &str = "has lines in the form that git stores, which its filter cannot convert once they are edited. Edit the file as the project has it";
 const NOT_CONVERTED: &str = "was taken from a commit, and git's filter could not check it out";
 
 /// The `verbatim` files stay as they are.
@@ -32,6 +33,7 @@ pub fn repair(
     verbatim: &BTreeSet<PathBuf>,
 ) -> Result<Repairs> {
     let mut repairs = Repairs::default();
+    let source = &checkout.source;
     let asked = Conversions::asked_in(task);
     let stored = stored_forms(checkout, edits)?;
     for Edit { path, old, new } in edits.iter_mut() {
@@ -40,7 +42,6 @@ pub fn repair(
             continue;
         }
         let bytes = if stored.contains(path) {
-            let source = &checkout.source;
             let id = source.repository.template.blob_id(&new.bytes);
             let Ok(bytes) = source.filters.check_out(&source.root, path, &id) else {
                 repairs.damaged.push((path.clone(), NOT_CONVERTED));
@@ -49,6 +50,10 @@ pub fn repair(
             bytes
         } else {
             let Some(old) = old.as_ref().filter(|old| old.mode != LINK_MODE) else { continue };
+            if source.filters.adds_stored_lines(&source.root, path, &old.bytes, &new.bytes) {
+                repairs.damaged.push((path.clone(), MIXED_FORMS));
+                continue;
+            }
             match encoding::restore(&old.bytes, &new.bytes, asked) {
                 Ok(None) => continue,
                 Ok(Some(bytes)) => {

@@ -4,7 +4,6 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
@@ -19,6 +18,8 @@ const ATTRIBUTES: [&str; 4] = ["filter=", "eol=crlf", "ident", "working-tree-enc
 pub struct Filters {
     /// The files, from the root, whose attributes ask for a conversion.
     files: BTreeSet<String>,
+    /// Those of `files` that have a `filter`.
+    filtered: BTreeSet<String>,
     /// Whether the user's settings give every text file CRLF line ends.
     converts_all: bool,
     /// Whether any attribute asks for a conversion, so that a new file may have one.
@@ -31,15 +32,23 @@ impl Filters {
     pub fn of(root: &Path, files: &BTreeSet<PathBuf>) -> Result<Self> {
         let answer = Git::users(root)?.for_paths(&["check-attr", "--all"], files)?;
         let fields: Vec<_> = answer.split(|byte| *byte == 0).collect();
-        let converted = fields.chunks(3).filter_map(|entry| match entry {
-            [_, _, b"unset"] => None,
-            [path, b"eol", b"crlf"]
-            | [path, b"filter" | b"ident" | b"working-tree-encoding", _] => {
-                OsStr::from_bytes(path).to_str().map(str::to_owned)
+        let mut converted = BTreeSet::new();
+        let mut filtered = BTreeSet::new();
+        for entry in fields.chunks(3) {
+            let [path, name, value] = *entry else { continue };
+            let Ok(path) = str::from_utf8(path) else { continue };
+            match (name, value) {
+                (_, b"unset") => {}
+                (b"filter", _) => {
+                    filtered.insert(path.to_owned());
+                    converted.insert(path.to_owned());
+                }
+                (b"eol", b"crlf") | (b"ident" | b"working-tree-encoding", _) => {
+                    converted.insert(path.to_owned());
+                }
+                _ => {}
             }
-            _ => None,
-        });
-        let converted: BTreeSet<_> = converted.collect();
+        }
         let has_rule = |path: &PathBuf| {
             path.ends_with(".gitattributes")
                 && fs::read_to_string(root.join(path))
@@ -53,6 +62,7 @@ impl Filters {
         Ok(Self {
             has_rules: !converted.is_empty() || files.iter().any(has_rule),
             files: converted,
+            filtered,
             converts_all: settings.unwrap_or_default().lines().any(asks_for_crlf),
             variables: CONFIG_PATHS.iter().filter_map(variable).collect(),
         })
@@ -89,6 +99,24 @@ impl Filters {
         Ok(!self.git(root)?.env("GIT_LITERAL_PATHSPECS", "1").run(&args)?.is_empty())
     }
 
+    /// Whether an edit brings in a line that only the stored form of HEAD's file has. No filter can
+    /// convert a file that mixes the two forms.
+    pub fn adds_stored_lines(&self, root: &Path, path: &Path, old: &[u8], new: &[u8]) -> bool {
+        let Some(name) = path.to_str().filter(|name| self.filtered.contains(*name)) else {
+            return false;
+        };
+        let object = format!("HEAD:{name}");
+        // A file that HEAD lacks has no stored form.
+        let Ok(stored) = self.git(root).and_then(|git| git.run(&["cat-file", "blob", &object]))
+        else {
+            return false;
+        };
+        let added = &lines(new) - &lines(old);
+        let suspects = &added & &lines(&stored);
+        !suspects.is_empty()
+            && !self.check_out(root, path, &object).is_ok_and(|it| suspects.is_subset(&lines(&it)))
+    }
+
     /// The bytes that a checkout would write at `path` for the blob `id`.
     pub fn check_out(&self, root: &Path, path: &Path, id: &str) -> Result<Vec<u8>> {
         let mut option = OsString::from("--path=");
@@ -102,4 +130,8 @@ impl Filters {
         let git = Git::users(root)?.config(&format!("safe.directory={}", root.display()));
         Ok(self.variables.iter().fold(git, |git, (name, value)| git.env(name, value)))
     }
+}
+
+fn lines(bytes: &[u8]) -> HashSet<&[u8]> {
+    bytes.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii).filter(|it| !it.is_empty()).collect()
 }
