@@ -12,8 +12,8 @@ use super::model::Model;
 use super::tools::Toolbox;
 use crate::agent::parse::builtin::Report;
 use crate::domain::outcome::{Failure, Reason};
-use crate::domain::schema::ResultSchema;
-use crate::domain::template;
+use crate::domain::schema::{ResultSchema, is_strict};
+use crate::domain::{cannot_do, template};
 use crate::store::jsonl;
 
 const DEFAULT_MAX_TURNS: u32 = 50;
@@ -45,7 +45,7 @@ impl Conversation {
             // The answer must still be reported. With no file, a follow-up is a replay.
             let _ = std::fs::remove_file(path);
         }
-        print(&Report { end, usage: self.model.usage, ..report })
+        print(&Report { end, usage: self.model.usage, used: self.toolbox.take_used(), ..report })
     }
 
     /// The answer, unless the budget ran out first.
@@ -55,16 +55,21 @@ impl Conversation {
         let mut text = String::new();
         // Under a forced format many servers let the model call no tool, so forcing comes last.
         let mut forces_format = self.toolbox.offered.is_empty();
+        let forced_schema = self
+            .schema
+            .as_ref()
+            .and_then(|schema| cannot_do::allowed_in(schema, is_strict(schema)));
         while report.turns < max_turns {
             let reply = self.model.ask(&Request {
                 system: &self.system,
                 messages: &self.messages,
                 tools: &self.toolbox.offered,
-                forced_schema: if forces_format { self.schema.as_ref() } else { None },
+                forced_schema: if forces_format { forced_schema.as_ref() } else { None },
             })?;
             report.turns += 1;
             report.usage = self.model.usage;
             report.calls = reply.calls.iter().map(|call| call.name.clone()).collect();
+            report.used = self.toolbox.take_used();
             // Printing now makes the cost known even if this process is killed. If printing fails,
             // the final report meets the same error and returns it.
             let _ = print(report);
@@ -109,6 +114,9 @@ impl Conversation {
     }
 
     fn mismatch(&self, answer: &str) -> Option<String> {
+        if cannot_do::failure(answer, self.schema.as_ref()).is_some() {
+            return None;
+        }
         ResultSchema::new(self.schema.as_ref()?).ok()?.extract(answer).err()
     }
 }

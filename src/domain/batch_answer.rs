@@ -76,7 +76,10 @@ fn members(mut text: &str) -> Result<Vec<(usize, Value)>, Unreadable> {
             }
             Some(Err(error)) if error.is_eof() => return Err(Unreadable::CutOff),
             // What lies inside a broken object could pass for an answer of its own.
-            _ if text[1..].trim_start().starts_with(|c: char| c == '"' || c.is_ascii_digit()) => {
+            _ if text[1..]
+                .trim_start()
+                .starts_with(|c: char| matches!(c, '"' | '\'' | '/' | '0'..='9')) =>
+            {
                 let (object, length) = with_controls_escaped(text);
                 let Members(members) = serde_json::from_str(&object).map_err(|error| {
                     if error.is_eof() { Unreadable::CutOff } else { Unreadable::Broken }
@@ -84,11 +87,25 @@ fn members(mut text: &str) -> Result<Vec<(usize, Value)>, Unreadable> {
                 found.extend(members);
                 length
             }
-            _ => 1,
+            _ => {
+                text = &text[1..];
+                continue;
+            }
         };
         text = &text[used..];
+        // A stray quote or brace has ended the object early, and its last value may be only a part.
+        let next = text.trim_start();
+        let has_more =
+            next.strip_prefix(',').is_some_and(|rest| rest.trim_start().starts_with('"'));
+        if has_more || text.starts_with('"') || closes_unopened(text) {
+            return Err(Unreadable::Broken);
+        }
     }
     Ok(found)
+}
+
+fn closes_unopened(text: &str) -> bool {
+    text.find(['{', '}']).is_some_and(|at| text[at..].starts_with('}'))
 }
 
 /// The object that `text` starts with, and its length there. Models put raw line breaks and tabs in

@@ -2,10 +2,12 @@
 
 pub mod attempt;
 pub mod batch_answer;
+pub mod cannot_do;
 pub mod cells;
 pub mod changes;
 pub mod check;
 pub mod counts;
+pub mod embedded_json;
 pub mod foreign_json;
 pub mod head_tail;
 pub mod item;
@@ -15,9 +17,11 @@ pub mod mask;
 pub mod outcome;
 pub mod patch;
 pub mod position;
+pub mod reads;
 pub mod refusal;
 pub mod request;
 pub mod schema;
+mod schema_mistakes;
 pub mod secret;
 pub mod template;
 pub mod text;

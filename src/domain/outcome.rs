@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::changes::Changes;
 use super::is_default;
+use super::reads::Reads;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -26,6 +27,8 @@ pub enum Reason {
     Timeout,
     PermissionDenied,
     SecretInChanges,
+    /// The subagent said that it could not do the item. Asking again invites an invented result.
+    CannotDo,
 }
 
 impl Reason {
@@ -45,7 +48,8 @@ impl Reason {
             | Self::Quota
             | Self::Timeout
             | Self::PermissionDenied
-            | Self::SecretInChanges => false,
+            | Self::SecretInChanges
+            | Self::CannotDo => false,
         }
     }
 }
@@ -74,7 +78,7 @@ pub struct Failure {
     /// When a spent account can be used again, if the provider says.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resets_at: Option<Timestamp>,
-    /// The provider declined what this item holds, which says nothing about the others.
+    /// The provider or the subagent declined what this item holds, which says nothing about the others.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_items_own: bool,
     /// The cause is in the set-up, so every other item would fail too.
@@ -301,6 +305,11 @@ pub struct Outcome {
     /// The workspace held more than the edits that land, so `verify` may have relied on the rest.
     #[serde(skip_serializing_if = "is_default")]
     pub has_leftovers: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub reads: Reads,
+    /// The prompt ended with the offer of `cannot_do`, which those of earlier releases lack.
+    #[serde(skip_serializing_if = "is_default")]
+    pub was_offered_way_out: bool,
 }
 
 /// The model that really answered, for an agent that was asked for one or left to choose.

@@ -1,14 +1,15 @@
 //! `result_schema`: finding the JSON in an answer, and checking it.
 
-use serde_json::{Deserializer, Value};
+use serde_json::Value;
 
-use super::text::{head, shorten};
+use super::embedded_json::{self, Embedded, Placement};
+use super::text::shorten;
+use super::{cannot_do, schema_mistakes};
 
 /// Well under the 128 levels that the journal's own parser reads.
 pub const MAX_DEPTH: usize = 64;
 /// A schema may go into argv, where one argument has at most 128 KiB.
 const MAX_SCHEMA_BYTES: usize = 64 << 10;
-const MAX_CANDIDATES: usize = 1000;
 const SHOWN_ERRORS: usize = 5;
 
 #[derive(Debug, thiserror::Error)]
@@ -19,9 +20,14 @@ pub enum SchemaError {
         "it is not a valid JSON Schema that stands alone; a $ref to a URL or file is never fetched ({0})"
     )]
     Invalid(String),
+    #[error("{0}")]
+    Mistaken(String),
 }
 
-pub struct ResultSchema(jsonschema::Validator);
+pub struct ResultSchema {
+    validator: jsonschema::Validator,
+    source: Value,
+}
 
 impl ResultSchema {
     /// The validator is built without its HTTP and file resolvers.
@@ -29,23 +35,117 @@ impl ResultSchema {
         if depth(schema) > MAX_DEPTH || schema.to_string().len() > MAX_SCHEMA_BYTES {
             return Err(SchemaError::TooLarge);
         }
-        jsonschema::validator_for(schema)
-            .map(Self)
-            .map_err(|error| SchemaError::Invalid(shorten(&error.to_string(), 300).into_owned()))
+        let options = jsonschema::options().should_validate_formats(true);
+        let validator = options.build(&with_implied_type(schema)).map_err(|error| {
+            if schema_mistakes::is_sketch(schema) {
+                let meant = schema_mistakes::shown(&schema_mistakes::schema_like(schema));
+                return SchemaError::Mistaken(format!(
+                    "it is no JSON Schema. Did you mean {meant}"
+                ));
+            }
+            SchemaError::Invalid(shorten(&error.to_string(), 300).into_owned())
+        })?;
+        match schema_mistakes::find(schema) {
+            Some(mistake) => Err(SchemaError::Mistaken(mistake)),
+            None => Ok(Self { validator, source: schema.clone() }),
+        }
     }
 
-    /// The last value in `answer` that matches, or what to tell the subagent.
+    pub fn source(&self) -> &Value {
+        &self.source
+    }
+
+    /// The one value that `answer` can be taken to mean, or what to tell the subagent.
     pub fn extract(&self, answer: &str) -> Result<Value, String> {
-        let mut candidates = candidates(answer);
-        candidates.retain(|value| depth(value) <= MAX_DEPTH);
-        if let Some(at) = candidates.iter().rposition(|value| self.0.is_valid(value)) {
-            return Ok(candidates.swap_remove(at));
+        if let Some(word) = self.bare_word(answer) {
+            return Ok(word);
         }
-        let likeliest = candidates
-            .iter()
-            .max_by_key(|value| value.to_string().len())
-            .ok_or("the answer holds no valid JSON")?;
-        let errors = self.0.iter_errors(likeliest).take(SHOWN_ERRORS).map(|error| {
+        let mut values = self.values_in(answer)?;
+        let may_be_meant = |found: &Embedded| match found.placement {
+            Placement::Alone => true,
+            Placement::InProse => !is_slight(&found.value),
+            Placement::Mention => false,
+        };
+        let is_result = |found: &Embedded| may_be_meant(found) && self.matches(&found.value);
+        let Some(at) = values.iter().position(is_result) else {
+            let meant = values.iter().filter(|found| may_be_meant(found));
+            let likeliest = meant.max_by_key(|found| found.value.to_string().len());
+            return Err(self.mismatch(&likeliest.ok_or("the answer holds no valid JSON")?.value));
+        };
+        let result = values.swap_remove(at);
+        if values.iter().any(|other| self.is_rival(other, &result)) {
+            return Err("the answer holds more than one JSON value, so give only the one".into());
+        }
+        Ok(result.value)
+    }
+
+    fn values_in(&self, answer: &str) -> Result<Vec<Embedded>, String> {
+        let mut scan = embedded_json::scan(answer);
+        if let Some(fault) = scan.broken {
+            return Err(format!("the answer holds no valid JSON\n{fault}"));
+        }
+        scan.values
+            .retain(|found| found.placement != Placement::Mention || !is_slight(&found.value));
+        if !cannot_do::is_own_field(&self.source) {
+            for members in scan.values.iter_mut().filter_map(|found| found.value.as_object_mut()) {
+                members.shift_remove(cannot_do::KEY);
+            }
+        }
+        Ok(scan.values)
+    }
+
+    fn matches(&self, value: &Value) -> bool {
+        depth(value) <= MAX_DEPTH && self.validator.is_valid(value)
+    }
+
+    /// Whether `other` could be the value that was meant, with `result` a draft or an example.
+    fn is_rival(&self, other: &Embedded, result: &Embedded) -> bool {
+        if other.value == result.value {
+            return false;
+        }
+        if other.placement == Placement::Alone || self.matches(&other.value) {
+            return true;
+        }
+        if other.placement == Placement::Mention {
+            return false;
+        }
+        let is_alike = match (&other.value, &result.value) {
+            (Value::Object(one), Value::Object(two)) => one.keys().any(|key| two.contains_key(key)),
+            (one, two) => one.is_array() && two.is_array(),
+        };
+        !is_slight(&other.value) && (is_alike || result.placement == Placement::InProse)
+    }
+
+    /// An answer that is one of the schema's own words, or one word of its format, needs no quotes.
+    fn bare_word(&self, answer: &str) -> Option<Value> {
+        let answer = embedded_json::without_reasoning(answer);
+        if serde_json::from_str(answer).is_ok_and(|whole| self.matches(&whole)) {
+            return None;
+        }
+        let word = answer.trim_matches(|c: char| c.is_whitespace() || "`*'\".".contains(c));
+        let mut listed = Vec::new();
+        listed_words(&self.source, &mut listed);
+        let meant = if let Some(exact) = [answer, word].iter().find(|it| listed.contains(it)) {
+            *exact
+        } else if self.source["format"].is_string() && !word.contains(char::is_whitespace) {
+            // A format that the validator does not know would let any word through.
+            if self.matches(&"no such value".into()) {
+                return None;
+            }
+            word
+        } else {
+            listed.retain(|listed| listed.eq_ignore_ascii_case(word));
+            let [only] = listed[..] else { return None };
+            only
+        };
+        Some(Value::from(meant)).filter(|value| self.matches(value))
+    }
+
+    fn mismatch(&self, value: &Value) -> String {
+        if depth(value) > MAX_DEPTH {
+            return format!("the answer is nested more than {MAX_DEPTH} deep");
+        }
+        let errors = self.validator.iter_errors(value).take(SHOWN_ERRORS).map(|error| {
             let place = error.instance_path().to_string();
             format!(
                 "\nat {}: {}",
@@ -53,50 +153,53 @@ impl ResultSchema {
                 shorten(&error.to_string(), 400)
             )
         });
-        Err(format!("the answer does not match the schema{}", errors.collect::<String>()))
+        format!("the answer does not match the schema{}", errors.collect::<String>())
     }
 }
 
-/// The whole answer, else what its code fences hold, else the objects and arrays in its prose.
+/// `properties` and `required` let anything pass that is not an object, and `items` does so for arrays.
+fn with_implied_type(schema: &Value) -> Value {
+    let has = |keyword: &str| schema.get(keyword).is_some();
+    let mut typed = schema.clone();
+    if !["type", "anyOf", "oneOf", "$ref"].into_iter().any(has) {
+        match (has("properties") || has("required"), has("items")) {
+            (true, false) => typed["type"] = "object".into(),
+            (false, true) => typed["type"] = "array".into(),
+            _ => {}
+        }
+    }
+    typed
+}
+
+/// Prose is full of such values, as `[]` and `[1]`, so one counts only where it stands alone.
+fn is_slight(value: &Value) -> bool {
+    match value {
+        Value::Array(values) => match values.as_slice() {
+            [only] => !only.is_object(),
+            all => all.iter().all(Value::is_number),
+        },
+        Value::Object(members) => members.is_empty(),
+        _ => false,
+    }
+}
+
+/// Gathers the strings under each `enum` and `const`.
+fn listed_words<'a>(schema: &'a Value, words: &mut Vec<&'a str>) {
+    let listed = schema["enum"].as_array().into_iter().flatten().chain([&schema["const"]]);
+    words.extend(listed.filter_map(Value::as_str));
+    for inner in jsonschema::Draft::Draft202012.subresources_of(schema) {
+        listed_words(inner, words);
+    }
+}
+
+/// The values in an answer that has no schema, less those that are part of some code.
 pub fn candidates(answer: &str) -> Vec<Value> {
-    if let Ok(whole) = serde_json::from_str(answer) {
-        return vec![whole];
+    let scan = embedded_json::scan(answer);
+    if scan.broken.is_some() {
+        return Vec::new();
     }
-    let fenced = |block: &str| {
-        serde_json::from_str(block)
-            .or_else(|_| serde_json::from_str(block.trim_start_matches(char::is_alphabetic)))
-            .ok()
-    };
-    let mut found = in_prose(answer);
-    found.extend(answer.split("```").skip(1).step_by(2).take(MAX_CANDIDATES).filter_map(fenced));
-    // An object that stands alone at the end comes after a fenced draft.
-    let rest = answer.rsplit_once("```").map_or("", |(_, rest)| rest);
-    found.extend(rest.rfind("\n{").and_then(|at| serde_json::from_str(&rest[at..]).ok()));
-    found
-}
-
-fn in_prose(mut text: &str) -> Vec<Value> {
-    let mut found = Vec::new();
-    for _ in 0..MAX_CANDIDATES {
-        let Some(start) = text.find(['{', '[']) else { break };
-        text = &text[start..];
-        let mut values = Deserializer::from_str(text).into_iter();
-        let used = match values.next() {
-            Some(Ok(value)) => {
-                found.push(value);
-                values.byte_offset()
-            }
-            // What lies inside a broken value is a fragment, not the answer.
-            Some(Err(error)) if !error.is_eof() => {
-                let lines_above: usize =
-                    text.split_inclusive('\n').take(error.line() - 1).map(str::len).sum();
-                head(text, (lines_above + error.column()).saturating_sub(1)).len().max(1)
-            }
-            _ => break,
-        };
-        text = &text[used..];
-    }
-    found
+    let meant = scan.values.into_iter().filter(|found| found.placement != Placement::Mention);
+    meant.map(|found| found.value).collect()
 }
 
 pub fn depth(value: &Value) -> usize {
@@ -142,20 +245,16 @@ mod tests {
     }
 
     #[test]
-    fn finds_the_last_match_in_prose_or_a_fence() {
-        assert_eq!(
-            extract(r#"See [1] and {x}. First {"n": 1}, no: {"n": "}"}."#),
-            Ok(json!({"n": "}"}))
-        );
-        assert_eq!(extract("```json\n{\"n\": 2}\n```\nnot {\"n\": 3}"), Ok(json!({"n": 2})));
+    fn finds_the_one_match_in_prose_or_a_fence() {
+        assert_eq!(extract(r#"See [1] and {x}. So: {"n": "}"}."#), Ok(json!({"n": "}"})));
+        assert!(extract(r#"First {"n": 1}, no: {"n": 2}."#).is_err());
+        assert!(extract("```json\n{\"n\": 2}\n```\nnot {\"n\": 3}").is_err());
     }
 
     #[test]
     fn a_fragment_of_a_cut_answer_is_no_result() {
-        assert_eq!(
-            extract(r#"{"rows": [{"n": 1}, {"n""#),
-            Err("the answer holds no valid JSON".into())
-        );
+        let fault = extract(r#"{"rows": [{"n": 1}, {"n""#).unwrap_err();
+        assert!(fault.starts_with("the answer holds no valid JSON"), "{fault}");
     }
 
     #[test]

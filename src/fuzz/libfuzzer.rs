@@ -10,6 +10,7 @@ static CHECKS: LazyLock<&[Check]> =
         "additions" => additions::CHECKS,
         "arguments" => arguments::CHECKS,
         "batch_answers" => batch_answers::CHECKS,
+        "results" => results::CHECKS,
         "commands" => commands::CHECKS,
         "templates" => templates::CHECKS,
         "env_files" => env_files::CHECKS,

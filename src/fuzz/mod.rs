@@ -16,6 +16,7 @@ mod libfuzzer;
 mod model_replies;
 #[cfg(test)]
 mod regressions;
+mod results;
 #[cfg(test)]
 mod seeded;
 mod tables;

@@ -1,6 +1,7 @@
 //! Masking an outcome's texts, and checking its answer against the result schema.
 
 use super::subagent::MAX_ANSWER_BYTES;
+use super::verdict::answer_too_large;
 use crate::domain::mask::Masker;
 use crate::domain::outcome::{Failure, Outcome, Reason, Verdict};
 use crate::domain::schema::ResultSchema;
@@ -13,9 +14,6 @@ const MAX_MODEL_BYTES: usize = 200;
 pub fn check_result(outcome: &mut Outcome, schema: Option<&ResultSchema>, masker: &Masker) {
     let (Some(schema), Verdict::Completed) = (schema, &outcome.verdict) else { return };
     let extract = || {
-        if outcome.truncated {
-            return Err("the answer is over 1 MiB".to_owned());
-        }
         let result = schema.extract(&outcome.answer)?;
         // Decoding can reveal a credential that the answer held in an escaped form.
         let mut text = result.to_string();
@@ -30,7 +28,8 @@ pub fn check_result(outcome: &mut Outcome, schema: Option<&ResultSchema>, masker
     }
 }
 
-/// Parsers read the raw stream, so every text in an outcome is masked here, then cut.
+/// Parsers read the raw stream, so every text in an outcome is masked here, then cut. An answer that
+/// had to be cut is not whole, so it fails.
 pub fn mask_outcome(outcome: &mut Outcome, masker: &Masker) {
     let mask_and_cut = |text: &mut String, limit: usize| {
         masker.mask(text);
@@ -42,6 +41,9 @@ pub fn mask_outcome(outcome: &mut Outcome, masker: &Masker) {
     };
     // The slack lets through the marker of a cut that the capture already made.
     outcome.truncated |= mask_and_cut(&mut outcome.answer, MAX_ANSWER_BYTES + 64);
+    if outcome.truncated && outcome.verdict == Verdict::Completed {
+        outcome.verdict = Verdict::Failed(answer_too_large());
+    }
     if let Some(answerer) = &mut outcome.answered_by {
         mask_and_cut(&mut answerer.model, MAX_MODEL_BYTES);
     }

@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::answer::{check_result, mask_outcome};
 use crate::domain::batch_answer::{self, Answers, Gap, Unreadable};
+use crate::domain::cannot_do;
 use crate::domain::mask::Masker;
 use crate::domain::outcome::{Failure, Outcome, Reason, Verdict};
 use crate::domain::schema::ResultSchema;
@@ -17,7 +18,6 @@ pub fn split(
     masker: &Masker,
 ) -> Vec<Outcome> {
     let answers = match whole.verdict {
-        Verdict::Completed if whole.truncated => Err(Unreadable::CutOff),
         Verdict::Completed => batch_answer::split(&whole.answer, indexes),
         _ => return Vec::new(),
     };
@@ -37,7 +37,12 @@ pub fn split(
             list(&ranges(&invented), 80)
         ));
     }
-    each.into_iter().map(|answer| outcome_of(answer, schema, masker)).collect()
+    let own = |answer| Outcome {
+        reads: whole.reads.clone(),
+        was_offered_way_out: whole.was_offered_way_out,
+        ..outcome_of(answer, schema, masker)
+    };
+    each.into_iter().map(own).collect()
 }
 
 fn outcome_of(
@@ -47,7 +52,9 @@ fn outcome_of(
 ) -> Outcome {
     let missing = |gap: Gap| Outcome::failed(Failure::new(Reason::NoAnswer, gap.to_string()));
     let checked = |answer: String| {
-        let mut outcome = Outcome { verdict: Verdict::Completed, answer, ..Outcome::default() };
+        let verdict = cannot_do::failure(&answer, schema.map(ResultSchema::source))
+            .map_or(Verdict::Completed, Verdict::Failed);
+        let mut outcome = Outcome { verdict, answer, ..Outcome::default() };
         // Decoding can reveal a credential that the batch's answer held in an escaped form.
         mask_outcome(&mut outcome, masker);
         check_result(&mut outcome, schema, masker);
@@ -59,8 +66,9 @@ fn outcome_of(
         Ok(other) => return checked(other.to_string()),
         Err(gap) => return missing(gap),
     };
+    let is_declined = |text| cannot_do::failure(text, schema.map(ResultSchema::source)).is_some();
     // A schema may ask for a string, or allow null.
-    if schema.is_some() {
+    if schema.is_some() && !value.as_str().is_some_and(is_declined) {
         let outcome = checked(value.to_string());
         if outcome.verdict == Verdict::Completed {
             return outcome;

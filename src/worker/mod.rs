@@ -13,6 +13,7 @@ mod inbox;
 mod item_check;
 pub mod mcp;
 pub mod protocol;
+pub mod reads;
 pub mod relay;
 mod remote;
 mod runner;

@@ -55,13 +55,8 @@ pub fn outcome_of(run: AgentRun) -> Outcome {
         }
         _ => {}
     }
-    if parsed.hides_ending && verdict == Verdict::Completed {
-        let cause = if agent.is_acp() {
-            "its answer matches no response that the relay saw"
-        } else {
-            "the CLI did not log how its answer ended"
-        };
-        warnings.push(format!("{cause}, so it may be cut"));
+    if parsed.hides_ending && agent.is_acp() && verdict == Verdict::Completed {
+        warnings.push("its answer matches no response that the relay saw, so it may be cut".into());
     }
     Outcome {
         answer: if parsed.is_recognised() { &parsed.answer } else { &stdout.text }
@@ -92,6 +87,11 @@ pub fn interrupted(ending: Ending, who: impl Display, timeout: Duration) -> Opti
     }
 }
 
+pub fn answer_too_large() -> Failure {
+    let detail = "the answer is over 1 MiB, the limit for one answer. Give a shorter one, or write it to a file in an editing run";
+    Failure::too_large(Reason::AgentError, detail)
+}
+
 pub fn with_tail(summary: &str, output: &str) -> String {
     format!("{summary}\n{}", tail(output.trim(), TAIL_BYTES)).trim_end().to_owned()
 }
@@ -120,11 +120,18 @@ fn find_failure(run: &AgentRun) -> Option<Failure> {
         );
         return Some(Failure::new(Reason::PermissionDenied, detail));
     }
+    if parsed.has_lost_answer {
+        return Some(answer_too_large());
+    }
     if !parsed.is_recognised() && !stdout.text.trim().is_empty() {
         let summary = format!("the output did not parse as {} output", wire_name(agent.format));
         return failed(Reason::NoAnswer, &summary);
     }
     match (parsed.is_final(), parsed.answer.trim().is_empty(), parsed.denied.first()) {
+        (true, false, _) if parsed.hides_ending && !agent.is_acp() => failed(
+            Reason::AgentError,
+            "the answer is not known to be whole: the CLI did not log how it ended. Use the tested version, and leave the preset's logging on",
+        ),
         (true, false, _) => None,
         (_, _, Some(tool)) => failed(
             Reason::PermissionDenied,

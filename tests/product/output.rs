@@ -78,6 +78,7 @@ fn two_hundred_megabytes_of_output_keep_their_head_and_tail_and_cost_no_memory()
         "echo FIRST; head -c 100000000 /dev/zero >&2; yes some-output | head -c 200000000; echo LAST
          mark printed; gate finish",
     );
+    sandbox.configure("[limits]\nattempts = 1");
     let mut server = sandbox.serve();
     let id = server.start(json!({"items": ["a"]}));
     sandbox.wait_for_marks("printed", 1);
@@ -85,7 +86,7 @@ fn two_hundred_megabytes_of_output_keep_their_head_and_tail_and_cost_no_memory()
     sandbox.open("finish");
     let reply = server.reply(id);
 
-    reply.assert_finished(1, 0);
+    assert_mentions(string(&reply.failed_item(0, "agent_error")["detail"]), &["1 MiB"]);
     for peak in [worker_peak, process::peak_memory(server.pid())] {
         assert!(peak < 90 * MEBIBYTE, "a peak of {peak} bytes");
     }

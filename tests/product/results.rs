@@ -358,9 +358,9 @@ fn a_dry_run_prints_the_count_and_the_first_prompt_and_leaves_no_trace() {
 }
 
 #[test]
-fn an_object_that_ends_the_answer_wins_over_a_fenced_draft() {
+fn a_fenced_value_and_another_that_ends_the_answer_are_ambiguous() {
     let sandbox = Sandbox::with_agent(r#"cat "$SCRATCH/answer""#);
     sandbox.write("answer", "```json\n{\"spam\": true}\n```\nOn reflection:\n{\"spam\": false}\n");
     let reply = sandbox.serve().call(json!({"items": ["a"], "result_schema": {"type": "object"}}));
-    assert_eq!(reply.item(0)["result"], json!({"spam": false}));
+    assert_mentions(string(&reply.failed_item(0, "invalid_result")["detail"]), &["more than one"]);
 }

@@ -108,7 +108,7 @@ fn a_secret_inside_structured_output_is_masked_and_the_output_still_parses() {
 fn cutting_long_output_never_exposes_part_of_a_secret() {
     let reply = run_without_leak(&sandbox(r#"yes "$API_KEY" | head -n 200000"#));
     assert_eq!(reply.item(0)["truncated"], true);
-    assert!(reply.answers()[0].starts_with(MASK));
+    assert!(string(&reply.failed_item(0, "agent_error")["answer"]).starts_with(MASK));
 }
 
 #[test]

@@ -6,7 +6,10 @@ import pytest
 
 from support.builtin import LIST, SCHEMA, Builtin, one_api, only_on, stream
 from support.client import Json
+from support.schemas import with_way_out
 from support.wires import OUTPUT_TOKENS, Answer, HttpError, Request, ToolCall, Verbatim
+
+FORCED = with_way_out(SCHEMA)
 
 
 def forced_schema(request: Request) -> Json | None:
@@ -32,7 +35,7 @@ def test_a_schema_is_forced_at_once_where_there_are_no_tools(agent: Builtin) -> 
     agent.configure(tools=[])
 
     assert agent.run('{"kilos": 2}', result_schema=SCHEMA)["result"] == {"kilos": 2}
-    assert list(map(forced_schema, agent.model.requests)) == [SCHEMA]
+    assert list(map(forced_schema, agent.model.requests)) == [FORCED]
 
 
 @pytest.mark.parametrize("second", ['{"kilos": 2}', '{"kilos": "two"}'])
@@ -42,7 +45,7 @@ def test_an_answer_that_misses_the_schema_gets_one_repair(agent: Builtin, second
     assert result.get("result", result.get("reason")) == (
         "invalid_result" if "two" in second else {"kilos": 2}
     )
-    assert list(map(forced_schema, agent.model.requests)) == [None, None, SCHEMA]
+    assert list(map(forced_schema, agent.model.requests)) == [None, None, FORCED]
 
 
 def test_a_forced_schema_is_dropped_if_the_endpoint_rejects_it(agent: Builtin) -> None:
@@ -51,7 +54,7 @@ def test_a_forced_schema_is_dropped_if_the_endpoint_rejects_it(agent: Builtin) -
     result = agent.run(HttpError(400, "unknown parameter"), '{"kilos": 2}', result_schema=SCHEMA)
 
     assert result["result"] == {"kilos": 2}
-    assert list(map(forced_schema, agent.model.requests)) == [SCHEMA, None]
+    assert list(map(forced_schema, agent.model.requests)) == [FORCED, None]
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from support.model import MockModel
+from support.schemas import with_way_out
 from support.scratch import Scratch
 from support.wires import Reply, Request, ToolCall
 
@@ -25,7 +26,7 @@ def test_the_native_form_and_plain_text_both_give_a_result(
         if "in-prose" in request.text:
             return 'Here it is: {"parcel_count": 2}'
         if preset == "codex":
-            assert request.body["text"]["format"]["schema"] == SCHEMA
+            assert request.body["text"]["format"]["schema"] == with_way_out(SCHEMA)
             return json.dumps({"parcel_count": 1})
         assert SCHEMA_TOOLS[preset] in request.tools, list(request.tools)
         return ToolCall(SCHEMA_TOOLS[preset], {"parcel_count": 1})

@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::parsed::{Parsed, Progress};
 use crate::domain::outcome::{Failure, Usage};
+use crate::domain::reads::FileUse;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Report {
@@ -13,6 +14,9 @@ pub struct Report {
     pub denied: Vec<String>,
     /// The tools that the last turn called.
     pub calls: Vec<String>,
+    /// What the tools have used since the last report.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub used: Vec<FileUse>,
     /// Only the last report has an end.
     pub end: Option<Result<String, Failure>>,
 }

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::domain::foreign_json::replace_lone_surrogates;
 
-/// A larger event is skipped. Such events are tool results, like a whole file, and not answers.
+/// A larger event is emitted as `null`. Most such events are tool results, like a whole file.
 const MAX_EVENT_BYTES: usize = 4 << 20;
 
 #[derive(Default)]
@@ -27,6 +27,10 @@ impl EventSplitter {
             let (part, rest) = bytes.split_at(end.map_or(bytes.len(), |at| at + 1));
             bytes = rest;
             if self.pending.len() + part.len() > MAX_EVENT_BYTES {
+                let start = if self.pending.is_empty() { part } else { &self.pending };
+                if !self.is_skipping && matches!(start.first(), Some(b'{' | b'[')) {
+                    emit(&Value::Null);
+                }
                 *self = Self { is_skipping: true, ..Self::default() };
             }
             if !self.is_skipping {
@@ -53,7 +57,9 @@ impl EventSplitter {
             let text = String::from_utf8_lossy(&self.pending);
             let text = replace_lone_surrogates(&text);
             match serde_json::Deserializer::from_str(&text).into_iter().next() {
-                Some(Ok(Value::Array(events))) => events.iter().for_each(emit),
+                Some(Ok(Value::Array(events))) => {
+                    events.iter().filter(|event| !event.is_null()).for_each(emit)
+                }
                 Some(Ok(event)) => emit(&event),
                 _ => {}
             }

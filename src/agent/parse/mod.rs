@@ -7,6 +7,7 @@ mod claude;
 mod codex;
 mod endings;
 pub mod events;
+mod file_uses;
 mod gemini;
 pub mod model_calls;
 mod opencode;
@@ -25,11 +26,13 @@ use self::events::EventSplitter;
 use self::parsed::Progress;
 pub use self::parsed::{Format, Parsed};
 use crate::domain::outcome::Usage;
+use crate::domain::reads::FileUse;
 
 /// What an agent does, told as its output arrives.
 #[derive(Debug, Clone, PartialEq)]
 pub enum AgentEvent {
     Activity(Activity),
+    FileUse(FileUse),
     /// The usage of the whole run so far.
     Usage(Usage),
     /// The agent printed a record that ends a run.
@@ -81,14 +84,26 @@ impl Parser {
         let Some(observe) = &mut self.observer else { return };
         let parsed = &mut self.parsed;
         self.splitter.push(bytes, |event| {
+            if event.is_null() {
+                parsed.has_lost_answer = true;
+                return;
+            }
             let usage_before = parsed.usage;
+            let answer_length = parsed.answer.len();
             let was_final = parsed.is_final();
             observe(parsed, event);
             if parsed.is_final() && !was_final {
                 parsed.usage = parsed.usage.since(self.counted);
             }
-            for activity in activity::of(self.format, event) {
+            let activities = activity::of(self.format, event);
+            if !activities.is_empty() || parsed.answer.len() != answer_length {
+                parsed.has_lost_answer = false;
+            }
+            for activity in activities {
                 emit(AgentEvent::Activity(activity));
+            }
+            for used in file_uses::of(self.format, event) {
+                emit(AgentEvent::FileUse(used));
             }
             if parsed.usage != usage_before {
                 emit(AgentEvent::Usage(parsed.usage));

@@ -1,17 +1,19 @@
 //! Three CLIs print a cut answer as a success. Their presets have them log each call to the model
 //! in the private state folder, and that log says how the last one ended.
 
-use std::fs::File;
-use std::io::{BufRead, BufReader, Read};
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::endings;
 use super::events::EventSplitter;
 use super::parsed::{Format, Parsed};
+use super::{endings, file_uses};
 use crate::agent::json::{count, elements, sum, text};
 use crate::domain::outcome::Usage;
+use crate::domain::reads::FileUse;
+use crate::sys::files;
 
 /// A file of telemetry records, or OpenHands' folder with a file for each call.
 const LOG: &str = "model-calls";
@@ -22,13 +24,36 @@ pub struct ModelCalls {
     ending: Option<String>,
     model: Option<String>,
     usage: Usage,
+    uses: Vec<FileUse>,
+}
+
+/// OpenHands logs only if its settings file says so. Where the preset has linked to the user's own
+/// file, a private copy with the log turned on takes the link's place for this attempt.
+pub fn turn_on(format: Format, state: &Path) -> io::Result<()> {
+    let path = state.join("agent_settings.json");
+    if format != Format::Openhands || !path.is_symlink() {
+        return Ok(());
+    }
+    let mut settings: Value = serde_json::from_slice(&fs::read(&path)?).unwrap_or_default();
+    // OpenHands has its own words for a broken file.
+    let Some(Value::Object(llm)) = settings.get_mut("llm") else { return Ok(()) };
+    llm.insert("log_completions".into(), true.into());
+    llm.insert("log_completions_folder".into(), state.join(LOG).to_string_lossy().into());
+    fs::remove_file(&path)?;
+    files::open_private_append(&path)?.write_all(settings.to_string().as_bytes())
 }
 
 pub(super) fn finish(parsed: &mut Parsed, format: Format, state: &Path) {
+    if !matches!(format, Format::Gemini | Format::Qwen | Format::Openhands) {
+        return;
+    }
     let log = state.join(LOG);
     let file = if log.is_dir() { newest_in(&log) } else { Some(log) };
-    let Some(Ok(file)) = file.filter(|file| file.is_file()).map(File::open) else { return };
-    let calls = ModelCalls::read(format, file);
+    let calls = match file.filter(|file| file.is_file()).map(File::open) {
+        Some(Ok(file)) => ModelCalls::read(format, file),
+        _ => ModelCalls::default(),
+    };
+    parsed.logged_uses = calls.uses;
     if parsed.usage.tokens().is_none() {
         parsed.usage = calls.usage;
     }
@@ -72,6 +97,11 @@ impl ModelCalls {
     }
 
     fn gemini(&mut self, record: &Value) {
+        if record["event.name"] == "gemini_cli.tool_call" {
+            let arguments =
+                serde_json::from_str(text(&record["function_args"])).unwrap_or_default();
+            self.uses.extend(file_uses::in_arguments(&arguments));
+        }
         if record["event.name"] != "gemini_cli.api_response" {
             return;
         }

@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::endings;
 use crate::domain::outcome::{Failure, Usage};
+use crate::domain::reads::FileUse;
 
 const MAX_DENIED_TOOLS: usize = 20;
 
@@ -47,6 +48,10 @@ pub struct Parsed {
     pub model: Option<String>,
     /// The log of model calls should have said how the answer ended, and did not.
     pub hides_ending: bool,
+    /// An event was too large to read, and the agent said nothing after it.
+    pub has_lost_answer: bool,
+    /// The tool calls of a CLI that tells of them only in its log of model calls.
+    pub logged_uses: Vec<FileUse>,
     /// A non-zero exit that follows is no failure of the agent's work.
     pub exit_is_explained: bool,
 }

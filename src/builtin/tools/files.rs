@@ -1,21 +1,23 @@
 //! The file tools. Every path is resolved, links included, and has to stay in the project.
 
-use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader};
+use std::cell::RefCell;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use globset::Glob;
 use regex::Regex;
 use serde::Deserialize;
 
+use super::lines::{self, MAX_LOADED_BYTES};
+use super::text_file::TextFile;
 use crate::builtin::call::{CallResult, MAX_RESULT_BYTES, ToolError};
-use crate::config::encoding;
-use crate::domain::text::shorten;
+use crate::domain::reads::FileUse;
+use crate::domain::text::{head, shorten};
 use crate::sys::files;
 
-/// Above this a file is read line by line as UTF-8, and is not searched or edited.
-const MAX_LOADED_BYTES: u64 = 8 << 20;
 const MAX_MATCH_BYTES: usize = 300;
+/// More matches than this in one file cannot fit in a result.
+const MAX_MATCHES: usize = MAX_RESULT_BYTES / 4;
 
 #[derive(Deserialize)]
 pub struct Read {
@@ -51,23 +53,25 @@ pub struct Replace {
 
 pub struct Files {
     root: PathBuf,
+    pub used: RefCell<Vec<FileUse>>,
 }
 
 impl Files {
     pub fn here() -> io::Result<Self> {
-        Ok(Self { root: Path::new(".").canonicalize()? })
+        Ok(Self { root: Path::new(".").canonicalize()?, used: RefCell::default() })
     }
 
     pub fn read(&self, Read { path, line }: Read) -> CallResult {
+        self.note_use(Path::new(&path));
         let path = regular(self.inside(&path)?)?;
         let skipped = line.unwrap_or(1).saturating_sub(1);
         let more = |shown: usize| format!("read on from line {}", skipped + shown + 1);
         if path.metadata()?.len() > MAX_LOADED_BYTES {
-            let lines = BufReader::new(File::open(path)?).split(b'\n').map_while(Result::ok);
-            let lines = lines.skip(skipped).map(|line| String::from_utf8_lossy(&line).into_owned());
+            let lines = lines::streamed(&path)?.map_while(Result::ok);
+            let lines = lines.skip_while(|(number, _)| *number <= skipped).map(|(_, line)| line);
             return Ok(join_within_limit(lines, more));
         }
-        Ok(join_within_limit(text_of(&path)?.lines().skip(skipped).map(str::to_owned), more))
+        Ok(join_within_limit(load(&path)?.text.lines().skip(skipped).map(str::to_owned), more))
     }
 
     pub fn list(&self, scope: &Scope) -> CallResult {
@@ -77,33 +81,49 @@ impl Files {
 
     pub fn search(&self, Search { pattern, scope }: Search) -> CallResult {
         let pattern = Regex::new(&pattern).map_err(failed)?;
+        if let Some(path) = &scope.path {
+            self.note_use(Path::new(path));
+        }
         let matches = self.walk(&scope)?.flat_map(|path| {
-            let text = text_of(&self.root.join(&path)).unwrap_or_default();
-            let found = text.lines().zip(1..).filter(|(line, _)| pattern.is_match(line));
-            let shown = |(line, number): (&str, usize)| {
-                format!("{}:{number}: {}", path.display(), shorten(line, MAX_MATCH_BYTES))
-            };
-            found.map(shown).collect::<Vec<_>>()
+            let found = matches_in(&self.root.join(&path), &pattern)
+                .unwrap_or_else(|error| vec![format!(" [Not searched: {error}.]")]);
+            if !found.is_empty() {
+                self.note_use(&path);
+            }
+            found.into_iter().map(move |line| format!("{}:{line}", path.display()))
         });
         Ok(join_within_limit(matches, |_| "narrow the search".into()))
     }
 
     pub fn write(&self, Write { path, content }: Write) -> CallResult {
-        save(&self.writable(&path)?, &content)
+        let path = self.writable(&path)?;
+        match regular(path.clone()).and_then(|path| load(&path)) {
+            Ok(old) => {
+                let text = old.with_line_ends(&old.with_final_newline(&content));
+                save(&path, &old.encode(&text)?)
+            }
+            // A new file, or one that is not text, has no form to keep.
+            Err(_) => save(&path, content.as_bytes()),
+        }
     }
 
-    pub fn replace(&self, Replace { path, mut old, mut new }: Replace) -> CallResult {
+    pub fn replace(&self, Replace { path, old, new }: Replace) -> CallResult {
         let path = regular(self.writable(&path)?)?;
-        let text = String::from_utf8(load(&path)?).map_err(|_| failed("the file is not UTF-8"))?;
-        // `read` shows no carriage returns, so the model sends none.
-        if text.contains("\r\n") && !old.contains('\r') {
-            old = old.replace('\n', "\r\n");
-            new = new.replace("\r\n", "\n").replace('\n', "\r\n");
+        let file = load(&path)?;
+        // `read` shows no carriage returns, so a model that sends one means the line ends themselves.
+        let is_literal = old.contains('\r');
+        let text = if is_literal { file.text.clone() } else { file.text.replace("\r\n", "\n") };
+        let count = text.matches(&old).count();
+        if count != 1 || old.is_empty() {
+            return Err(failed(format!("`old` occurs {count} times, and has to occur once")));
         }
-        match text.matches(&old).count() {
-            1 if !old.is_empty() => save(&path, &text.replacen(&old, &new, 1)),
-            count => Err(failed(format!("`old` occurs {count} times, and has to occur once"))),
-        }
+        let text = text.replacen(&old, &new, 1);
+        let text = if is_literal { text } else { file.with_line_ends(&text) };
+        save(&path, &file.encode(&text)?)
+    }
+
+    fn note_use(&self, path: &Path) {
+        self.used.borrow_mut().push(FileUse::Path(path.to_string_lossy().into_owned()));
     }
 
     fn inside(&self, given: &str) -> Result<PathBuf, ToolError> {
@@ -152,23 +172,52 @@ fn regular(path: PathBuf) -> Result<PathBuf, ToolError> {
     if path.metadata()?.is_file() { Ok(path) } else { Err(failed("that is not a file")) }
 }
 
-fn load(path: &Path) -> Result<Vec<u8>, ToolError> {
+fn load(path: &Path) -> Result<TextFile, ToolError> {
     if path.metadata()?.len() > MAX_LOADED_BYTES {
-        return Err(failed("the file is too large"));
+        return Err(failed("the file is over 8 MiB, the limit for this tool"));
     }
-    Ok(fs::read(path)?)
+    TextFile::decode(fs::read(path)?)
 }
 
-fn text_of(path: &Path) -> CallResult {
-    let bytes = load(path)?;
-    let decoded = encoding::decode(&bytes).map_err(|_| failed("that is a binary file"))?;
-    Ok(decoded.text.into_owned())
+/// Each matching line as `NUMBER: TEXT`.
+fn matches_in(path: &Path, pattern: &Regex) -> io::Result<Vec<String>> {
+    let shown = |number: usize, line: &str| {
+        let found = pattern.find(line)?;
+        if found.end() <= MAX_MATCH_BYTES {
+            return Some(format!("{number}: {}", shorten(line, MAX_MATCH_BYTES)));
+        }
+        let skipped = head(line, found.start().saturating_sub(MAX_MATCH_BYTES / 3)).len();
+        let mark = if skipped > 0 { "…" } else { "" };
+        Some(format!("{number}: {mark}{}", shorten(&line[skipped..], MAX_MATCH_BYTES)))
+    };
+    if let Ok(file) = load(path) {
+        let lines = file.text.lines().zip(1..);
+        return Ok(lines
+            .filter_map(|(line, number)| shown(number, line))
+            .take(MAX_MATCHES)
+            .collect());
+    }
+    // A log may be of any size, and may hold a few NUL bytes among its text.
+    let mut matches = Vec::new();
+    for line in lines::streamed(path)? {
+        let (number, line) = line?;
+        let Some(found) = shown(number, &line) else { continue };
+        if found.contains('\0') {
+            matches.push(format!("{number}: [Binary data matches. The rest was not searched.]"));
+            break;
+        }
+        matches.push(found);
+        if matches.len() == MAX_MATCHES {
+            break;
+        }
+    }
+    Ok(matches)
 }
 
 /// Saves by a rename, which leaves alone any other hard link to the file.
-fn save(path: &Path, text: &str) -> CallResult {
+fn save(path: &Path, bytes: &[u8]) -> CallResult {
     fs::create_dir_all(files::parent(path))?;
-    let write = |file: &mut dyn io::Write| file.write_all(text.as_bytes());
+    let write = |file: &mut dyn io::Write| file.write_all(bytes);
     files::write_atomically(path, 0o666, files::Durability::Rebuildable, write)?;
     Ok("Saved.".into())
 }
@@ -183,7 +232,10 @@ fn join_within_limit(
         if shown > 0 && text.len() + line.len() > MAX_RESULT_BYTES {
             return format!("{text}[There is more: {}.]", more(shown));
         }
-        text.push_str(&shorten(&line, MAX_RESULT_BYTES));
+        text.push_str(head(&line, MAX_RESULT_BYTES));
+        if line.len() > MAX_RESULT_BYTES {
+            text.push_str("[This line is cut at 32 KiB. Use search to see other parts of it.]");
+        }
         text.push('\n');
     }
     text

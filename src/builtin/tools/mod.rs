@@ -1,7 +1,9 @@
 //! The tools that the model is offered, and no others.
 
 mod files;
+mod lines;
 mod shell;
+mod text_file;
 
 use std::io;
 
@@ -11,6 +13,7 @@ use serde_json::Value;
 use self::files::Files;
 use super::call::{Call, CallResult, ToolError};
 use super::servers::Servers;
+use crate::domain::reads::FileUse;
 
 const DEFINITIONS: &str = include_str!("../../../prompts/builtin-tools.json");
 const RULE_FILE: &str = "AGENTS.md";
@@ -40,6 +43,11 @@ impl Toolbox {
         self.files.read(files::Read { path: RULE_FILE.into(), line: None }).ok()
     }
 
+    /// The paths and commands that the tools have used since this was last called.
+    pub fn take_used(&self) -> Vec<FileUse> {
+        self.files.used.take()
+    }
+
     pub fn instructions(&self) -> Option<&str> {
         Some(self.servers.instructions.trim()).filter(|text| !text.is_empty())
     }
@@ -64,7 +72,11 @@ impl Toolbox {
             "search" => self.files.search(arguments(call)?),
             "write" => self.files.write(arguments(call)?),
             "replace" => self.files.replace(arguments(call)?),
-            "shell" => shell::run(arguments(call)?),
+            "shell" => {
+                let shell: shell::Shell = arguments(call)?;
+                self.files.used.borrow_mut().push(FileUse::Command(shell.command.clone()));
+                shell::run(shell)
+            }
             _ => Err(ToolError::Unknown),
         }
     }

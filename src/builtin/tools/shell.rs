@@ -19,7 +19,7 @@ const FLUSH_GRACE: Duration = Duration::from_millis(200);
 
 #[derive(Deserialize)]
 pub struct Shell {
-    command: String,
+    pub command: String,
     timeout_seconds: Option<u64>,
 }
 

@@ -9,10 +9,10 @@ use super::wording::{self, section};
 use crate::cli::{CliError, say, say_json};
 use crate::domain::attempt::AttemptId;
 use crate::domain::counts::Status;
-use crate::domain::is_default;
 use crate::domain::outcome::{Exchange, Failure, Output, Reason, Usage};
 use crate::domain::refusal::Refusal;
 use crate::domain::request::TaskSpec;
+use crate::domain::{cannot_do, is_default};
 use crate::plan::placeholders::Placeholders;
 use crate::plan::{layout, prompt};
 use crate::store::StoreError;
@@ -104,6 +104,9 @@ fn views(history: &History, index: usize) -> Result<Vec<AttemptView>, StoreError
             };
             if let Some(last) = views.last().filter(is_handed_over) {
                 prompt = format!("{prompt}\n{}", prompt::escalation(&last.answer));
+            }
+            if outcome.was_offered_way_out {
+                cannot_do::offer(&mut prompt, !batch.is_empty());
             }
             views.push(AttemptView {
                 attempt: attempt.number,

@@ -1,6 +1,6 @@
 //! Which of an earlier run's results still hold, and the records that carry them into a new run.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::fs;
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
@@ -19,16 +19,22 @@ use crate::store::event::{AttemptEnd, Event, Inheritance, PartInput, Process, Ro
 use crate::store::journal::Journal;
 use crate::store::ledger::ItemState;
 use crate::store::views::{conversation, inheritance};
+use crate::worker::reads::present_stamps;
 
 pub struct Reuse<'a> {
     earlier: &'a Journal,
     overrides: &'a TaskSpec,
     written: HashMap<usize, Vec<WrittenFile>>,
+    /// Each path that the run's edits wrote, with a content that they gave it.
+    landed: HashSet<(String, Option<String>)>,
 }
 
 impl<'a> Reuse<'a> {
     pub fn of(earlier: &'a Journal, overrides: &'a TaskSpec) -> Result<Self, StoreError> {
-        Ok(Self { earlier, overrides, written: inheritance::written_files(earlier)? })
+        let written = inheritance::written_files(earlier)?;
+        let files = written.values().flatten();
+        let landed = files.map(|file| (file.path.clone(), file.blob.clone())).collect();
+        Ok(Self { earlier, overrides, written, landed })
     }
 
     /// For each item of the table, the earlier item whose result it can take.
@@ -37,6 +43,7 @@ impl<'a> Reuse<'a> {
         // An item's own edit shows in its `diff` cell, so such an item is known by its file alone.
         let has_diffs = matches!(header.source, Some(Source::Changed { .. }));
         let mut contents = HashMap::new();
+        let mut stamps = HashMap::new();
         let mut origins = HashMap::new();
         let mut reusable: HashMap<String, VecDeque<usize>> = HashMap::new();
         for index in 0..header.total {
@@ -64,7 +71,7 @@ impl<'a> Reuse<'a> {
                     is_edited = true;
                 }
             }
-            if is_in_tree {
+            if is_in_tree && self.are_reads_current(index, &item, &mut stamps)? {
                 let columns = if has_diffs && is_edited { &[][..] } else { &header.columns };
                 reusable.entry(identity(&item, columns)).or_default().push_back(index);
             }
@@ -75,6 +82,42 @@ impl<'a> Reuse<'a> {
             found => found,
         };
         Ok(table.items.iter().map(find).collect())
+    }
+
+    /// Whether the other files that the item's answers rest on are as they were, or as the run's own
+    /// edits left them. `stamps` holds the files that have been looked at so far.
+    fn are_reads_current(
+        &self,
+        index: usize,
+        item: &Item,
+        stamps: &mut HashMap<String, Vec<Option<String>>>,
+    ) -> Result<bool, StoreError> {
+        let project = &self.earlier.ledger.header.project;
+        let written = self.written.get(&index).map_or(&[][..], Vec::as_slice);
+        let earlier_turns = conversation::exchanges(self.earlier, index)?.into_iter();
+        let ends =
+            earlier_turns.filter_map(|turn| turn.end).chain(self.earlier.last_attempt(index)?);
+        for reads in ends.map(|end| end.outcome.reads) {
+            if reads.is_incomplete {
+                return Ok(false);
+            }
+            for (path, stamp) in reads.files {
+                let is_compared_elsewhere = item.files.iter().any(|file| file.path == path)
+                    || written.iter().any(|file| file.path == path);
+                if is_compared_elsewhere {
+                    continue;
+                }
+                let present = stamps
+                    .entry(path.clone())
+                    .or_insert_with(|| present_stamps(&project.join(&path)));
+                let has_landed =
+                    |now: &Option<String>| self.landed.contains(&(path.clone(), now.clone()));
+                if !present.contains(&stamp) && !present.iter().any(has_landed) {
+                    return Ok(false);
+                }
+            }
+        }
+        Ok(true)
     }
 
     /// The item, if it is done and would now be asked the same, of the same agents.
@@ -165,7 +208,7 @@ fn identity(item: &Item, columns: &[String]) -> String {
 }
 
 fn reused(end: AttemptEnd, index: usize) -> Event {
-    let Outcome { verdict, answer, truncated, result, .. } = end.outcome;
-    let outcome = Outcome { verdict, answer, truncated, result, ..Outcome::default() };
+    let Outcome { verdict, answer, truncated, result, reads, .. } = end.outcome;
+    let outcome = Outcome { verdict, answer, truncated, result, reads, ..Outcome::default() };
     Event::AttemptEnded(AttemptEnd { index, reused: true, outcome, ..AttemptEnd::default() }.into())
 }

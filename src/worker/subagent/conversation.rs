@@ -11,6 +11,7 @@ use crate::agent::transcript::{Files, Rules};
 use crate::domain::json::edit_texts;
 use crate::domain::mask::Masker;
 use crate::domain::outcome::Usage;
+use crate::domain::reads::Reads;
 use crate::store::jsonl;
 use crate::sys::files::{self, Durability};
 use crate::workspace::relocate;
@@ -27,6 +28,8 @@ pub struct Conversation {
     pub tree: PathBuf,
     /// What a CLI that counts from the conversation's start has reported already.
     pub counted: Usage,
+    #[serde(default)]
+    pub reads: Reads,
     pub files: Files,
 }
 

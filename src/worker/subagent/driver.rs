@@ -12,6 +12,7 @@ use crate::domain::outcome::Usage;
 use crate::domain::text::one_line;
 use crate::worker::capture::Capture;
 use crate::worker::protocol::{JobEvent, notify};
+use crate::worker::reads::ReadTracker;
 use crate::worker::relay::{BudgetTracker, Relay};
 use crate::worker::supervisor::{Sink, Stream};
 
@@ -36,6 +37,7 @@ pub struct Driver<'a> {
     /// Masked, and worded to follow "it last".
     pub last_activity: Option<String>,
     pub has_called_a_tool: bool,
+    pub tracker: ReadTracker<'a>,
 }
 
 impl<'a> Driver<'a> {
@@ -45,6 +47,7 @@ impl<'a> Driver<'a> {
         masker: &'a Masker,
         relay: Option<Relay>,
         budget: BudgetTracker,
+        tracker: ReadTracker<'a>,
     ) -> Self {
         Self {
             agent,
@@ -62,6 +65,7 @@ impl<'a> Driver<'a> {
             stderr_tail: LiveTail::new(masker),
             last_activity: None,
             has_called_a_tool: false,
+            tracker,
         }
     }
 
@@ -74,6 +78,7 @@ impl<'a> Driver<'a> {
                 let line = self.last_activity.insert(describe(activity, self.masker));
                 self.stdout_tail.push(format!("{line}\n").as_bytes());
             }
+            AgentEvent::FileUse(used) => self.tracker.note(&used),
             AgentEvent::Usage(so_far) => new_total = Some(so_far),
             AgentEvent::Final => self.is_final = true,
             AgentEvent::Resumed => self.is_final = false,

@@ -16,13 +16,14 @@ pub use self::driver::MAX_ANSWER_BYTES;
 use self::driver::{Driver, MAX_STORED_STREAM_BYTES};
 use super::capture::Capture;
 use super::mcp::Keeper;
-use super::protocol::{Finished, Job, JobEvent, Resumption, notify};
+use super::protocol::{Finished, Job, JobEvent, JobKind, Resumption, notify};
+use super::reads::ReadTracker;
 use super::relay::{BudgetTracker, Relay, Traffic};
 use super::supervisor::{Ending, Running, Sink, Supervisor};
 use super::verdict::{self, AgentRun, interrupted, with_tail};
 use crate::agent::launch::{Invocation, Launch, ResumedSession};
 use crate::agent::parse::opencode_session::{self, Turn};
-use crate::agent::parse::{Format, Parsed};
+use crate::agent::parse::{Format, Parsed, model_calls};
 use crate::agent::pricing::Pricing;
 use crate::agent::provider::response_tail;
 use crate::agent::spec::AgentSpec;
@@ -30,7 +31,9 @@ use crate::agent::transcript::{Files, is_id};
 use crate::domain::head_tail::Captured;
 use crate::domain::mask::Masker;
 use crate::domain::outcome::{AnsweringModel, Failure, Outcome, Output, Reason, Usage, Verdict};
+use crate::domain::reads::Reads;
 use crate::domain::text::{cut_middle, one_line};
+use crate::domain::{cannot_do, schema};
 use crate::sys::files;
 
 const MAX_STORED_EXCHANGES: usize = 1000;
@@ -107,7 +110,23 @@ impl Subagent<'_> {
         let mut launched = relay.as_ref().map_or(agent, |relay| &relay.agent).clone();
         launched.builtin_settings.allowance = job.allowance;
         launched.builtin_settings.pricing = pricing.clone();
-        let launch = Launch::prepare(&launched, invocation)?;
+        let is_batch = matches!(job.kind, JobKind::Batch(_));
+        let offers_way_out =
+            is_batch || invocation.schema.is_some_and(|schema| !cannot_do::is_own_field(schema));
+        let mut prompt = invocation.prompt.to_owned();
+        if offers_way_out {
+            cannot_do::offer(&mut prompt, is_batch);
+        }
+        let forced_schema = self.forced_schema();
+        let launch = Launch::prepare(
+            &launched,
+            &Invocation { prompt: &prompt, schema: forced_schema.as_ref(), ..*invocation },
+        )?;
+        let state = launch.state.as_ref().map(|state| state.path());
+        if let Some(state) = state {
+            model_calls::turn_on(agent.format, state)?;
+        }
+        let tracker = self.read_tracker(earlier);
         let report_launch = || {
             if is_first {
                 notify(JobEvent::Launched);
@@ -122,7 +141,7 @@ impl Subagent<'_> {
         let running = self.spawn(&launch, &launch.args)?;
         report_launch();
 
-        let mut driver = Driver::new(agent, &pricing, masker, relay, budget);
+        let mut driver = Driver::new(agent, &pricing, masker, relay, budget, tracker);
         driver.parser.counted = earlier.map(|earlier| earlier.counted).unwrap_or_default();
         let ending =
             supervisor.supervise(running, launch.stdin.as_bytes(), timeout, &mut driver)?;
@@ -131,12 +150,18 @@ impl Subagent<'_> {
         let mut traffic = driver.relay.map_or_else(Traffic::default, Relay::close);
         let stdout = driver.stdout.finish();
         let stderr = driver.stderr.finish().text;
-        let state = launch.state.as_ref().map(|state| state.path());
         let mut parsed = driver.parser.finish(&stdout.text, &stderr, state);
+        for used in &parsed.logged_uses {
+            driver.tracker.note(used);
+        }
+        let reads = driver.tracker.reads;
+        // An experiment's host is judged by its calls, and not by its answer.
+        let is_host = matches!(job.kind, JobKind::Standalone(_));
+        parsed.hides_ending &= !is_host;
         if agent.is_acp() && agent.upstream.is_some() {
             parsed.check_ending(response_tail::ending_of(&parsed.answer, traffic.words.values()));
         }
-        let conversation = self.collect_conversation(&launch, earlier, &parsed, &stdout);
+        let conversation = self.collect_conversation(&launch, earlier, &parsed, &stdout, &reads);
         parsed.usage = self.usage(&parsed, traffic.usage(), &pricing);
         if let Some(failure @ Failure { reason: Reason::RateLimited, .. }) = &mut parsed.failure {
             failure.retry_after_seconds =
@@ -158,17 +183,51 @@ impl Subagent<'_> {
             last_activity: driver.last_activity,
         });
         outcome.answered_by = answered_by;
+        outcome.was_offered_way_out = offers_way_out;
         if let Some(keeper) = keeper {
             keeper.finish(&mut outcome);
         }
         if outcome.verdict == Verdict::Completed {
             outcome.conversation = conversation.and_then(|it| self.save_conversation(it));
+            outcome.reads = reads;
+            if !is_host
+                && let Some(failure) = cannot_do::failure(&outcome.answer, invocation.schema)
+            {
+                outcome.verdict = Verdict::Failed(failure);
+            }
         }
         traffic.exchanges.truncate(MAX_STORED_EXCHANGES);
         let stdout = cut_middle(&stdout.text, MAX_STORED_STREAM_BYTES).into_owned();
         let output = Output { stdout, stderr, relayed: traffic.exchanges, ..Output::default() };
         let finished = Finished { outcome, output, each: Vec::new() };
         Ok(Launched { finished, has_called_a_tool: driver.has_called_a_tool })
+    }
+
+    /// The schema for the CLI's own flag.
+    fn forced_schema(&self) -> Option<serde_json::Value> {
+        let asked = self.invocation.schema?;
+        match self.agent.format {
+            // The built-in agent also checks answers against the schema, so it adds the way out itself.
+            Format::Builtin => Some(asked.clone()),
+            Format::Claude | Format::Qwen => cannot_do::allowed_in(asked, false),
+            _ => cannot_do::allowed_in(asked, schema::is_strict(asked)),
+        }
+    }
+
+    /// Starts with the files that the prompt names, and those that a resumed conversation has read.
+    fn read_tracker(&self, earlier: Option<&Conversation>) -> ReadTracker<'_> {
+        let Invocation { prompt, shared, cwd, .. } = self.invocation;
+        let known = earlier.map(|earlier| earlier.reads.clone()).unwrap_or_default();
+        let mut tracker = ReadTracker::new(cwd, self.masker, known);
+        match self.job.kind {
+            JobKind::Item(_) => tracker.note_named_in(prompt),
+            JobKind::Batch(_) => {
+                tracker.note_named_in(shared);
+                tracker.leave_out_named_in(&prompt[shared.len()..]);
+            }
+            JobKind::Summary(_) | JobKind::Check(_) | JobKind::Standalone(_) => {}
+        }
+        tracker
     }
 
     fn spawn(&self, launch: &Launch, args: &[String]) -> io::Result<Running> {
@@ -253,6 +312,7 @@ impl Subagent<'_> {
         earlier: Option<&Conversation>,
         parsed: &Parsed,
         stdout: &Captured,
+        reads: &Reads,
     ) -> Option<Conversation> {
         let tree = self.store?.tree.clone();
         let rules = self.agent.preset.as_ref()?.conversation.as_ref()?;
@@ -270,7 +330,8 @@ impl Subagent<'_> {
         if rules.usage_is_cumulative {
             counted = earlier.map(|it| it.counted).into_iter().chain([parsed.usage]).sum();
         }
-        Some(Conversation { agent_key: self.agent_key(), session, tree, counted, files })
+        let reads = reads.clone();
+        Some(Conversation { agent_key: self.agent_key(), session, tree, counted, files, reads })
     }
 
     /// Returns the file's name in the run's folder. Without a file, the next turn is a replay.

@@ -18,3 +18,15 @@ gate() {
 hang() {
     gate never
 }
+
+# In place of a CLI that logs its calls to the model, a script logs a whole answer as that CLI would.
+if [ -n "$GEMINI_TELEMETRY_OUTFILE" ]; then
+    MODEL_CALLS=$GEMINI_TELEMETRY_OUTFILE
+    echo '{"attributes":{"event.name":"gemini_cli.api_response","role":"main","finish_reasons":["stop"]}}' >>"$MODEL_CALLS"
+elif [ -n "$QWEN_TELEMETRY_OUTFILE" ]; then
+    MODEL_CALLS=$QWEN_TELEMETRY_OUTFILE
+    echo '{"attributes":{"llm_request.context":"interaction","success":true,"finish_reason":"stop"}}' >>"$MODEL_CALLS"
+elif [ -d "$OPENHANDS_PERSISTENCE_DIR/conversations" ]; then
+    MODEL_CALLS=$OPENHANDS_PERSISTENCE_DIR/model-calls
+    echo '{"response":{"choices":[{"finish_reason":"stop"}]}}' >"$MODEL_CALLS"
+fi
