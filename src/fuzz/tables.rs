@@ -82,6 +82,7 @@ fn written_table(input: &[u8]) {
     let cells: Vec<&str> = text.split('~').collect();
     let rows: Vec<&[&str]> = cells
         .chunks_exact(header.len())
+        .filter(|row| header.len() == 1 || *row != header)
         .filter(|row| row.iter().any(|cell| !cell.trim().is_empty()))
         .collect();
     if rows.is_empty() {
@@ -106,11 +107,13 @@ fn written_table(input: &[u8]) {
     for task in ["{{field a}}", &last, "{{item}}"] {
         let table = match load(&bytes, extension, task) {
             Ok(table) => table,
-            // With no column named, one column may also read as a title over a wider table.
-            Err(refusal) if task == "{{item}}" && header.len() == 1 => {
+            // With no column named, the header may also read as a title or as an item.
+            Err(refusal) if task == "{{item}}" => {
                 assert!(refusal.cause.contains("ambiguous"), "{refusal}: {written:?}");
                 continue;
             }
+            // The cells may spell a total, a row of units, or rows that quotes join.
+            Err(refusal) if refusal.fix.contains("JSON Lines") => continue,
             Err(refusal) => panic!("{task}: {refusal}: {written:?}"),
         };
         assert_eq!(table.columns, header, "{task}: {written:?}");

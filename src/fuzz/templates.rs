@@ -43,6 +43,10 @@ fn task(input: &[u8]) {
     let raw = |(Piece::Text(raw) | Piece::Placeholder { raw, .. })| raw;
     assert_eq!(template::pieces(&text).map(raw).collect::<String>(), text);
 
+    // The model below knows no paths into a value.
+    if template::names(&text).any(|name| name.contains(['.', '['])) {
+        return;
+    }
     let mut is_used = false;
     let expected = UP_TO_CLOSING.replace_all(&text, |part: &Captures| {
         let Some(found) = LAST_OPENING.captures(&part[0]) else { return part[0].to_owned() };
@@ -63,6 +67,8 @@ fn task(input: &[u8]) {
 
 pub fn verify(input: &[u8]) {
     let (value, command) = two_texts(input);
+    // A command with a NUL is refused.
+    let command = command.replace('\0', "");
     let columns = columns();
     let placeholders = Placeholders::new(&columns);
     let filled = item(&value);
@@ -73,8 +79,11 @@ pub fn verify(input: &[u8]) {
     let named = template::names(&command).filter_map(|name| placeholders.value(name, &filled));
     assert!(named.eq(script.values.iter().map(|(_, value)| value.as_str())));
 
-    // The model below knows no substitutions or comments.
-    if !command.contains(['(', '`', '#']) && !command.contains("PARALLEL_VALUE") {
+    // The model below knows no substitutions, here-documents or comments.
+    if !command.contains(['(', '`', '#'])
+        && !command.contains("<<")
+        && !command.contains("PARALLEL_VALUE")
+    {
         let names: Vec<_> = script.values.iter().map(|(name, _)| name.as_str()).collect();
         assert_eq!(expanded_whole(&script.text), names, "{}", script.text);
     }

@@ -2,10 +2,13 @@
 
 use super::error::{PlanError, not_allowed};
 use super::paths;
+use super::placeholders::{Placeholders, WHOLE_ITEM};
 use crate::agent::spec::AgentSpec;
 use crate::config::Settings;
 use crate::domain::Access;
+use crate::domain::item::Item;
 use crate::domain::request::TaskSpec;
+use crate::domain::template;
 use crate::domain::text::shorten;
 
 pub(super) fn access_for(spec: &TaskSpec, settings: &Settings) -> Result<Access, PlanError> {
@@ -50,6 +53,34 @@ pub(super) fn check_restriction(
         warnings.push(format!("{name} has no read-only mode: it can write and run commands, so it works in a throwaway copy of the project."));
     }
     Ok(())
+}
+
+/// Whether the config leaves the agent a way to a file's text.
+pub(super) fn can_read_files(agent: &AgentSpec) -> bool {
+    let Some(tools) = &agent.tools else { return true };
+    let is_allowed = |tool: &String| {
+        let preset = agent.preset.as_ref();
+        preset.is_none_or(|it| it.tools.up_to(agent.access).any(|allowed| allowed == tool))
+    };
+    let reads =
+        |tool: &String| !agent.is_builtin() || ["read", "search", "shell"].contains(&&**tool);
+    !agent.mcp_servers.is_empty() || tools.iter().any(|tool| is_allowed(tool) && reads(tool))
+}
+
+/// Whether all that the prompt holds of the item is paths of the project's files.
+pub(super) fn gives_only_paths(
+    spec: &TaskSpec,
+    placeholders: &Placeholders,
+    item: &Item,
+    settings: &Settings,
+) -> bool {
+    let task = spec.task.as_deref().unwrap_or_default();
+    let mut names: Vec<_> = template::names(task).filter(|name| placeholders.knows(name)).collect();
+    if names.is_empty() {
+        names.push(WHOLE_ITEM);
+    }
+    let mut values = names.into_iter().filter_map(|name| placeholders.value(name, item));
+    values.all(|value| settings.project.join(&*value).is_file())
 }
 
 pub(super) fn check_installation(

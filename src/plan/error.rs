@@ -4,6 +4,7 @@ use std::io;
 use std::path::PathBuf;
 
 use super::items_error::ItemsError;
+use super::shell::ShellError;
 use crate::agent::AgentError;
 use crate::config::TooWide;
 use crate::domain::mask::MaskError;
@@ -19,6 +20,16 @@ pub enum PlanError {
     Items { field: &'static str, error: ItemsError },
     #[error("line {line} names the column {name:?} twice")]
     RepeatedColumn { line: usize, name: String },
+    #[error("line {line} ({shown}) is ambiguous: it could be the header, or the first item")]
+    MayHaveNoHeader { line: usize, shown: String },
+    #[error("{0}")]
+    MissingValue(MissingValue),
+    #[error("{0} has no tool that reads files, so it would get a file's path and not its text")]
+    CannotReadFiles(String),
+    #[error("{error}")]
+    Shell { field: &'static str, error: ShellError },
+    #[error("{typed:?} matches no file, but {meant:?} does")]
+    ProtectNearMiss { typed: String, meant: String },
     #[error("no column matches {names}")]
     UnknownColumns { field: &'static str, names: String, columns: String },
     #[error("its placeholders would be filled in with over 16 MiB for one item")]
@@ -71,6 +82,14 @@ pub enum PlanError {
     Internal(#[from] serde_json::Error),
 }
 
+/// An item would leave a hole in its prompt or its check.
+#[derive(Debug, thiserror::Error)]
+#[error("{whose} no value for {{{{{name}}}}}")]
+pub struct MissingValue {
+    pub whose: &'static str,
+    pub name: String,
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum PathProblem {
     #[error("cannot be resolved ({0})")]
@@ -97,6 +116,23 @@ impl From<PlanError> for Refusal {
             Internal(error) => return Self::internal(error),
             Items { field, error } => (field, error.fix()),
             RepeatedColumn { .. } => ("items_file", "Rename one of them.".into()),
+            MayHaveNoHeader { .. } => (
+                "items_file",
+                "If it is the header, name one of its columns in the task, as {{name}}. If not, add a header such as id,text, or rename the file to .txt for one item per line.".into(),
+            ),
+            MissingValue(_) => (
+                "items",
+                "Correct the placeholder, give each item that value, or use {{item}} for all that an item has.".into(),
+            ),
+            CannotReadFiles(_) => (
+                "agent",
+                "Use another agent, add a tool that reads to its `tools`, or send the texts as the items.".into(),
+            ),
+            Shell { field, error } => (field, error.fix().into()),
+            ProtectNearMiss { .. } => (
+                "protect",
+                "Correct it. To forbid new files of just that name, put a letter of it in brackets, as in tes[t]/**.".into(),
+            ),
             UnknownColumns { field, columns, .. } => {
                 (field, format!("The columns are: {columns}."))
             }

@@ -43,7 +43,7 @@ impl ValueSizes {
         texts: impl IntoIterator<Item = &'t String>,
         placeholders: &Placeholders,
     ) -> Result<(), PlanError> {
-        let size_of = |name| match placeholders.column(name) {
+        let size_of = |name| match placeholders.source_column(name) {
             Some(column) => self.by_column.get(column).copied().unwrap_or(0),
             None if placeholders.knows(name) => self.whole_item + placeholders.name_bytes(),
             None => 0,

@@ -77,6 +77,8 @@ pub enum ItemsError {
     NotText(#[from] NotText),
     #[error("line {line} is not valid {encoding}, though other lines are")]
     Damaged { line: usize, encoding: &'static str },
+    #[error("it has too few special signs to tell {} from {}", .0[0], .0[1])]
+    TwoEncodings([&'static str; 2]),
 
     #[error("it is not valid JSON: {0}")]
     Json(#[from] serde_json::Error),
@@ -99,6 +101,12 @@ pub enum ItemsError {
     TwoHeaders { upper: usize, lower: usize },
     #[error("line {line} has {cells} cells, but the header on line {header_line} has {columns}")]
     Ragged { line: usize, cells: usize, header_line: usize, columns: usize, delimiter: char },
+    #[error(
+        "lines {first} to {last} are ambiguous: they look like rows, but quotes join them into one"
+    )]
+    JoinedRows { first: usize, last: usize },
+    #[error("line {line} is ambiguous: it looks like {kind}, and not like an item")]
+    NotAnItem { line: usize, kind: &'static str },
     #[error("line {0} has over {MAX_COLUMNS} columns")]
     TooManyColumns(usize),
     #[error("the names on line {0} would take over 1 GiB, repeated for each row")]
@@ -171,12 +179,16 @@ impl ItemsError {
             Self::NoItems(_) => "Add at least one row.",
             Self::Archive | Self::Csv(_) => "Save it as CSV.",
             Self::NotText(_) => "Save it as UTF-8 text, such as CSV.",
-            Self::Damaged { .. } => "Save it again as UTF-8.",
+            Self::Damaged { .. } | Self::TwoEncodings(_) => "Save it again as UTF-8.",
             Self::Json(_) => "Correct that line.",
             Self::JsonItem(..) => "Correct that item.",
             Self::NotAnArray => "Save the items as a top-level JSON array.",
             Self::LineTooLong(_) => "Shorten it.",
             Self::UnclosedQuote(_) => r#"Close it, and write a quote inside a cell as ""."#,
+            Self::JoinedRows { .. } => {
+                r#"If they are rows, write out each ditto mark, and write a quote as "" inside a quoted cell. If they are one, save the table as JSON Lines."#
+            }
+            Self::NotAnItem { .. } => "Delete it. If it is an item, save the table as JSON Lines.",
             Self::TwoDelimiters { .. } => {
                 "Name a column in the task, as {{name}}, or quote the cells."
             }

@@ -3,8 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::error::{PathProblem, PlanError};
-use crate::domain::template;
-use crate::domain::text::{list, shorten};
+use crate::domain::text::shorten;
 use crate::store::views::export::{self, ExportFormat};
 use crate::sys::files;
 use crate::workspace::protect::{self, Protected};
@@ -39,23 +38,6 @@ pub fn check_protect(patterns: &[String], project: &Path) -> Result<(), PlanErro
         return Err(PlanError::ProtectEscapes(pattern.clone()));
     }
     Protected::new(patterns, project).map(drop).map_err(PlanError::Protect)
-}
-
-/// A pattern that matches nothing may be meant to forbid a new file, or may be a typo.
-pub fn unmatched_protect_warning(patterns: &[String], project: &Path) -> Option<String> {
-    let is_unmatched = |pattern: &&String| {
-        template::names(pattern).next().is_none()
-            && !project.join(pattern).exists()
-            && Protected::new(std::slice::from_ref(*pattern), project)
-                .is_ok_and(|protected| !protected.covers_any(project))
-    };
-    let unmatched: Vec<_> = patterns.iter().filter(is_unmatched).collect();
-    (!unmatched.is_empty()).then(|| {
-        format!(
-            "These protect patterns match no file in the project, so they only forbid new ones: {}.",
-            list(&unmatched, 200)
-        )
-    })
 }
 
 /// Where `output_file` goes, if the run in `run_dir` may write there. A new run has no folder yet.

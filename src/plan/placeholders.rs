@@ -4,11 +4,13 @@ use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet};
 
-use super::error::PlanError;
+use super::error::{MissingValue, PlanError};
+use super::nested;
+pub use super::nested::column_key;
 use crate::domain::item::Item;
 use crate::domain::request::TaskSpec;
 use crate::domain::template;
-use crate::domain::text::list;
+use crate::domain::text::{list, shorten};
 
 /// The placeholder for all of an item, unless a column has that name.
 pub const WHOLE_ITEM: &str = "item";
@@ -19,21 +21,25 @@ pub struct Placeholders<'a> {
     index: OnceCell<ColumnIndex<'a>>,
 }
 
+/// What a placeholder stands for.
+struct Target<'n> {
+    /// Absent for the whole item.
+    column: Option<usize>,
+    /// The way into a JSON value, such as `.body`. It may be empty.
+    path: &'n str,
+}
+
 struct ColumnIndex<'a> {
     by_name: HashMap<&'a str, usize>,
     by_key: HashMap<String, usize>,
     name_bytes: usize,
 }
 
-/// A name as it is compared: `First Name`, `first_name` and `FirstName` are one column.
-pub fn column_key(name: &str) -> String {
-    name.chars().filter(|c| !c.is_whitespace() && *c != '_').flat_map(char::to_lowercase).collect()
-}
-
-/// The `column_key` of every placeholder in the call.
+/// The `column_key` of every placeholder in the call, and of each column that one may reach into.
 pub fn keys_named_by(spec: &TaskSpec) -> HashSet<String> {
     let texts = [&spec.task, &spec.verify, &spec.agent, &spec.model].into_iter().flatten();
     let names = texts.chain(&spec.protect).flat_map(|text| template::names(text));
+    let names = names.flat_map(|name| nested::splits(name).map(|(column, _)| column).chain([name]));
     names.map(column_key).filter(|key| !key.is_empty()).collect()
 }
 
@@ -52,7 +58,7 @@ impl<'a> Placeholders<'a> {
         })
     }
 
-    pub(super) fn column(&self, name: &str) -> Option<usize> {
+    fn column(&self, name: &str) -> Option<usize> {
         let ColumnIndex { by_name, by_key, .. } = self.index();
         by_name.get(name).or_else(|| by_key.get(&column_key(name))).copied()
     }
@@ -62,15 +68,70 @@ impl<'a> Placeholders<'a> {
         self.index().name_bytes
     }
 
-    pub fn knows(&self, name: &str) -> bool {
-        self.column(name).is_some() || column_key(name) == WHOLE_ITEM
+    /// A column named `item` comes before the whole row, and a name with a dot before a path.
+    fn target<'n>(&self, name: &'n str) -> Option<Target<'n>> {
+        let at = |(name, path): (&str, &'n str)| match self.column(name) {
+            None if column_key(name) != WHOLE_ITEM => None,
+            column => Some(Target { column, path }),
+        };
+        match at((name, "")) {
+            None if !self.columns.is_empty() => nested::splits(name).find_map(at),
+            target => target,
+        }
     }
 
-    /// A column named `item` comes before the whole row.
+    /// The column that the placeholder's value comes from.
+    pub(super) fn source_column(&self, name: &str) -> Option<usize> {
+        self.target(name)?.column
+    }
+
+    pub fn knows(&self, name: &str) -> bool {
+        self.target(name).is_some()
+    }
+
     pub fn value<'i>(&self, name: &str, item: &'i Item) -> Option<Cow<'i, str>> {
-        match self.column(name) {
-            Some(column) => Some(item.cell(column).into()),
-            None => self.knows(name).then(|| self.whole(item)),
+        let Target { column, path } = self.target(name)?;
+        let whole = column.map_or_else(|| self.whole(item), |column| item.cell(column).into());
+        if path.is_empty() {
+            return Some(whole);
+        }
+        Some(nested::find(&whole, path).unwrap_or_default().into())
+    }
+
+    /// Whether the item has no such key. An empty cell of a table is a value.
+    fn is_absent(&self, name: &str, item: &Item) -> bool {
+        let Some(Target { column, path }) = self.target(name) else { return false };
+        match (column, &item.text) {
+            (Some(column), _) if !path.is_empty() => {
+                nested::find(item.cell(column), path).is_none()
+            }
+            (None, _) if !path.is_empty() => nested::find(&self.whole(item), path).is_none(),
+            (Some(column), Some(json))
+                if item.cell(column).is_empty() && item.element.is_empty() =>
+            {
+                nested::member(json, name).is_none()
+            }
+            _ => false,
+        }
+    }
+
+    /// Fails if the item lacks a key that the call names, or if all that the task names is blank.
+    pub fn check_values(&self, spec: &TaskSpec, item: &Item) -> Result<(), MissingValue> {
+        let missing = |name: &str| {
+            Err(MissingValue { whose: "the item has", name: shorten(name, 80).into() })
+        };
+        let texts = spec.task.iter().chain(&spec.verify).chain(&spec.protect);
+        let mut names = texts.flat_map(|text| template::names(text));
+        if let Some(name) = names.find(|name| self.is_absent(name, item)) {
+            return missing(name);
+        }
+        let task = spec.task.as_deref().unwrap_or_default();
+        let mut values = template::names(task).filter_map(|name| self.value(name, item));
+        match template::names(task).find(|name| self.knows(name)) {
+            Some(name) if item.element.is_empty() && values.all(|it| it.trim().is_empty()) => {
+                missing(name)
+            }
+            _ => Ok(()),
         }
     }
 
@@ -89,7 +150,7 @@ impl<'a> Placeholders<'a> {
     /// The name and value of the item's element, if `text` names no part of that element. Without
     /// them, all elements of one result would get the same prompt.
     pub fn unnamed_element<'i>(&self, text: &str, item: &'i Item) -> Option<(&'a str, &'i str)> {
-        let is_in_element = |name| match self.column(name) {
+        let is_in_element = |name| match self.source_column(name) {
             Some(column) => item.element.contains(&column),
             None => self.knows(name),
         };
@@ -120,7 +181,7 @@ impl<'a> Placeholders<'a> {
     /// Whether an unknown name is a typo of a column's name. A name with a sigil, such
     /// as `{{.Name}}` or `{{#name}}`, belongs to some other template language.
     pub(super) fn is_near_miss(&self, name: &str) -> bool {
-        let typed = column_key(name);
+        let typed = column_key(name.split(['.', '[']).next().unwrap_or(name));
         let is_near = |key: &String| {
             let lengths = (typed.chars().count(), key.chars().count());
             let max_distance = match lengths {
@@ -153,7 +214,18 @@ impl<'a> Placeholders<'a> {
         for (field, text) in [("task", &spec.task), ("verify", &spec.verify)] {
             let text = text.as_deref().unwrap_or_default();
             let unknown: Vec<_> = template::names(text).filter(|name| !self.knows(name)).collect();
-            if self.columns.is_empty() || unknown.is_empty() {
+            if self.columns.is_empty() {
+                // `Review {{file}}` means the item, unless the text names the item as well.
+                let meant: Vec<_> =
+                    unknown.into_iter().filter(|name| is_plain_name(name)).collect();
+                let is_quoted = field == "verify" && text.contains(['\'', '"']);
+                if meant.is_empty() || self.are_used_by(text) || is_quoted {
+                    continue;
+                }
+                let columns = WHOLE_ITEM.into();
+                return Err(PlanError::UnknownColumns { field, names: in_braces(&meant), columns });
+            }
+            if unknown.is_empty() {
                 continue;
             }
             let columns = list(self.columns, 1000);
@@ -174,4 +246,9 @@ impl<'a> Placeholders<'a> {
         }
         Ok(())
     }
+}
+
+fn is_plain_name(name: &str) -> bool {
+    name.starts_with(char::is_alphabetic)
+        && name.chars().all(|c| c.is_alphanumeric() || "_-.[]".contains(c))
 }

@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::error::PlanError;
+use super::error::{MissingValue, PlanError};
 use super::expansion::ValueSizes;
 use super::items::Table;
 use super::placeholders::Placeholders;
 use super::roles::{Pairing, Roles};
 use super::selection::check_launches;
-use super::{checks, paths, rounds, screening};
+use super::{checks, near_miss, paths, rounds, screening, verify};
 use crate::agent::catalog::Catalog;
 use crate::agent::spec::{AgentSpec, masker_for};
 use crate::config::Settings;
@@ -56,7 +56,9 @@ impl Plan {
         let items = items.inspect(|_| count += 1);
         let mut plan = Self::resolve(spec, columns, items, settings, catalog)?;
         check_launches(count, settings)?;
-        Placeholders::new(columns).check(&plan.spec, &mut plan.warnings)?;
+        if count > 0 {
+            plan.check_texts(columns, settings)?;
+        }
         Ok(plan)
     }
 
@@ -76,7 +78,11 @@ impl Plan {
             Self::resolve(spec, &table.columns, table.items.iter().map(Ok), settings, catalog)?;
         // Masking comes before any check that quotes a column's name.
         table.screen(&plan.masker)?;
-        Placeholders::new(&table.columns).check(&plan.spec, &mut plan.warnings)?;
+        // A source with no items has no columns either.
+        if !table.items.is_empty() {
+            plan.check_texts(&table.columns, settings)?;
+            plan.check_items(table, settings)?;
+        }
         plan.warnings.append(&mut table.warnings);
         let rest = table.items.len().saturating_sub(table.launch_count);
         let limit = settings.limits.max_items;
@@ -86,6 +92,41 @@ impl Plan {
             ));
         }
         Ok(plan)
+    }
+
+    fn check_texts(&mut self, columns: &[String], settings: &Settings) -> Result<(), PlanError> {
+        let placeholders = Placeholders::new(columns);
+        placeholders.check(&self.spec, &mut self.warnings)?;
+        verify::check(&self.spec, &placeholders)?;
+        if self.spec.edit {
+            self.warnings.extend(near_miss::check_protect(&self.spec.protect, &settings.project)?);
+        }
+        Ok(())
+    }
+
+    /// An item with a missing value fails alone, when its turn comes. If all would, the call is wrong.
+    fn check_items(&self, table: &Table, settings: &Settings) -> Result<(), PlanError> {
+        let placeholders = Placeholders::new(&table.columns);
+        let mut checked =
+            table.items.iter().map(|item| placeholders.check_values(&self.spec, item));
+        if let Some(Err(missing)) = checked.next()
+            && checked.all(|other| other.is_err_and(|other| other.name == missing.name))
+        {
+            return Err(PlanError::MissingValue(MissingValue {
+                whose: "the items have",
+                ..missing
+            }));
+        }
+        for (name, _) in self.agents.iter().filter(|(_, agent)| !checks::can_read_files(agent)) {
+            let needs_reading = |item: &Item| {
+                placeholders.agent_and_model(&self.spec, item).0 == *name
+                    && checks::gives_only_paths(&self.spec, &placeholders, item, settings)
+            };
+            if table.items.iter().any(needs_reading) {
+                return Err(PlanError::CannotReadFiles(name.clone()));
+            }
+        }
+        Ok(())
     }
 
     fn resolve(
@@ -161,7 +202,7 @@ impl Plan {
             Some(limit) => Some(capped("max_cost_usd", spec.max_cost_usd, limit, &mut warnings)),
             None => spec.max_cost_usd,
         };
-        let mut plan = Self {
+        let plan = Self {
             max_parallel,
             timeout,
             max_cost_usd,
@@ -183,10 +224,6 @@ impl Plan {
         }
         if plan.needs_workspaces() {
             settings.check_not_too_wide(&settings.project, "copy")?;
-        }
-        if plan.spec.edit {
-            plan.warnings
-                .extend(paths::unmatched_protect_warning(&plan.spec.protect, &settings.project));
         }
         Ok(plan)
     }

@@ -2,6 +2,7 @@
 
 use super::Reply;
 use super::warnings::hold_cause;
+use crate::config::Limits;
 use crate::domain::TOOL;
 use crate::domain::changes::Edits;
 use crate::domain::check::CheckStatus;
@@ -11,6 +12,8 @@ use crate::store::ledger::{ItemState, Ledger};
 
 /// A longer instruction is the caller's to fill in.
 const QUOTED_BYTES: usize = 500;
+/// More indexes than this would crowd the items out of a reply.
+const MAX_SUGGESTED_INDEXES: usize = 500;
 
 fn call(reply: &Reply, arguments: &str) -> String {
     format!(r#"{{"run_id":"{}"{arguments}}}"#, reply.run.run_id)
@@ -20,9 +23,26 @@ fn action(reply: &Reply, name: &str) -> String {
     call(reply, &format!(r#","action":"{name}""#))
 }
 
+/// The `only` that a retry needs if more items are left than one call may run. Failed items come last.
+fn next_share(ledger: &Ledger, max_items: usize) -> Option<String> {
+    let status = |index: &usize| ledger.items[*index].status();
+    let mut left: Vec<_> =
+        (0..ledger.items.len()).filter(|index| status(index) != Status::Completed).collect();
+    if left.len() <= max_items {
+        return None;
+    }
+    left.sort_by_key(|index| status(index) == Status::Failed);
+    left.truncate(max_items.min(MAX_SUGGESTED_INDEXES));
+    Some(format!(r#","only":{}"#, serde_json::Value::from(left)))
+}
+
 /// The steps that follow from the run's state.
 pub fn advice(reply: &Reply, ledger: &Ledger) -> String {
-    let mut steps = vec![about_items(reply, ledger)];
+    let share = next_share(ledger, Limits::default().max_items);
+    let mut steps = vec![about_items(reply, ledger, share.as_deref().unwrap_or_default())];
+    if share.is_some() && !ledger.is_running() {
+        steps.push("More items are left than max_items lets one call run, so each reply names the next share. Send any corrections with each.".into());
+    }
     if let Some(size) = reply.forecast.as_ref().and_then(|forecast| forecast.batch_size) {
         steps.push(format!(
             r#"Each subagent's overhead is far larger than its item: add "batch_size":{size} to pay it once for {size}."#
@@ -40,10 +60,10 @@ pub fn advice(reply: &Reply, ledger: &Ledger) -> String {
     steps.join(" ")
 }
 
-fn about_items(reply: &Reply, ledger: &Ledger) -> String {
+fn about_items(reply: &Reply, ledger: &Ledger, only: &str) -> String {
     let run = &reply.run;
     let counts = run.counts;
-    let retry = action(reply, "retry");
+    let retry = call(reply, &format!(r#","action":"retry"{only}"#));
     let unfinished = format!("To run what did not complete, call {retry}.");
     let has_failed_follow_up =
         |item: &ItemState| item.failure_reason().is_some() && item.turn_count() > 1;
@@ -72,7 +92,7 @@ fn about_items(reply: &Reply, ledger: &Ledger) -> String {
         },
         Some(StopReason::Budget) if ledger.pass.spec.max_cost_usd.is_some() => format!(
             "The spending limit leaves no room for more. If the user agrees to a higher one for the whole run, call {}.",
-            call(reply, r#","action":"retry","max_cost_usd":…"#)
+            call(reply, &format!(r#","action":"retry"{only},"max_cost_usd":…"#))
         ),
         Some(StopReason::Budget) => format!(
             "The run reached max_tokens or max_cost_usd. Once the user has raised it and restarted this server, call {retry}."

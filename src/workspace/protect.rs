@@ -46,15 +46,14 @@ impl Protected {
     pub fn covers(&self, path: &Path) -> bool {
         path.ancestors().any(|path| self.0.is_match(path))
     }
+}
 
-    /// Whether a pattern matches any file of the project that is not ignored.
-    pub fn covers_any(&self, project: &Path) -> bool {
-        let mut walk = ignore::WalkBuilder::new(project);
-        walk.hidden(false).parents(false).ignore(false).require_git(false);
-        let mut entries = walk.filter_entry(|entry| entry.file_name() != ".git").build().flatten();
-        entries
-            .any(|entry| entry.path().strip_prefix(project).is_ok_and(|path| self.0.is_match(path)))
-    }
+/// The project's files and folders that are not ignored, from its top.
+pub fn project_paths(project: &Path) -> Vec<PathBuf> {
+    let mut walk = ignore::WalkBuilder::new(project);
+    walk.hidden(false).parents(false).ignore(false).require_git(false);
+    let entries = walk.filter_entry(|entry| entry.file_name() != ".git").build().flatten();
+    entries.filter_map(|entry| Some(entry.path().strip_prefix(project).ok()?.to_owned())).collect()
 }
 
 /// Whether a pattern names a place elsewhere on the machine. `/tests` may mean the project's own.

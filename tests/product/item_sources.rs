@@ -94,19 +94,15 @@ fn one_column_keeps_its_commas() {
 }
 
 #[test]
-fn a_guessed_header_is_reported() {
-    let sandbox = sandbox_with("t.csv", "a.txt\nb.txt\n");
-    assert_mentions(
-        &sandbox.serve().call(json!({"items_file": "t.csv"})).text,
-        &["Line 1", "a.txt", "header"],
-    );
+fn a_header_that_may_be_an_item_is_refused() {
+    assert_refused("t.csv", "a.txt\nb.txt\n", &["line 1", "a.txt", "header"]);
 }
 
 #[test]
 fn json_and_plain_lines() {
     assert_reads(
         "t.jsonl",
-        "{\"id\":\"007\",\"n\":1}\r\n\n{\"n\":2.5}\n",
+        "{\"id\":\"007\",\"n\":1}\r\n\n{\"id\":null,\"n\":2.5}\n",
         "{{id}}:{{n}}",
         &["007:1", ":2.5"],
     );

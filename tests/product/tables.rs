@@ -62,33 +62,23 @@ fn quotes_are_read_as_people_type_them() {
 }
 
 #[test]
-fn a_row_of_units_or_a_second_header_is_pointed_out() {
-    for (text, warning) in [
-        ("part,mass\n,kg\nnut,2\nbolt,3\n", "Line 2 of items_file looks like a row of units"),
-        ("part,mass\nnut,2\npart,mass\nbolt,3\n", "Line 3 of items_file repeats the header"),
+fn a_row_of_units_is_refused_and_a_second_header_is_left_out() {
+    assert_refused("t.csv", "part,mass\n,kg\nnut,2\nbolt,3\n", &["line 2", "a row of units"]);
+    for text in [
+        "part,mass\nnut,2\npart,mass\nbolt,3\n",
+        "\u{feff}\"part\",n\na,1\n\u{feff}\"part\",n\nb,2\n",
     ] {
         let plan = dry_run(text, "{{part}}");
-        assert_eq!(plan["total"], 3);
-        assert_mentions(&plan["warnings"].to_string(), &[warning]);
+        assert_eq!(plan["total"], 2);
+        assert_mentions(string(&plan["source"]), &["1 repeat of the header left out"]);
     }
     assert_eq!(dry_run("part,mass\nnut,\nbolt,3\n", "{{part}}")["warnings"], json!([]));
 }
 
 #[test]
-fn a_row_that_may_be_lost_or_joined_is_pointed_out() {
-    for (text, warning) in [
-        ("Ada,ada@x.org\nBob,bob@x.org\n", "(Ada | ada@x.org) was read as the header"),
-        (
-            "id\ttext\n1\t\"open\n2\tb\n3\tclose\"\n4\tc\n",
-            "Lines 2 to 4 of items_file look like rows",
-        ),
-        (
-            "\u{feff}\"id\",text\n1,a\n\u{feff}\"id\",text\n2,b\n",
-            "Line 3 of items_file repeats the",
-        ),
-    ] {
-        assert_mentions(&dry_run(text, "{{item}}")["warnings"].to_string(), &[warning]);
-    }
+fn a_row_that_may_be_lost_or_joined_is_refused() {
+    assert_refused("t.csv", "Ada,ada@x.org\nBob,bob@x.org\n", &["(Ada | ada@x.org)", "header"]);
+    assert_refused("t.csv", "id\ttext\n1\t\"open\n2\tb\n3\tclose\"\n4\tc\n", &["lines 2 to 4"]);
     for text in [
         "Name,Email\nAda,ada@x.org\n",
         "Name,City\nAda,Paris\n",
@@ -154,7 +144,7 @@ fn legacy_encodings_are_read_and_named() {
         let plan = dry_run(encoding.encode(&format!("id,text\r\n{rows}")).0, "{{text}}");
         assert_eq!(plan["items"][19]["prompt"], text);
         assert_mentions(string(&plan["source"]), &["20 rows", encoding.name()]);
-        assert_eq!(plan["warnings"].to_string().contains("a guess"), encoding != WINDOWS_1252);
+        assert_mentions(string(&plan["source"]), &["a guess"]);
     }
 }
 
@@ -244,7 +234,8 @@ fn empty_cells_take_no_room_in_the_state_folder() {
     for (name, text) in [("t.csv", csv), ("t.jsonl", jsonl)] {
         let sandbox = sandbox_with(name, text);
         let mut server = sandbox.serve();
-        let task = "<{{k299}}|{{k300}}|{{K_301}}>";
+        // A JSON line that lacks a key has no value for that key, where a row has an empty cell.
+        let task = if name == "t.csv" { "<{{k299}}|{{k300}}|{{K_301}}>" } else { "<|{{K_300}}|>" };
         let pilot = server.call(json!({"items_file": name, "task": task, "only": [300]}));
         assert_eq!(pilot.results()[300]["answer"], "<|v300|>");
         assert_eq!(pilot.results()[599]["item"], r#"{"k599":"v599"}"#);
@@ -302,7 +293,7 @@ fn what_a_killed_export_left_is_removed_at_the_next_start() {
 fn a_key_in_a_title_or_a_header_is_in_no_reply_and_no_record() {
     let key = format!("Zq7madeup{}", "k".repeat(90));
     for (text, task, is_refused) in [
-        (format!("Exported with {key}\nfirst\nsecond\n"), "{{item}}", false),
+        (format!("Exported with {key}\nfirst\nsecond\n"), "{{item}}", true),
         (format!("id,{key}\n1,2\n"), "{{nmae}}", true),
         (format!("id,{key}\n1,2\n"), "{{id}} {{other}}", false),
         (format!("id,{key},{key}\n1,2,3\n"), "{{id}}", true),

@@ -211,9 +211,9 @@ fn protect_finds_a_file_however_it_is_spelled() {
 #[test]
 fn a_protect_pattern_that_matches_nothing_is_named_or_refused() {
     let project = Project::committed(&[("tests/a.sh", ""), ("docs/a.md", "")]);
-    let patterns = ["tests,docs", "*.md", "/tests", "test/**"];
+    let patterns = ["*.md", "/tests", "test/**", "vendor/**"];
     let reply = project.edit(&["true"], json!({"protect": patterns}));
-    assert_mentions(&reply.warnings(), &["match no file", ": tests,docs, test/**."]);
+    assert_mentions(&reply.warnings(), &["match no file", ": test/**, vendor/**."]);
 
     let elsewhere = editing(&["true"], json!({"protect": [project.scratch.join("tests")]}));
     assert_mentions(&project.serve().refusal(elsewhere), &["protect", "would match nothing"]);

@@ -33,7 +33,7 @@ pub(super) fn read(
     settings: &Settings,
 ) -> Result<(), ItemsError> {
     let project = &settings.project;
-    let glob = pattern.map(|typed| glob::compile(typed, project)).transpose()?;
+    let glob = pattern.map(|typed| glob::Pattern::new(typed, project)).transpose()?;
     settings.check_not_too_wide(project, "walk")?;
     let branch = Branch::since(reference, project)?;
     table.columns = vec![WHOLE_ITEM.into(), DIFF.into()];
@@ -43,7 +43,7 @@ pub(super) fn read(
     let mut files = branch.changed_files()?;
     files.retain(|file| !table.is_own_export(&real(&file.path)));
     let differing = files.len();
-    files.retain(|file| glob.as_ref().is_none_or(|(glob, _)| glob.is_match(&file.path)));
+    files.retain(|file| glob.as_ref().is_none_or(|glob| glob.matches(&file.path)));
     let matching = files.len();
     let is_safe = |file: &ChangedFile| {
         let mut paths = file.paths().map(real);

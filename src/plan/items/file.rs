@@ -6,7 +6,9 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
+use encoding_rs::{
+    Encoding, ISO_8859_2, UTF_8, WINDOWS_1250, WINDOWS_1252, WINDOWS_1254, WINDOWS_1257,
+};
 
 use super::table::Table;
 use super::{delimited, json};
@@ -96,13 +98,6 @@ fn parse(
         _ => read_lines(table, text, used_keys),
     }?;
     let has_bom = Encoding::for_bom(bytes).is_some();
-    // A lone £ or ½ is too little to tell Windows-1252 from its neighbours.
-    if !has_bom && ![UTF_8, WINDOWS_1252].contains(&decoded.encoding) {
-        table.warnings.push(format!(
-            "items_file was read as {}, which is a guess. If its items look wrong, save it as UTF-8.",
-            decoded.encoding.name()
-        ));
-    }
     table.needs_bom = has_bom || decoded.encoding != UTF_8;
     table.reading = Some(describe(table, decoded.encoding, has_bom));
     Ok(())
@@ -138,18 +133,31 @@ fn check_encoding(bytes: &[u8], decoded: &Decoded) -> Result<(), ItemsError> {
     // joined. Legacy text is valid UTF-8 here and there by chance, but never for the most part.
     let as_utf8 = String::from_utf8_lossy(bytes);
     let strays = as_utf8.matches(REPLACEMENT_CHARACTER).count();
-    if as_utf8.matches(|c: char| !c.is_ascii()).count() >= 2 * strays {
+    // In a Latin script, accents are too far apart for a whole line to be valid UTF-8 by chance.
+    let is_utf8 = |line: &str| !line.is_ascii() && !line.contains(REPLACEMENT_CHARACTER);
+    let has_utf8_line = [ISO_8859_2, WINDOWS_1250, WINDOWS_1252, WINDOWS_1254, WINDOWS_1257]
+        .contains(&decoded.encoding)
+        && as_utf8.lines().any(is_utf8);
+    if has_utf8_line || as_utf8.matches(|c: char| !c.is_ascii()).count() >= 2 * strays {
         return Err(damaged(&as_utf8, UTF_8));
     }
-    Ok(())
+    match decoded.alternative {
+        Some(other) => Err(ItemsError::TwoEncodings([decoded.encoding.name(), other.name()])),
+        None => Ok(()),
+    }
 }
 
 fn describe(table: &Table, encoding: &'static Encoding, has_bom: bool) -> String {
     let count = table.items.len();
-    let read = match &table.header {
+    let mut read = match &table.header {
         Some(header) => format!("header on line {}, {} read", header.line, counted(count, "row")),
         None => format!("{} read", counted(count, "item")),
     };
+    if let Some(header) = &table.header
+        && header.repeat_count > 0
+    {
+        read += &format!(", {} of the header left out", counted(header.repeat_count, "repeat"));
+    }
     match (encoding.name(), has_bom) {
         ("UTF-8", _) => read,
         (name, true) => format!("{read}, as {name}"),

@@ -156,6 +156,15 @@ fn by_shape(rows: &[Row], top: &[Row]) -> Option<Choice> {
     {
         return Some(Choice { header: at + 1, alternative: Some(at) });
     }
+    // A heading over groups of columns leaves gaps, which the row of names below it fills.
+    if let [next, below, ..] = body
+        && (1..next.width).any(|column| header.cell(column).is_empty())
+        && next.filled() == next.width
+        && !next.cells.iter().any(is_number)
+        && below.cells.iter().any(is_number)
+    {
+        return Some(Choice { header: at + 1, alternative: Some(at) });
+    }
     let Some(upper) = top[..at].iter().position(|row| !is_comment(row)) else {
         return Some(Choice::certain(at));
     };

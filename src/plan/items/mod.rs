@@ -8,6 +8,7 @@ mod glob;
 mod header;
 mod inheritance;
 mod json;
+mod odd_rows;
 mod quotes;
 mod results;
 mod rows;

@@ -40,6 +40,10 @@ pub(super) struct HeaderLine {
     pub line: usize,
     /// The file leaves room for doubt, which deserves a warning.
     pub is_guessed: bool,
+    /// Nothing tells the line from the rows below it.
+    pub may_be_data: bool,
+    /// How many later rows repeat the header, and are left out.
+    pub repeat_count: usize,
 }
 
 impl Table {
@@ -63,13 +67,18 @@ impl Table {
             self.warnings
                 .push("A credential's value was in the items, and was masked there.".into());
         }
-        let Some(HeaderLine { line, is_guessed }) = self.header else { return Ok(()) };
+        let Some(HeaderLine { line, is_guessed, may_be_data, .. }) = self.header else {
+            return Ok(());
+        };
+        let shown = one_line(&self.columns.join(" | "), 80);
+        if may_be_data {
+            return Err(PlanError::MayHaveNoHeader { line, shown });
+        }
         let mut keys = HashSet::new();
         if let Some(name) = self.columns.iter().find(|name| !keys.insert(column_key(name))) {
             return Err(PlanError::RepeatedColumn { line, name: one_line(name, 80) });
         }
         if is_guessed {
-            let shown = one_line(&self.columns.join(" | "), 80);
             self.warnings.push(format!(
                 "Line {line} of items_file ({shown}) was read as the header; items start below it."
             ));

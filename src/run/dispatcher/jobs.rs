@@ -1,7 +1,7 @@
 //! What a worker is asked to do.
 
 use std::borrow::Cow;
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
 use crate::domain::attempt::AttemptId;
@@ -10,7 +10,7 @@ use crate::domain::outcome::{Outcome, Reason};
 use crate::domain::request::TaskSpec;
 use crate::domain::template;
 use crate::plan::placeholders::Placeholders;
-use crate::plan::{Pairing, Plan, layout, prompt, rounds, verify};
+use crate::plan::{MissingValue, Pairing, Plan, layout, prompt, rounds, verify};
 use crate::run::gate::Gate;
 use crate::run::landing::snapshot::TrialMerge;
 use crate::run::scheduler::Start;
@@ -22,15 +22,24 @@ use crate::worker::protocol::{
     BatchJob, CheckJob, CheckName, ItemJob, Job, JobKind, Member, Prompt, Resumption,
 };
 
+#[derive(Debug, thiserror::Error)]
+pub enum JobError {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error("{0}, so no subagent was launched")]
+    MissingValue(#[from] MissingValue),
+}
+
 /// The job that the scheduler has chosen. The caller adds its snapshot and its budget.
-pub fn for_start(start: &Start, plan: &Plan, journal: &Journal) -> Result<Job, StoreError> {
+pub fn for_start(start: &Start, plan: &Plan, journal: &Journal) -> Result<Job, JobError> {
     let id = start.id;
     if id.index >= journal.ledger.items.len() {
-        return summary_part(id, plan, journal);
+        return Ok(summary_part(id, plan, journal)?);
     }
     let spec = journal.ledger.spec_for(id.index);
     let item = journal.item(id.index)?;
     let placeholders = Placeholders::new(&journal.ledger.header.columns);
+    placeholders.check_values(&spec, &item)?;
     let (agent, model) = escalate(placeholders.agent_and_model(&spec, &item), start, plan);
     let kind = if start.is_recheck {
         JobKind::Check(CheckJob {
@@ -62,7 +71,7 @@ fn summary_part(id: AttemptId, plan: &Plan, journal: &Journal) -> Result<Job, St
 }
 
 /// Several items for one subagent, with the settings of the first.
-fn batch(start: &Start, model: Option<String>, journal: &Journal) -> Result<BatchJob, StoreError> {
+fn batch(start: &Start, model: Option<String>, journal: &Journal) -> Result<BatchJob, JobError> {
     let spec = journal.ledger.spec_for(start.id.index);
     let placeholders = Placeholders::new(&journal.ledger.header.columns);
     let mut text = prompt::batch_preamble(&spec);
@@ -70,6 +79,7 @@ fn batch(start: &Start, model: Option<String>, journal: &Journal) -> Result<Batc
     let mut members = Vec::new();
     for &id in [&start.id].into_iter().chain(&start.with) {
         let item = journal.item(id.index)?;
+        placeholders.check_values(&spec, &item)?;
         text += &prompt::batch_line(&spec, &placeholders, id.index, &item);
         let verify =
             spec.verify.as_ref().map(|command| verify::script(command, &placeholders, &item));
@@ -99,13 +109,17 @@ fn attempt(
     model: Option<String>,
     plan: &Plan,
     journal: &Journal,
-) -> Result<ItemJob, StoreError> {
+) -> Result<ItemJob, JobError> {
     let ledger = &journal.ledger;
     let state = &ledger.items[id.index];
     let item = journal.item(id.index)?;
     let spec = ledger.spec_for(id.index);
     let placeholders = Placeholders::new(&ledger.header.columns);
     let mut exchanges = conversation::exchanges(journal, id.index)?;
+    if let Some(exchange) = exchanges.last() {
+        let task = Some(format!("{{{{item}}}}{}", exchange.message));
+        placeholders.check_values(&TaskSpec { task, ..TaskSpec::default() }, &item)?;
+    }
     let is_follow_up = !exchanges.is_empty();
     // Edits that conflicted would conflict again, so the subagent starts from the project as it is.
     let starts_afresh = state.turn.phase.reason() == Some(Reason::Conflict);
@@ -158,13 +172,32 @@ fn attempt(
             Some(globset::escape(&placeholders.value(name, &item)?).into())
         })
     };
+    let mut protect: Vec<_> = spec.protect.iter().map(protected).collect();
+    if spec.edit {
+        let mut instructions = prompt::for_item(&spec, &placeholders, &item);
+        for exchange in &exchanges {
+            instructions.extend(["\n", &placeholders.fill(&exchange.message, &item)]);
+        }
+        let combined = combined_check_spec(ledger, id.index);
+        let commands = [&spec.verify, &combined.verify_all, &combined.verify];
+        for command in commands.into_iter().flatten().collect::<BTreeSet<_>>() {
+            let project = &ledger.header.project;
+            protect.extend(verify::protected_scripts(
+                command,
+                &placeholders,
+                &item,
+                &instructions,
+                project,
+            ));
+        }
+    }
     let shared_bytes = if ledger.items.len() > 1 { opening.shared_bytes } else { 0 };
     Ok(ItemJob {
         prompt: Prompt { model, text, shared_bytes },
         resumption: resumption.map(|(conversation, message)| Resumption { conversation, message }),
         schema: spec.result_schema.clone(),
         verify: spec.verify.as_ref().map(|command| verify::script(command, &placeholders, &item)),
-        protect: spec.protect.iter().map(protected).collect(),
+        protect,
         earlier_edits: changes.files,
         earlier_ignored: changes.ignored,
         needs_earlier_edits,

@@ -37,6 +37,15 @@ impl BranchError {
     }
 }
 
+/// The project's tracked files. There are none if git cannot say.
+pub fn tracked_files(project: &Path) -> Vec<PathBuf> {
+    let args = ["ls-files", "-z", "--recurse-submodules"];
+    Git::users(project).and_then(|git| git.paths(&args)).unwrap_or_else(|error| {
+        tracing::debug!(%error, "tracked files could not be listed");
+        Vec::new()
+    })
+}
+
 pub struct Branch<'a> {
     project: &'a Path,
     merge_base: String,
@@ -79,7 +88,18 @@ impl<'a> Branch<'a> {
             let known = ["HEAD"].into_iter().chain(refs.lines()).map(str::to_owned).collect();
             return Err(BranchError::UnknownRef { reference: shown(), known });
         };
-        let merge_base = Git::users(project)?.line(&["merge-base", &head, &other]);
+        // A local branch may be behind the remote one that HEAD started from. Given several commits,
+        // git finds HEAD's base with the merge of them all.
+        let mut commits = vec![head, other];
+        if commit(&format!("refs/heads/{reference}"))?.is_some() {
+            commits.extend(commit(&format!("{reference}@{{upstream}}"))?);
+            for remote in ["origin", "upstream"] {
+                commits.extend(commit(&format!("refs/remotes/{remote}/{reference}"))?);
+            }
+        }
+        let args: Vec<_> =
+            ["merge-base"].into_iter().chain(commits.iter().map(String::as_str)).collect();
+        let merge_base = Git::users(project)?.line(&args);
         Ok(Self { project, merge_base: merge_base.map_err(|_| BranchError::NoMergeBase(shown()))? })
     }
 
