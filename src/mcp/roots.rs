@@ -26,46 +26,57 @@ const QUESTION: &str = "roots";
 pub struct Roots {
     known: watch::Sender<Option<Vec<PathBuf>>>,
     has_asked: AtomicBool,
+    has_answered: AtomicBool,
 }
 
 impl Roots {
     /// The error is a reply that asks for the roots, after which the host repeats its call. A host
-    /// that listed none is asked again only if roots are `needed`.
+    /// that cannot tell of a change is asked at each call. One that has never answered is asked
+    /// again only if roots are `needed`.
     pub async fn of_host(
         &self,
         call: &CallToolRequestParams,
         context: &RequestContext<RoleServer>,
         needed: bool,
     ) -> Result<Vec<PathBuf>, Box<InputRequiredResult>> {
-        if context.client_capabilities().is_none_or(|can| can.roots.is_none()) {
+        let Some(capability) = context.client_capabilities().and_then(|can| can.roots.clone())
+        else {
             return Ok(Vec::new());
-        }
+        };
         if call.input_responses.is_some() || call.request_state.is_some() {
             let answer = call.input_responses.as_ref().and_then(|all| all.get(QUESTION));
             return Ok(self.learn(answer.and_then(|it| ListRootsResult::deserialize(it).ok())));
         }
+        let asks_by_reply =
+            context.protocol_version().is_some_and(|version| version.as_str() >= ASKS_BY_REPLY);
+        let tells_of_changes = !asks_by_reply && capability.list_changed == Some(true);
+        let may_be_stale = !tells_of_changes && self.has_answered.load(Ordering::Relaxed);
         let known = self.known.borrow().clone();
-        if let Some(roots) = known.filter(|roots| !(needed && roots.is_empty())) {
-            return Ok(roots);
+        if let Some(roots) = &known
+            && !may_be_stale
+            && !(needed && roots.is_empty())
+        {
+            return Ok(roots.clone());
         }
-        if context.protocol_version().is_none_or(|version| version.as_str() < ASKS_BY_REPLY) {
+        if !asks_by_reply {
             let answer = timeout(TIMEOUT, context.peer.list_roots()).await;
             // A host that was only slow is asked once more, at the next call.
-            if answer.is_err() && !self.has_asked.swap(true, Ordering::Relaxed) {
-                return Ok(Vec::new());
+            if answer.is_err() && (may_be_stale || !self.has_asked.swap(true, Ordering::Relaxed)) {
+                return Ok(known.unwrap_or_default());
             }
             return Ok(self.learn(answer.ok().and_then(Result::ok)));
         }
-        if !self.has_asked.swap(true, Ordering::Relaxed) {
-            let question = InputRequest::ListRoots(ListRootsRequest::default());
-            let questions = [(QUESTION.to_owned(), question)].into();
-            return Err(InputRequiredResult::new(Some(questions), Some(QUESTION.into())).into());
+        if self.has_asked.swap(true, Ordering::Relaxed) {
+            // Asking again could lose a second call to a host that cannot answer. If the answer to
+            // the first call does not come in time, the host is taken to have no roots.
+            let _ = timeout(TIMEOUT, self.known.subscribe().wait_for(Option::is_some)).await;
+            if !self.has_answered.load(Ordering::Relaxed) {
+                return Ok(self.learn(None));
+            }
         }
-        // Asking again could lose a second call to a host that cannot answer. If the answer to the
-        // first call does not come in time, the host is taken to have no roots.
-        let _ = timeout(TIMEOUT, self.known.subscribe().wait_for(Option::is_some)).await;
-        let known = self.known.borrow().clone();
-        Ok(known.unwrap_or_else(|| self.learn(None)))
+        let question = InputRequest::ListRoots(ListRootsRequest::default());
+        let questions = [(QUESTION.to_owned(), question)].into();
+        Err(InputRequiredResult::new(Some(questions), Some(QUESTION.into())).into())
     }
 
     pub fn forget(&self) {
@@ -74,6 +85,7 @@ impl Roots {
     }
 
     fn learn(&self, answer: Option<ListRootsResult>) -> Vec<PathBuf> {
+        self.has_answered.fetch_or(answer.is_some(), Ordering::Relaxed);
         let listed = answer.into_iter().flat_map(|answer| answer.roots);
         let folders: Vec<_> = listed.filter_map(|root| folder_at(&root.uri)).collect();
         self.known.send_replace(Some(folders.clone()));

@@ -14,8 +14,13 @@ fn reporting_its_folder() -> Sandbox {
 }
 
 fn host_with_roots(sandbox: &Sandbox, cwd: &Path, arguments: &[&str]) -> Server {
+    host_with(json!({"listChanged": true}), sandbox, cwd, arguments)
+}
+
+fn host_with(capability: Value, sandbox: &Sandbox, cwd: &Path, arguments: &[&str]) -> Server {
     let mut server = Server::spawn(sandbox.command().current_dir(cwd).args(arguments), Era::Legacy);
-    let (capabilities, client) = (json!({"roots": {}}), json!({"name": "host", "version": "1"}));
+    let (capabilities, client) =
+        (json!({"roots": capability}), json!({"name": "host", "version": "1"}));
     let hello = json!({"protocolVersion": "2025-11-25", "capabilities": capabilities, "clientInfo": client});
     server.request("initialize", hello);
     server.notify("notifications/initialized", json!({}));
@@ -136,6 +141,22 @@ fn a_host_with_no_handshake_is_asked_in_a_reply() {
     assert_eq!(Path::new(Reply::from_result(&call(2, &params)).answers()[0]), sandbox.home);
     params["inputResponses"] = json!({"roots": roots(&[&app])});
     assert_eq!(Path::new(Reply::from_result(&call(3, &params)).answers()[0]), app);
+
+    // Such a host cannot tell of a change, so each call asks.
+    params.as_object_mut().unwrap().remove("inputResponses");
+    assert_eq!(call(4, &params)["inputRequests"]["roots"]["method"], "roots/list");
+    params["inputResponses"] = json!({"roots": roots(&[&sandbox.project])});
+    assert_eq!(Path::new(Reply::from_result(&call(5, &params)).answers()[0]), sandbox.project);
+}
+
+#[test]
+fn a_host_that_does_not_tell_of_changes_is_asked_at_each_call() {
+    let sandbox = reporting_its_folder();
+    let app = sandbox.scratch.join("my app");
+    let mut server = host_with(json!({}), &sandbox, &sandbox.home, &[]);
+    for root in [&app, &sandbox.project] {
+        assert_eq!(Path::new(&folder_after(&mut server, "result", roots(&[root]))), root);
+    }
 }
 
 #[test]
