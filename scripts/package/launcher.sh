@@ -14,4 +14,8 @@ if [ ! -f "$binary" ]; then
     echo "parallel-subagents: this package has no binary for $platform. Build it from source with cargo." >&2
     exit 1
 fi
+# Claude Desktop unpacks a bundle without its files' modes.
+if [ ! -x "$binary" ]; then
+    chmod u+x "$binary"
+fi
 exec "$binary" "$@"

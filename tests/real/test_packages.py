@@ -139,6 +139,9 @@ def test_the_bundle_is_valid_and_its_entry_serves_a_call(packages, scratch, tool
     mcpb, folder = tools / "mcpb/node_modules/.bin/mcpb", scratch.root / "Claude Extensions"
     run(mcpb, "unpack", packages[".mcpb"], folder)
     run(mcpb, "validate", folder / "manifest.json")
+    # Claude Desktop unpacks every file with this mode.
+    for path in filter(Path.is_file, folder.rglob("*")):
+        path.chmod(0o600)
     # The library that hosts use fills in the entry.
     fill = """const [library, extensionPath, project] = process.argv.slice(1);
         const manifest = require(extensionPath + "/manifest.json");
