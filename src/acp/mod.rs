@@ -4,6 +4,7 @@
 //! The client offers the agent no files and no terminal, so the agent's own process does all the
 //! work, under the worker's confinement.
 
+mod codex_home;
 mod errors;
 mod lines;
 mod session;
@@ -36,6 +37,9 @@ pub struct Args {
     access: Access,
     #[arg(long)]
     model: Option<String>,
+    /// The relay sees how the model's answer ends
+    #[arg(long)]
+    relayed: bool,
     program: OsString,
     #[arg(allow_hyphen_values = true)]
     arguments: Vec<OsString>,
@@ -44,9 +48,18 @@ pub struct Args {
 /// Returns the code to exit with. The worker ends whatever is still running.
 pub async fn run(args: &Args) -> io::Result<i32> {
     let prompt = io::read_to_string(io::stdin())?;
-    let turn = Arc::new(Mutex::new(Turn::new(args.access)));
+    let turn = Arc::new(Mutex::new(Turn::new(args.access, args.relayed)));
     let mut command = Command::new(&args.program);
     command.args(&args.arguments).stdin(Stdio::piped()).stdout(Stdio::piped());
+    let codex_home = codex_home::create()?;
+    if let Some(folder) = &codex_home {
+        command.env(codex_home::VARIABLE, folder);
+    }
+    let request = session::Request {
+        prompt: &prompt,
+        model: args.model.as_deref(),
+        may_log_in: codex_home.is_some() && codex_home::key_variable().is_some(),
+    };
     let mut agent = match command.spawn() {
         Ok(agent) => agent,
         Err(error) => {
@@ -62,7 +75,7 @@ pub async fn run(args: &Args) -> io::Result<i32> {
     tokio::spawn(async move { lines::forward(output, to_reader, &listener).await });
     let transport = ByteStreams::new(input.compat_write(), mended.compat());
     let ended = tokio::select! {
-        ended = session::run(transport, &prompt, args.model.as_deref(), &turn) => ended,
+        ended = session::run(transport, &request, &turn) => ended,
         // A child of the agent's may keep its output open.
         () = async { drop(agent.wait().await); sleep(EXIT_GRACE).await } => Err(SessionError::Disconnected),
     };

@@ -6,13 +6,16 @@ use std::time::Duration;
 use agent_client_protocol::schema::ProtocolVersion;
 use agent_client_protocol::v1::ConnectionTo;
 use agent_client_protocol::v1::schema::{
-    ContentBlock, Implementation, InitializeRequest, NewSessionRequest, NewSessionResponse,
-    PromptRequest, PromptResponse, RequestPermissionRequest, RequestPermissionResponse,
-    SessionConfigKind, SessionConfigOption, SessionConfigOptionCategory, SessionConfigSelectOption,
-    SessionConfigSelectOptions, SessionNotification, SetSessionConfigOptionRequest, TextContent,
+    AuthenticateRequest, ClientCapabilities, ClientSessionCapabilities, ContentBlock,
+    Implementation, InitializeRequest, InitializeResponse, NewSessionRequest, NewSessionResponse,
+    NoticeCapabilities, PromptRequest, PromptResponse, RequestPermissionRequest,
+    RequestPermissionResponse, SessionConfigKind, SessionConfigOption, SessionConfigOptionCategory,
+    SessionConfigSelectOption, SessionConfigSelectOptions, SessionNotification,
+    SetSessionConfigOptionRequest, TextContent,
 };
 use agent_client_protocol::{
-    Agent, Client, ConnectTo, Error, UntypedMessage, on_receive_notification, on_receive_request,
+    Agent, Client, ConnectTo, Error, ErrorCode, UntypedMessage, on_receive_notification,
+    on_receive_request,
 };
 use serde_json::json;
 use tokio::time::timeout;
@@ -25,10 +28,19 @@ use crate::domain::outcome::Reason;
 /// This is long enough for `npx` to fetch an agent. A CLI that is not in ACP mode waits for ever.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(180);
 
+/// The id of the method by which Codex's adapter logs in with the key in its environment.
+const KEY_LOGIN: &str = "api-key";
+
+pub struct Request<'a> {
+    pub prompt: &'a str,
+    pub model: Option<&'a str>,
+    /// The agent has a key, and a login with the key would not be stored.
+    pub may_log_in: bool,
+}
+
 pub async fn run(
     transport: impl ConnectTo<Client> + 'static,
-    prompt: &str,
-    model: Option<&str>,
+    request: &Request<'_>,
     turn: &Arc<Mutex<Turn>>,
 ) -> Result<PromptResponse, SessionError> {
     let for_updates = Arc::clone(turn);
@@ -52,7 +64,7 @@ pub async fn run(
             on_receive_request!(),
         )
         .connect_with(transport, async |agent: ConnectionTo<Agent>| {
-            ended = Some(converse(&agent, prompt, model, turn).await);
+            ended = Some(converse(&agent, request, turn).await);
             Ok(())
         })
         .await;
@@ -61,39 +73,48 @@ pub async fn run(
 
 async fn converse(
     agent: &ConnectionTo<Agent>,
-    prompt: &str,
-    model: Option<&str>,
+    request: &Request<'_>,
     turn: &Mutex<Turn>,
 ) -> Result<PromptResponse, SessionError> {
-    let name = initialize(agent).await?;
+    let hello = initialize(agent).await?;
     let folder = std::env::current_dir().map_err(|error| SessionError::setup(error.to_string()))?;
-    let session = agent.send_request(NewSessionRequest::new(folder)).block_task().await?;
-    if let Some(model) = model {
+    let open = || agent.send_request(NewSessionRequest::new(&folder)).block_task();
+    let takes_key = hello.auth_methods.iter().any(|method| &*method.id().0 == KEY_LOGIN);
+    let session = match open().await {
+        Err(error) if error.code == ErrorCode::AUTH_REQUIRED && request.may_log_in && takes_key => {
+            agent.send_request(AuthenticateRequest::new(KEY_LOGIN)).block_task().await?;
+            open().await?
+        }
+        opened => opened?,
+    };
+    if let Some(model) = request.model {
         // Going on would have another model answer than the one that was asked for.
         let summary = format!(
             "the agent did not take the model {model}. Name one that it offers, or leave `model` out and choose one in `command`"
         );
         choose_model(agent, &session, model).await.map_err(|error| in_setup(error, &summary))?;
     }
-    lock(turn).begin(session.session_id.clone(), &name);
+    let name = hello.agent_info.map(|info| info.name).unwrap_or_default();
+    let prompt = lock(turn).begin(session.session_id.clone(), &name, request.prompt);
     let words = vec![ContentBlock::Text(TextContent::new(prompt))];
     Ok(agent.send_request(PromptRequest::new(session.session_id, words)).block_task().await?)
 }
 
-/// Returns the agent's name for itself.
-async fn initialize(agent: &ConnectionTo<Agent>) -> Result<String, SessionError> {
+async fn initialize(agent: &ConnectionTo<Agent>) -> Result<InitializeResponse, SessionError> {
+    // To a client that takes no notices, an agent sends its warnings as a part of the answer.
+    let session = ClientSessionCapabilities::new().notices(NoticeCapabilities::new());
     let hello = InitializeRequest::new(ProtocolVersion::V1)
+        .client_capabilities(ClientCapabilities::new().session(session))
         .client_info(Implementation::new(PROGRAM, env!("CARGO_PKG_VERSION")));
     let fix = "Check that `command` starts it in ACP mode";
-    let reply = timeout(HANDSHAKE_TIMEOUT, agent.send_request(hello).block_task())
+    timeout(HANDSHAKE_TIMEOUT, agent.send_request(hello).block_task())
         .await
         .map_err(|_| {
             SessionError::setup(format!(
                 "the agent did not answer within {HANDSHAKE_TIMEOUT:?}. {fix}"
             ))
         })?
-        .map_err(|error| in_setup(error, "the handshake failed"))?;
-    Ok(reply.agent_info.map(|info| info.name).unwrap_or_default())
+        .map_err(|error| in_setup(error, "the handshake failed"))
 }
 
 async fn choose_model(

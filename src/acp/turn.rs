@@ -9,6 +9,7 @@ use agent_client_protocol::v1::schema::{
     RequestPermissionOutcome, RequestPermissionRequest, SelectedPermissionOutcome, SessionId,
     SessionNotification, SessionUpdate, StopReason, ToolCallId, ToolCallUpdate, ToolKind,
 };
+use serde_json::Value;
 
 use crate::agent::parse::builtin::Report;
 use crate::agent::provider::errors::{provider_error, status_after};
@@ -18,6 +19,10 @@ use crate::store::jsonl;
 
 /// A longer answer fails: the worker would skip its report, and a cut could split an unmasked key.
 const MAX_ANSWER_BYTES: usize = 2 << 20;
+
+/// These agents send `end_turn` for an answer that was cut at the model's output limit.
+const HIDE_ENDINGS: [&str; 5] = ["copilot", "gemini", "opencode", "openhands", "qwen"];
+const END_MARK: &str = "[end of answer]";
 
 /// The agents that depart from the protocol.
 #[derive(Default, PartialEq)]
@@ -33,6 +38,9 @@ enum Dialect {
 #[derive(Default)]
 pub struct Turn {
     access: Access,
+    is_relayed: bool,
+    /// Only a mark at its end shows that the answer is whole.
+    needs_end_mark: bool,
     /// This is set once the prompt is sent, since any text before that is a greeting.
     session: Option<SessionId>,
     dialect: Dialect,
@@ -43,6 +51,9 @@ pub struct Turn {
     message: Option<MessageId>,
     /// The error that the agent reported last, if no text came after.
     error: Option<String>,
+    /// Codex's adapter has said that its thread failed. It sends the error as text, and ends the turn.
+    has_failed_thread: bool,
+    last_chunk: String,
     /// Each call's kind and title.
     calls: HashMap<ToolCallId, (ToolKind, String)>,
     report: Report,
@@ -53,11 +64,12 @@ pub fn lock(turn: &Mutex<Turn>) -> MutexGuard<'_, Turn> {
 }
 
 impl Turn {
-    pub fn new(access: Access) -> Self {
-        Self { access, ..Self::default() }
+    pub fn new(access: Access, is_relayed: bool) -> Self {
+        Self { access, is_relayed, ..Self::default() }
     }
 
-    pub fn begin(&mut self, session: SessionId, agent_name: &str) {
+    /// Returns the prompt to send.
+    pub fn begin(&mut self, session: SessionId, agent_name: &str, prompt: &str) -> String {
         let name = agent_name.to_ascii_lowercase();
         self.session = Some(session);
         if name.contains("copilot") {
@@ -65,6 +77,13 @@ impl Turn {
         } else if name.contains("opencode") {
             self.dialect = Dialect::Opencode;
         }
+        self.needs_end_mark = !self.is_relayed && HIDE_ENDINGS.iter().any(|it| name.contains(it));
+        if !self.needs_end_mark {
+            return prompt.to_owned();
+        }
+        format!(
+            "{prompt}\n\nWhatever form your final answer has, put {END_MARK} on a line of its own after it. That line shows that nothing was cut off, and is removed before the answer is read."
+        )
     }
 
     pub fn observe(&mut self, notice: SessionNotification) {
@@ -75,6 +94,10 @@ impl Turn {
             SessionUpdate::AgentMessageChunk(chunk) => self.add_chunk(chunk),
             SessionUpdate::ToolCall(call) => drop(self.record_call(call.into())),
             SessionUpdate::ToolCallUpdate(call) => drop(self.record_call(call)),
+            SessionUpdate::SessionInfoUpdate(update) => {
+                let meta = Value::from(update.meta.unwrap_or_default());
+                self.has_failed_thread |= meta["codex"]["threadStatus"]["type"] == "systemError";
+            }
             SessionUpdate::UsageUpdate(update) => {
                 let cost = update.cost.filter(|cost| cost.currency == "USD" && cost.amount >= 0.0);
                 if let Some(cost) = cost {
@@ -100,6 +123,7 @@ impl Turn {
                 }
                 self.answer += &content.text;
                 self.error = None;
+                self.last_chunk = content.text;
             }
         }
     }
@@ -152,12 +176,30 @@ impl Turn {
         }
         let end = match self.failure(response.stop_reason) {
             Some(failure) => Err(failure),
-            None => Ok(std::mem::take(&mut self.answer)),
+            None => self.whole_answer(),
         };
         self.end(end)
     }
 
+    fn whole_answer(&self) -> Result<String, Failure> {
+        // The worker has its own reasons for an empty answer.
+        if !self.needs_end_mark || self.answer.trim().is_empty() {
+            return Ok(self.answer.clone());
+        }
+        let answer = self.answer.trim_end().strip_suffix(END_MARK).map(str::to_owned);
+        answer.ok_or_else(|| {
+            let detail = format!(
+                "not whole: the answer does not end with {END_MARK}, so it may have been cut off at the model's output limit"
+            );
+            Failure::new(Reason::AgentError, detail)
+        })
+    }
+
     fn failure(&self, stop_reason: StopReason) -> Option<Failure> {
+        if self.has_failed_thread {
+            let status = status_after(&self.last_chunk, &["unexpected status ", "last status: "]);
+            return Some(provider_error(status, "", &self.last_chunk));
+        }
         if let Some(error) = &self.error {
             return Some(provider_error(status_after(error, &["HTTP "]), "", error));
         }

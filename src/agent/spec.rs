@@ -117,7 +117,7 @@ impl AgentSpec {
     /// The command that runs `program`, still without the agent's own arguments.
     pub fn command(&self, program: &Path, model: Option<&str>) -> io::Result<Command> {
         if self.is_acp() {
-            acp::client_command(program, self.access, model)
+            acp::client_command(program, self.access, model, self.upstream.is_some())
         } else {
             Ok(Command::new(program))
         }

@@ -34,7 +34,7 @@ ask() {
     hear
     chosen=$(printf '%s\n' "$line" | sed -E 's/.*"optionId":"([a-z_]*)".*/\1/')
 }
-request; result "{\"protocolVersion\":${VERSION:-1}}"
+request; result "{\"protocolVersion\":${VERSION:-1},\"agentInfo\":{\"name\":\"${NAME:-any}\",\"version\":\"1\"}}"
 request; result '{"sessionId":"s"}'
 request
 case $line in *session/set_model*) eval "$ON_MODEL"; request ;; esac
@@ -221,4 +221,26 @@ fn no_piece_of_an_answer_is_skipped_in_silence() {
 
     assert_eq!(reply.item(0)["answer"], "a \u{fffd} b");
     assert_mentions(detail(&reply, 1, "agent_error"), &["not whole"]);
+}
+
+#[test]
+fn an_agent_that_hides_endings_completes_only_with_the_end_mark() {
+    let project = project("env.NAME = 'qwen-code'");
+    let items = turns(&["say 'whole [end of'; say ' answer] '; end", "say half; end"]);
+
+    let reply = project.serve().call(json!({"items": items}));
+
+    assert_eq!(reply.item(0)["answer"], "whole");
+    assert_mentions(detail(&reply, 1, "agent_error"), &["not whole"]);
+}
+
+#[test]
+fn an_answer_that_the_relay_did_not_see_is_no_completion() {
+    let settings =
+        "base_url = 'http://127.0.0.1:1'\ncredentials.OPENAI_API_KEY = { env = 'MY_KEY' }";
+    let items = turns(&["say unseen; end"]);
+
+    let reply = project(settings).serve_with(&[("MY_KEY", KEY)]).call(json!({"items": items}));
+
+    assert_mentions(detail(&reply, 0, "agent_error"), &["no response that the relay saw"]);
 }

@@ -16,11 +16,15 @@ SETTINGS = {
         "env": {"COPILOT_OFFLINE": "true"},
     },
 }
+END_MARK = "[end of answer]"
 
 
 def add_agent(scratch: Scratch, model: MockModel, cli: str, relay: bool) -> None:
     credentials = {KEYS_AND_MODELS[cli][0]: {"env": "TEST_MODEL_KEY"}}
-    endpoint = {"base_url": model.base_url(cli), "credentials": credentials, "relay": relay}
+    if not relay:
+        # With more than one credential, the relay cannot tell which is the key.
+        credentials["OTHER_TOKEN"] = {"env": "TEST_MODEL_KEY"}
+    endpoint = {"base_url": model.base_url(cli), "credentials": credentials}
     scratch.configure("limits", attempts=1)
     scratch.configure("agents.sub", preset="acp", **SETTINGS[cli], **endpoint)
 
@@ -56,20 +60,24 @@ def test_an_agent_edits_and_continues(scratch: Scratch, model: MockModel, cli: s
 
 
 @pytest.mark.parametrize("cli", SETTINGS)
-def test_the_relay_fails_a_cut_answer(scratch: Scratch, model: MockModel, cli: str) -> None:
+@pytest.mark.parametrize("relay", [True, False])
+def test_a_cut_answer_fails(scratch: Scratch, model: MockModel, cli: str, relay: bool) -> None:
     model.behaviour = lambda request: Ended("Half an ans", LENGTH[request.wire])
-    add_agent(scratch, model, cli, relay=True)
+    add_agent(scratch, model, cli, relay)
 
     with scratch.serve() as server:
         [row] = results(server.run(items=["Answer at length."]))
 
     assert (row["status"], row.get("reason")) == ("failed", "agent_error"), row
     assert "cut off" in row["detail"]
+    assert any(END_MARK in request.text for request in model.requests) != relay
 
 
 @pytest.mark.parametrize("cli", SETTINGS)
 def test_a_read_only_run_denies_a_command(scratch: Scratch, model: MockModel, cli: str) -> None:
-    model.behaviour = lambda it: "seen" if it.tool_results else command_call(cli, "touch made")
+    model.behaviour = lambda request: (
+        f"seen\n{END_MARK}" if request.tool_results else command_call(cli, "touch made")
+    )
     add_agent(scratch, model, cli, relay=False)
 
     with scratch.serve() as server:

@@ -9,6 +9,7 @@ use crate::agent::json::elements;
 use crate::domain::text::tail;
 
 const KEPT_BYTES: usize = 200;
+const UNSEEN: &str = "text that is in no response that the relay saw";
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct ResponseTail {
@@ -34,7 +35,10 @@ impl ResponseTail {
         } else {
             None
         };
-        let output = elements(&event["output"]).iter().map(|item| &item["content"]);
+        let response = event.get("response").unwrap_or(event);
+        // The last event repeats the text, and some servers send the text only there.
+        let output = if self.text.is_empty() { elements(&response["output"]) } else { &[] };
+        let output = output.iter().map(|item| &item["content"]);
         for content in contents.into_iter().chain(delta).chain(output) {
             let parts = elements(content).iter().filter(|part| part["thought"] != true);
             let texts = parts.map(|part| &part["text"]).chain([content]);
@@ -42,7 +46,6 @@ impl ResponseTail {
         }
         self.text = tail(&self.text, KEPT_BYTES).to_owned();
 
-        let response = event.get("response").unwrap_or(event);
         let endings = [
             &choice["finish_reason"],
             &candidate["finishReason"],
@@ -59,19 +62,23 @@ impl ResponseTail {
     }
 }
 
-/// How the response that gave `answer` ended, if it is among `responses`, which come oldest first.
+/// How the response that gave `answer` ended, or `None` for an empty answer. `responses` come oldest
+/// first.
 pub fn ending_of<'a>(
     answer: &str,
     responses: impl Iterator<Item = &'a ResponseTail>,
 ) -> Option<&'a str> {
     let answer: String = answer.split_whitespace().collect();
+    if answer.is_empty() {
+        return None;
+    }
     // An agent may join several responses, or drop the thinking that one starts with.
     let source = responses
         .filter(|words| answer.ends_with(&words.text) || words.text.ends_with(&answer))
         .map(|words| (words.text.len().min(answer.len()), words))
         .filter(|(shared, _)| *shared > 0)
         .max_by_key(|(shared, _)| *shared);
-    source.map(|(_, words)| words.ending.as_deref().unwrap_or("no reason"))
+    Some(source.map_or(UNSEEN, |(_, words)| words.ending.as_deref().unwrap_or("no reason")))
 }
 
 #[cfg(test)]
@@ -106,6 +113,7 @@ mod tests {
                 json!({"type": "response.output_text.delta", "delta": "a b"}),
                 json!({"response": {"output": [{"content": blocks}], "incomplete_details": why}}),
             ],
+            vec![json!({"response": {"output": [{"content": blocks}], "incomplete_details": why}})],
             vec![json!({"output": [{"content": blocks}], "incomplete_details": why})],
             vec![
                 json!({"candidates": [{"content": {"parts": [{"text": "hm", "thought": true}]}}]}),
@@ -130,6 +138,6 @@ mod tests {
         assert_eq!(ending("The first half"), Some("length"));
         assert_eq!(ending("The first half\n\nand the rest."), Some("stop"));
         assert_eq!(ending("Broken o"), Some("no reason"));
-        assert_eq!(ending("Something else"), None);
+        assert_eq!(ending("Something else"), Some(UNSEEN));
     }
 }

@@ -1,5 +1,6 @@
 //! Where an agent's key goes: the built-in agent's endpoint, and the relay's upstream.
 
+use super::key_checks::ACP_REDIRECTED_KEYS;
 use crate::agent::builtin_settings::{BuiltinSettings, key_variable};
 use crate::agent::error::SettingError;
 use crate::agent::provider::client;
@@ -18,6 +19,11 @@ pub fn choose(agent: &mut AgentSpec, config: &AgentConfig) -> Result<(), Setting
     }
     if config.relay {
         agent.upstream = Some(endpoint(agent, "relay")?);
+    } else if agent.is_acp()
+        && agent.key_variable().is_some_and(|key| ACP_REDIRECTED_KEYS.contains(&key))
+    {
+        // The relay sees how an answer ends. With no `base_url` that it can use, the client checks that.
+        agent.upstream = endpoint(agent, "relay").ok();
     }
     Ok(())
 }

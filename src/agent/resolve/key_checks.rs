@@ -18,7 +18,8 @@ const VENDOR_HOSTS: [&str; 3] =
     ["api.openai.com", "api.anthropic.com", "generativelanguage.googleapis.com"];
 
 /// The keys whose endpoint variables the `acp` preset sets.
-const ACP_REDIRECTED_KEYS: [&str; 5] = [
+pub const ACP_REDIRECTED_KEYS: [&str; 6] = [
+    "CODEX_API_KEY",
     "OPENAI_API_KEY",
     "ANTHROPIC_API_KEY",
     "ANTHROPIC_AUTH_TOKEN",
