@@ -1,7 +1,8 @@
 //! Doing without a parameter that an endpoint rejects. None changes what counts as an answer.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use super::api::{cache, reasoning};
 use crate::agent::builtin_settings::BuiltinSettings;
 use crate::agent::provider::errors::{ErrorKind, ProviderError};
 
@@ -15,12 +16,24 @@ pub enum Fallback {
     NoStreamOptions,
     NoStream,
     NoEncryptedReasoning,
+    NoCacheBreakpoint,
+    NoEarlierReasoning,
+    NoReasoningMembers,
+    /// The least thinking on a model that cannot turn thinking off, but can keep it to tool calls.
+    ThinkingBetweenTools,
+    /// The least thinking on a model that always thinks.
+    LowestEffort,
     NoAdaptiveThinking,
     /// The answer is checked against the schema in any case.
     NoForcedFormat,
 }
 
 impl Fallback {
+    /// The fallbacks that a model's name calls for, before any request.
+    pub fn known_for(model: &str) -> Vec<Self> {
+        if cache::needs_breakpoint(model) { Vec::new() } else { vec![Self::NoCacheBreakpoint] }
+    }
+
     /// The first fallback that may cure this error and would change the request.
     pub fn for_error(
         error: &ProviderError,
@@ -34,7 +47,13 @@ impl Fallback {
         let blames_limit = names(&["max_tokens", "max_completion_tokens"])
             && (is_bad || error.kind == ErrorKind::ContextOverflow);
         let blames_options = is_bad && names(&["stream_options", "include_usage"]);
+        let blames_thinking = is_bad && names(&["thinking", "between_tools", "adaptive"]);
+        let blames_block =
+            is_bad && names(&["signature", "block", "blocks", "invalid_encrypted_content"]);
         let suspects = [
+            (Self::NoCacheBreakpoint, is_bad && names(&["prompt_cache_breakpoint"])),
+            (Self::NoEarlierReasoning, blames_block),
+            (Self::NoReasoningMembers, is_bad && names(&reasoning::CHAT_MEMBERS)),
             (
                 Self::NewerLimitName,
                 is_bad && names(&["max_completion_tokens"]) && body.get("system").is_none(),
@@ -47,8 +66,13 @@ impl Fallback {
                 Self::NoEncryptedReasoning,
                 is_bad && names(&["encrypted", "encrypted_content", "include"]),
             ),
+            (Self::ThinkingBetweenTools, blames_thinking && !blames_block),
+            (Self::LowestEffort, blames_thinking && !blames_block),
             (Self::NoAdaptiveThinking, is_bad && names(&["adaptive"])),
+            // An endpoint need not say what it rejects.
             (Self::NoForcedFormat, is_bad),
+            (Self::NoCacheBreakpoint, is_bad),
+            (Self::NoEarlierReasoning, is_bad),
         ];
         let mut suspects = suspects.into_iter();
         let (cure, _) =
@@ -73,6 +97,23 @@ impl Fallback {
             Self::NoStreamOptions => remove(body, "stream_options").is_some(),
             Self::NoStream => remove(body, "stream").or(remove(body, "stream_options")).is_some(),
             Self::NoEncryptedReasoning => remove(body, "include").is_some(),
+            Self::NoCacheBreakpoint => edit_messages(body, |messages| {
+                messages.iter_mut().for_each(cache::remove_breakpoint)
+            }),
+            Self::NoEarlierReasoning => edit_messages(body, reasoning::remove_earlier),
+            Self::NoReasoningMembers => edit_messages(body, |messages| {
+                messages.iter_mut().for_each(reasoning::remove_chat_members)
+            }),
+            Self::ThinkingBetweenTools if body["thinking"]["type"] == "disabled" => {
+                body["thinking"] = json!({ "type": "between_tools" });
+                true
+            }
+            Self::LowestEffort if body["thinking"]["type"] == "between_tools" => {
+                body["thinking"] = json!({ "type": "adaptive" });
+                body["output_config"]["effort"] = "low".into();
+                true
+            }
+            Self::ThinkingBetweenTools | Self::LowestEffort => false,
             Self::NoAdaptiveThinking => remove(body, "thinking").is_some(),
             Self::NoForcedFormat if body["output_config"]["effort"].is_string() => {
                 remove(&mut body["output_config"], "format").is_some()
@@ -82,4 +123,13 @@ impl Fallback {
                 .any(|key| remove(body, key).is_some()),
         }
     }
+}
+
+/// Returns whether `edit` changed the conversation, under either API's name for it.
+fn edit_messages(body: &mut Value, edit: impl Fn(&mut Vec<Value>)) -> bool {
+    let key = if body.get("input").is_some() { "input" } else { "messages" };
+    let Some(messages) = body.get_mut(key).and_then(Value::as_array_mut) else { return false };
+    let before = messages.clone();
+    edit(messages);
+    *messages != before
 }

@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use reqwest::blocking::Client;
 use reqwest::header::CONTENT_TYPE;
-use serde_json::Value;
 
 use super::api::{self, Protocol, Reply, Request};
 use super::ending::{Ending, is_prompt_truncated};
@@ -55,7 +54,7 @@ impl Model {
             name: name.to_owned(),
             key,
             settings,
-            fallbacks: Vec::new(),
+            fallbacks: Fallback::known_for(name),
             has_been_answered: false,
         })
     }
@@ -70,8 +69,11 @@ impl Model {
         let mut retries = if self.has_been_answered { 0..RETRIES } else { 0..0 };
         loop {
             let mut tokens = Tokens::default();
-            let sent = self.send(&body, &mut tokens);
-            self.usage.add(self.settings.pricing.of_request(tokens.usage()));
+            let text = body.to_string();
+            let request_bytes = text.len() as u64;
+            let sent = self.send(text, &mut tokens);
+            let counted = tokens.usage_or_estimate(request_bytes);
+            self.usage.add(self.settings.pricing.of_request(counted));
             let error = match sent {
                 Ok(reply) => {
                     self.has_been_answered = true;
@@ -113,12 +115,12 @@ impl Model {
         reply
     }
 
-    fn send(&self, body: &Value, tokens: &mut Tokens) -> Result<Reply, ProviderError> {
+    fn send(&self, body: String, tokens: &mut Tokens) -> Result<Reply, ProviderError> {
         let mut request = self.http.post(&self.url).header(CONTENT_TYPE, "application/json");
         for (name, value) in self.protocol.headers(self.key.as_deref()) {
             request = request.header(name, value);
         }
-        let request = request.body(body.to_string()).build().map_err(|error| {
+        let request = request.body(body).build().map_err(|error| {
             let detail = format!("the key cannot go in a header: {}", client::root_cause(&error));
             own_error(ErrorKind::BadRequest, detail)
         })?;

@@ -37,7 +37,7 @@ data: {"type":"response.completed","response":{"status":"completed","output":[]}
 
 fn reply(input: &[u8]) {
     let endings = [
-        (Api::Openai, &["stop", "tool_calls"][..]),
+        (Api::Openai, &["stop", "eos", "end_turn", "tool_calls", "function_call"][..]),
         (Api::Responses, &["completed"]),
         (Api::Anthropic, &["end_turn", "stop_sequence", "tool_use", "pause_turn"]),
     ];

@@ -70,16 +70,16 @@ def test_the_budget_holds_within_an_item(agent: Builtin, limit: Json) -> None:
 @one_api
 def test_items_that_run_together_share_the_budget(agent: Builtin) -> None:
     # A cheap first item leaves room for three at once. Each of those spends less than the budget,
-    # then takes only turns that cost nothing.
+    # then takes only turns of two tokens.
     agent.configure({"max_tokens": 3 * PER_TURN}, max_turns=10_000)
     together = threading.Barrier(3, timeout=60)
 
     def behave(request: Request) -> Reply:
+        usage = {"prompt_tokens": 1, "completion_tokens": 1}
         if "a-cheap-item" in request.text:
-            usage = {"prompt_tokens": 1, "completion_tokens": 1}
             return Verbatim(agent.body("Done.") | {"usage": usage})
         if request.tool_results:
-            return Verbatim(agent.body(LIST) | {"usage": None})
+            return Verbatim(agent.body(LIST) | {"usage": usage})
         together.wait()
         return LIST
 
@@ -88,6 +88,8 @@ def test_items_that_run_together_share_the_budget(agent: Builtin) -> None:
         reply = server.run(items=["a-cheap-item", "a", "b", "c"])
 
     assert (reply["stop_reason"], reply["cancelled"]) == ("budget", 3), reply
+    # On its own, each would take this many turns to reach the budget.
+    assert len(agent.model.requests) < 3 * (PER_TURN - 1)
 
 
 @one_api

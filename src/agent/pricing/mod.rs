@@ -48,11 +48,18 @@ impl Pricing {
     fn charge(&self, usage: Usage, request_size: u64) -> Usage {
         match self {
             Self::Subscription if usage.tokens().is_some() || usage.cost_usd.is_some() => {
-                Usage { subscription: true, ..usage.with_cost(None) }
+                Usage { subscription: true, estimated: usage.estimated, ..usage.with_cost(None) }
             }
             _ if usage.tokens().is_none() => usage,
-            Self::Configured(prices) => usage.with_cost(Some(dollars(usage, prices))),
-            Self::Listed(tiers) if usage.cost_usd.is_none() => {
+            Self::Configured(prices) => Usage {
+                estimated: usage.estimated,
+                ..usage.with_cost(Some(dollars(usage, prices)))
+            },
+            // A CLI that was told of no tokens reports a cost of 0.
+            Self::Listed(tiers)
+                if usage.cost_usd.is_none()
+                    || (usage.cost_usd == Some(0.0) && usage.tokens() > Some(0)) =>
+            {
                 let tier = tiers.iter().rfind(|tier| tier.from <= request_size);
                 tier.map_or(usage, |tier| Usage {
                     estimated: true,

@@ -18,6 +18,8 @@ pub struct ErrorFields {
     pub status: Option<u16>,
     /// The message as the user is shown it.
     pub message: String,
+    /// What the provider behind a gateway said, where the gateway's message only says that it failed.
+    pub upstream_message: String,
     /// The provider's own JSON was found.
     pub has_body: bool,
     /// The error's codes, types and quota ids, in lower case.
@@ -88,6 +90,11 @@ impl ErrorFields {
     fn read(&mut self, json: &Value, depth: u8) {
         for element in elements(json) {
             self.read(element, depth);
+        }
+        match &json["metadata"]["raw"] {
+            Value::Null => {}
+            Value::String(raw) => self.upstream_message = raw.trim().to_owned(),
+            raw => self.upstream_message = raw.to_string(),
         }
         for (key, value) in json.as_object().into_iter().flatten() {
             match (key.as_str(), value) {

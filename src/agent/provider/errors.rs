@@ -55,10 +55,13 @@ const CASES: &[(Pattern, ErrorKind)] = {
         (Name("api_key_invalid"), Unauthorized),
         (Name("invalid_api_key"), Unauthorized),
         (Name("flagged_input"), Declined),
-        (Name("content_policy_violation"), Declined),
+        (Name("policy_violation"), Declined),
         (Name("content_filter"), Declined),
         (Name("invalid_prompt"), Declined),
         (Name("bio_policy"), Declined),
+        (Name("cyber_policy"), Declined),
+        (Name("invalid_image"), Declined),
+        (Name("image_too_"), Declined),
         (Name("context_length_exceeded"), ContextOverflow),
         (Name("exceed_context_size"), ContextOverflow),
         (Name("enforced_spend_limit_reached"), QuotaExhausted(Some(Period::UtcMonth))),
@@ -203,11 +206,14 @@ impl ProviderError {
 }
 
 fn describe(fields: &ErrorFields) -> String {
-    let message = fields.message.trim();
+    let mut message = fields.message.trim().to_owned();
+    if !message.contains(&fields.upstream_message) {
+        message = format!("{message}: {}", fields.upstream_message);
+    }
     match fields.status.map(|status| status.to_string()) {
         Some(status) if !message.contains(&status) => format!("HTTP {status}: {message}"),
         _ if message.is_empty() => format!("the agent reported an error {}", fields.names.trim()),
-        _ => message.to_owned(),
+        _ => message,
     }
 }
 

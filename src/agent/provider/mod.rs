@@ -3,6 +3,7 @@
 pub mod client;
 mod error_fields;
 pub mod errors;
+pub mod estimate;
 pub mod outage;
 pub mod response_tail;
 mod times;

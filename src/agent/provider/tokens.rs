@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::estimate::{self, WrittenBytes};
 use super::response_tail::ResponseTail;
 use crate::agent::json;
 use crate::domain::outcome::Usage;
@@ -16,11 +17,13 @@ pub struct Tokens {
     written: Option<u64>,
     /// This count includes thinking.
     output: Option<u64>,
+    reply_bytes: WrittenBytes,
 }
 
 impl Tokens {
     /// Takes a whole response or one event of a stream. Streams report running totals.
     pub fn observe(&mut self, event: &Value) {
+        self.reply_bytes.observe(event);
         for holder in [event, &event["message"], &event["response"]] {
             for seen in [Self::of(&holder["usage"]), Self::of(&holder["usageMetadata"])] {
                 self.input = self.input.max(seen.input);
@@ -63,6 +66,7 @@ impl Tokens {
                 .max(beyond_prompt)
                 .or_else(|| sum(&["/candidatesTokenCount", "/thoughtsTokenCount"]))
                 .or_else(|| sum(&["/output_tokens"])),
+            reply_bytes: WrittenBytes::default(),
         }
     }
 
@@ -74,6 +78,10 @@ impl Tokens {
             output_tokens: self.output,
             ..Usage::default()
         }
+    }
+
+    pub fn usage_or_estimate(self, request_bytes: u64) -> Usage {
+        estimate::fill_in(self.usage(), request_bytes, self.reply_bytes.total())
     }
 
     /// How much of the prompt the server read at most: some leave cached tokens out of the input.
@@ -90,7 +98,7 @@ pub struct Counter {
     /// The current line of a stream, or all of any other body.
     pending: Vec<u8>,
     tokens: Tokens,
-    /// The text is followed only if this is set, since that takes parsing every event.
+    /// The text is followed only if this is set.
     pub words: Option<ResponseTail>,
 }
 
@@ -119,8 +127,7 @@ impl Counter {
 
     fn read_pending(&mut self) {
         let json = self.pending.strip_prefix(b"data:").unwrap_or(&self.pending);
-        let is_wanted = self.words.is_some() || memchr::memmem::find(json, b"\"usage").is_some();
-        if is_wanted && let Ok(parsed) = serde_json::from_slice::<Value>(json) {
+        if let Ok(parsed) = serde_json::from_slice::<Value>(json) {
             for event in parsed.as_array().map_or(std::slice::from_ref(&parsed), Vec::as_slice) {
                 self.tokens.observe(event);
                 if let Some(words) = &mut self.words {

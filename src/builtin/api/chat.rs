@@ -4,11 +4,15 @@ use serde_json::{Value, json};
 
 use super::json::{append, arguments_of, members, object, push, repair_arguments};
 use super::protocol::{Protocol, Reply, Request};
+use super::{cache, reasoning};
 use crate::agent::builtin_settings::BuiltinSettings;
 use crate::agent::json::{block_text, elements, text};
 use crate::builtin::call::{Call, CallResult, result_text};
 use crate::builtin::ending::Ending;
 use crate::domain::schema;
+
+/// Servers' words for a reply that the model itself ended.
+const WHOLE: [&str; 5] = ["stop", "eos", "eos_token", "end_turn", "stop_sequence"];
 
 pub struct Chat;
 
@@ -51,7 +55,8 @@ impl Protocol for Chat {
         }
         let choice = &mut response["choices"][0];
         // Some gateways close every stream with a `stop` of their own.
-        if matches!(text(&choice["finish_reason"]), "" | "stop")
+        let so_far = text(&choice["finish_reason"]);
+        if (so_far.is_empty() || WHOLE.contains(&so_far))
             && !text(&piece["finish_reason"]).is_empty()
         {
             choice["finish_reason"] = piece["finish_reason"].clone();
@@ -65,6 +70,11 @@ impl Protocol for Chat {
                 }
                 "tool_calls" => {
                     elements(value).iter().for_each(|call| merge_call(&mut message[key], call));
+                }
+                "reasoning_details" | "thinking_blocks" => {
+                    for fragment in elements(value) {
+                        reasoning::merge_fragment(&mut message[key], fragment);
+                    }
                 }
                 _ => append(&mut message[key], value),
             }
@@ -81,30 +91,48 @@ impl Protocol for Chat {
             arguments: arguments_of(&call["function"]["arguments"]),
         };
         let calls: Vec<_> = elements(&message["tool_calls"]).iter().map(call).collect();
-        let mut echoed = message.clone();
-        for call in echoed.get_mut("tool_calls").and_then(Value::as_array_mut).into_iter().flatten()
-        {
-            let Some(call) = call.as_object_mut() else { continue };
-            call.remove("index");
-            if let Some(function) = call.get_mut("function") {
-                repair_arguments(function);
-            }
-        }
         let ending = match (text(&choice["finish_reason"]), text(&message["refusal"])) {
-            ("stop", "") => Ending::Complete,
-            ("tool_calls", "") if !calls.is_empty() => Ending::Complete,
+            (stop, "") if WHOLE.contains(&stop) => Ending::Complete,
+            ("tool_calls" | "function_call", "") if !calls.is_empty() => Ending::Complete,
             (stop, "") => Ending::Incomplete(stop.to_owned()),
             (_, refusal) => Ending::Refused(refusal.to_owned()),
         };
         let content = &message["content"];
         let text = content.as_str().map_or_else(|| block_text(content), str::to_owned);
-        Some(Reply { messages: vec![echoed], text: after_thinking(&text).into(), calls, ending })
+        Some(Reply {
+            messages: vec![for_request(message)],
+            text: after_thinking(&text).into(),
+            calls,
+            ending,
+        })
+    }
+
+    fn first_message(&self, prompt: &str, shared_bytes: usize) -> Value {
+        cache::with_breakpoint(prompt, shared_bytes, "text")
     }
 
     fn results(&self, results: &[(&Call, CallResult)]) -> Vec<Value> {
         let message = |(call, result): &(&Call, CallResult)| json!({ "role": "tool", "tool_call_id": call.id, "content": result_text(result) });
         results.iter().map(message).collect()
     }
+}
+
+/// The message with only the members that a request may hold. Servers refuse some of their own.
+fn for_request(message: &Value) -> Value {
+    let only = |from: &Value, names: &[&str]| -> Value {
+        let is_kept = |key: &str| names.contains(&key) || reasoning::CHAT_MEMBERS.contains(&key);
+        members(from).filter(|(key, _)| is_kept(key)).map(|(key, to)| (key, to.clone())).collect()
+    };
+    let mut kept = only(message, &[]);
+    kept["role"] = "assistant".into();
+    kept["content"] = message["content"].clone();
+    for call in elements(&message["tool_calls"]) {
+        let mut kept_call = only(call, &["id", "type"]);
+        kept_call["function"] = only(&call["function"], &["name", "arguments"]);
+        repair_arguments(&mut kept_call["function"]);
+        push(&mut kept["tool_calls"], kept_call);
+    }
+    kept
 }
 
 /// A local server may leave a model's thinking in the text.

@@ -4,20 +4,16 @@ use serde_json::{Value, json};
 
 use super::json::{append, arguments_of, members, object, push};
 use super::protocol::{Protocol, Reply, Request};
+use super::{cache, output_format};
 use crate::agent::builtin_settings::BuiltinSettings;
 use crate::agent::json::{block_text, elements, text};
 use crate::builtin::call::{Call, CallResult};
 use crate::builtin::ending::Ending;
 use crate::config::Effort;
-use crate::domain::schema;
-use crate::domain::text::head;
 
 /// The API demands a limit, and thinking counts against it.
 const OUTPUT_TOKENS: u32 = 32_000;
 const OUTPUT_TOKENS_AT_HIGH_EFFORT: u32 = 64_000;
-
-/// A shorter prefix is under the provider's minimum, so a split would gain nothing.
-const MIN_CACHED_BYTES: usize = 1024;
 
 pub struct Messages;
 
@@ -42,7 +38,7 @@ impl Protocol for Messages {
         }
         let tool = |tool: &Value| json!({ "name": tool["name"], "description": text(&tool["description"]), "input_schema": tool["inputSchema"] });
         let mut output_config = Value::Null;
-        if let Some(schema) = request.forced_schema.filter(|schema| schema::is_strict(schema)) {
+        if let Some(schema) = request.forced_schema.and_then(output_format::restrict) {
             output_config["format"] = json!({ "type": "json_schema", "schema": schema });
         }
         let thinking = settings.reasoning_effort.map(|effort| match effort {
@@ -147,11 +143,9 @@ impl Protocol for Messages {
 
     /// A prefix is cached only up to a marked block, so a shared task gets a block of its own.
     fn first_message(&self, prompt: &str, shared_bytes: usize) -> Value {
-        let (shared, own) = prompt.split_at(head(prompt, shared_bytes).len());
-        let is_blank = |text: &str| text.trim().is_empty();
-        if shared.len() < MIN_CACHED_BYTES || is_blank(shared) || is_blank(own) {
+        let Some((shared, own)) = cache::split(prompt, shared_bytes) else {
             return self.user(prompt);
-        }
+        };
         let shared =
             json!({ "type": "text", "text": shared, "cache_control": { "type": "ephemeral" } });
         json!({ "role": "user", "content": [shared, { "type": "text", "text": own }] })

@@ -1,9 +1,12 @@
 //! The model APIs: what a request looks like, and what a response says.
 
+pub mod cache;
 mod chat;
 mod json;
 mod messages;
+mod output_format;
 mod protocol;
+pub mod reasoning;
 mod responses;
 
 pub use self::protocol::{Protocol, Reply, Request};

@@ -46,10 +46,8 @@ pub trait Protocol {
         json!({ "role": "user", "content": text })
     }
 
-    /// The first message, whose start other items have too. Most providers find that themselves.
-    fn first_message(&self, prompt: &str, _shared_bytes: usize) -> Value {
-        self.user(prompt)
-    }
+    /// The first message, whose start other items have too.
+    fn first_message(&self, prompt: &str, shared_bytes: usize) -> Value;
 
     fn body(&self, model: &str, request: &Request, settings: &BuiltinSettings) -> Value {
         let mut body = self.parameters(request, settings);

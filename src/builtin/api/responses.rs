@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::cache;
 use super::json::{arguments_of, members, push, repair_arguments};
 use super::protocol::{Protocol, Reply, Request};
 use crate::agent::builtin_settings::BuiltinSettings;
@@ -88,6 +89,10 @@ impl Protocol for Responses {
         messages.iter_mut().for_each(repair_arguments);
         let calls = of_type("function_call").map(call).collect();
         Some(Reply { messages, text: answers.join("\n\n"), calls, ending })
+    }
+
+    fn first_message(&self, prompt: &str, shared_bytes: usize) -> Value {
+        cache::with_breakpoint(prompt, shared_bytes, "input_text")
     }
 
     fn results(&self, results: &[(&Call, CallResult)]) -> Vec<Value> {

@@ -50,6 +50,12 @@ impl MeteredBody {
     }
 }
 
+impl Drop for MeteredBody {
+    fn drop(&mut self) {
+        self.meter.end_response(self.exchange);
+    }
+}
+
 impl Body for MeteredBody {
     type Data = Bytes;
     type Error = reqwest::Error;

@@ -76,11 +76,21 @@ impl Meter {
     pub fn record_response(&self, number: usize, status: u16, response_bytes: u64, tokens: Tokens) {
         let mut guard = self.traffic();
         let Some(traffic) = guard.as_mut() else { return };
-        let usage = self.pricing.of_request(tokens.usage());
         let exchange = &mut traffic.exchanges[number];
+        let counted = tokens.usage_or_estimate(exchange.request_bytes);
+        let usage = self.pricing.of_request(counted);
         exchange.status = Some(status);
         exchange.response_bytes = response_bytes;
-        if std::mem::replace(&mut exchange.usage, usage) != usage {
+        // An estimate waits for the response's end, since real counts may yet replace the estimate.
+        if std::mem::replace(&mut exchange.usage, usage) != usage && !counted.estimated {
+            notify(JobEvent::Spent(traffic.usage()));
+        }
+    }
+
+    pub fn end_response(&self, number: usize) {
+        if let Some(traffic) = self.traffic().as_ref()
+            && traffic.exchanges[number].usage.estimated
+        {
             notify(JobEvent::Spent(traffic.usage()));
         }
     }
