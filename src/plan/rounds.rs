@@ -4,11 +4,12 @@ use std::ops::Range;
 
 use crate::domain::changes::Edits;
 use crate::domain::counts::{Counts, Status};
+use crate::domain::outcome::{Outcome, Verdict};
 use crate::domain::request::{TaskSpec, is_selected};
 use crate::domain::text::{head, one_line, tail};
 use crate::domain::{patch, template, wire_name};
 use crate::store::StoreError;
-use crate::store::event::PartInput;
+use crate::store::event::{AttemptEnd, Event, PartInput, Round};
 use crate::store::journal::Journal;
 use crate::store::views::inheritance;
 use crate::store::views::results::ItemResult;
@@ -22,6 +23,8 @@ const TASK_BYTES: usize = 400;
 const DETAIL_BYTES: usize = 200;
 /// With less room beside the frame, a subagent would get scraps.
 const LEAST_ROOM: usize = 300;
+/// A model that cannot take a prompt of this size has some other trouble.
+const SMALLEST_SPLIT: usize = 2000;
 const CUT_NOTE: &str = r#" piece="of a longer result""#;
 
 /// An item's result, or an earlier part's notes.
@@ -99,8 +102,71 @@ pub fn least_limit(spec: &TaskSpec) -> usize {
     frame_bytes(spec, Counts::default()) + LEAST_ROOM
 }
 
+/// The record of a summary's first round, which reads the items.
+pub fn first(journal: &Journal, limit: usize) -> Result<Vec<Event>, StoreError> {
+    let parts = share_out(journal, 0..journal.ledger.items.len(), limit)?;
+    let instruction = journal.ledger.pass.spec.combine.clone();
+    Ok(vec![Event::RoundPlanned(Round { instruction, parts })])
+}
+
+/// The record of a round that reads the notes of the latest one.
+pub fn next(journal: &Journal, limit: usize) -> Result<Vec<Event>, StoreError> {
+    let summary = &journal.ledger.summary;
+    let parts = share_out(journal, summary.round(), summary.part_limit.unwrap_or(limit))?;
+    // Rounds that do not shrink would go on for ever.
+    if parts.len() >= summary.round().len() {
+        let detail = format!(
+            "the notes of {} subagents were too long to be combined by fewer\nAsk for a shorter answer, or raise combine_bytes under [limits].",
+            summary.round().len()
+        );
+        return Ok(vec![Event::CombineFailed { detail }]);
+    }
+    Ok(vec![Event::RoundPlanned(Round { instruction: None, parts })])
+}
+
+/// The records of the latest round over again, after a part proved too large for the model. The parts
+/// that did not complete are split, and the others keep their answers. There are none if no smaller
+/// part could help.
+pub fn split(journal: &Journal, mut limit: usize) -> Result<Vec<Event>, StoreError> {
+    let summary = &journal.ledger.summary;
+    let mut ends = Vec::new();
+    for index in summary.round() {
+        let outcome = journal.last_attempt(index)?.map(|end| end.outcome).unwrap_or_default();
+        if outcome.failure().is_some_and(|failure| failure.is_about_size()) {
+            limit = limit.min(prompt(journal, index)?.len() * 2 / 3);
+        }
+        ends.extend(summary.part(index).map(|part| (&part.input, outcome)));
+    }
+    if limit < SMALLEST_SPLIT.max(least_limit(&journal.ledger.pass.spec)) {
+        return Ok(Vec::new());
+    }
+    let mut parts = Vec::new();
+    let mut kept = Vec::new();
+    for (input, Outcome { verdict, answer, .. }) in ends {
+        if verdict == Verdict::Completed {
+            let outcome = Outcome { verdict, answer, ..Outcome::default() };
+            let index = summary.round().end + parts.len();
+            let end = AttemptEnd { index, reused: true, outcome, ..AttemptEnd::default() };
+            kept.push(Event::AttemptEnded(Box::new(end)));
+            parts.push(input.clone());
+            continue;
+        }
+        let smaller = share_out(journal, input.indexes.clone(), limit)?;
+        // A piece of one long result is replaced by the part of each smaller piece that lies in it.
+        parts.extend(smaller.into_iter().filter_map(|part| match (&input.bytes, &part.bytes) {
+            (Some(old), Some(new)) => {
+                let shared = old.start.max(new.start)..old.end.min(new.end);
+                (!shared.is_empty()).then_some(PartInput { bytes: Some(shared), ..part })
+            }
+            _ => Some(part),
+        }));
+    }
+    let round = Event::RoundPlanned(Round { instruction: None, parts });
+    Ok([Event::PartsLimited { bytes: limit }, round].into_iter().chain(kept).collect())
+}
+
 /// Shares the blocks at these indexes out, in order, among as few subagents as `limit` allows.
-pub fn share_out(
+fn share_out(
     journal: &Journal,
     indexes: Range<usize>,
     limit: usize,

@@ -81,7 +81,12 @@ impl Forecast {
         };
         let sizes =
             samples.iter().map(|it| bytes_of(&it.indexes)).collect::<Result<Vec<_>, _>>()?;
-        let subagents = pending.len().div_ceil(spec.items_per_subagent());
+        let items: usize = samples.iter().map(|it| it.indexes.len()).sum();
+        // Items will leave their batches as often as they have so far, and need further subagents.
+        let split = samples.iter().filter(|it| it.left_batch.is_some());
+        let kept = items - split.clone().map(|it| it.indexes.len()).sum::<usize>();
+        let subagents = (pending.len() * kept).div_ceil(items * spec.items_per_subagent())
+            + (pending.len() * split.count()).div_ceil(items);
         let rest = Rest { subagents: subagents as f64, bytes: bytes_of(&pending)? };
         let fit = |measure: fn(Usage) -> Option<f64>, slope: f64, doubt: f64| {
             let points = sizes
@@ -92,7 +97,6 @@ impl Forecast {
         };
         let spent: Usage = samples.iter().map(|sample| sample.usage).sum();
         let count = samples.len() as f64;
-        let items: usize = samples.iter().map(|it| it.indexes.len()).sum();
         let input = fit(|usage| Some(usage.input_tokens? as f64), TOKENS_PER_BYTE, SLOPE_DOUBT);
         let output = match spec.items_per_subagent() {
             1 => fit(|usage| Some(usage.output_tokens? as f64), 0.0, SLOPE_DOUBT),

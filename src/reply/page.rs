@@ -215,6 +215,7 @@ fn cut(item: &ItemResult, bytes: usize) -> ItemResult {
         usage: if item.status == Status::Running { item.usage } else { Default::default() },
         session_id: None,
         answered_by: None,
+        warnings: Vec::new(),
         changed_files: files,
         ignored_files: item.ignored_files.iter().take(SHOWN_IGNORED_FILES).cloned().collect(),
         patch_file: item.patch_file.clone(),

@@ -1,10 +1,13 @@
 //! The warnings of a reply, most pressing first.
 
-use crate::domain::changes::Edits;
-use crate::domain::text::{list, ranges, shorten};
+use std::collections::BTreeSet;
+
+use crate::domain::text::{counted, list, ranges, shorten};
+use crate::domain::wire_name;
 use crate::store::StoreError;
 use crate::store::ledger::Ledger;
 use crate::store::runs::RunStore;
+use crate::store::views::costs;
 use crate::workspace::snapshot::checkouts_in;
 
 const SHOWN: usize = 6;
@@ -50,18 +53,37 @@ pub fn to_show(
         all.push("A reused item's row, file, task, agent and checks are unchanged. refresh cannot know what else its subagent read, so if that changed, start a new run.".into());
     }
     all.extend(results_error.map(|error| format!("There is no results file: {error}.")));
-    all.extend(ledger.warnings.iter().cloned());
+    all.extend(about_split_batches(ledger));
+    all.extend(ledger.warnings.texts());
 
     let mut shown: Vec<_> =
         all.iter().take(SHOWN).map(|text| shorten(text, WARNING_BYTES).into()).collect();
     if all.len() > SHOWN {
-        shown.push(format!("There are {} more warnings in the run's journal.", all.len() - SHOWN));
+        shown.push(format!(
+            "There are {} more warnings; `parallel-subagents show` prints the run's.",
+            all.len() - SHOWN
+        ));
     }
     shown
 }
 
-/// Why edits that were to land are held, if any are.
 pub fn hold_cause(ledger: &Ledger) -> Option<&str> {
-    let cause = ledger.merges.hold_cause.as_deref()?;
-    ledger.items.iter().any(|item| item.edits() == Some(Edits::Held)).then_some(cause)
+    ledger.hold_cause()
+}
+
+/// A batch that fails its items costs many times what its caller expects.
+fn about_split_batches(ledger: &Ledger) -> Option<String> {
+    let mut split = costs::samples(ledger, &ledger.pass.spec);
+    split.retain(|sample| sample.left_batch.is_some());
+    let reasons: BTreeSet<_> = split.iter().filter_map(|it| it.left_batch).map(wire_name).collect();
+    let items: usize = split.iter().map(|sample| sample.indexes.len()).sum();
+    let alone = split.iter().filter(|sample| sample.indexes.len() == 1).count();
+    (items > 0).then(|| {
+        format!(
+            "{} got no usable answer from a batch ({}): {alone} ran alone and {} in a smaller batch, at a higher cost. Try a smaller batch_size.",
+            counted(items, "item"),
+            Vec::from_iter(reasons).join(", "),
+            items - alone
+        )
+    })
 }

@@ -24,6 +24,8 @@ pub enum RunError {
     OtherProject(PathBuf),
     #[error("in that run {agent} used {before}, and here it would use {here}")]
     OtherAccount { agent: String, before: String, here: String },
+    #[error("the run {run_id} is still running, and {obstacle}")]
+    StillRunning { run_id: String, obstacle: &'static str },
     #[error("item {index} has not ended, so it takes no follow-up yet")]
     UnderWay { run_id: String, index: usize },
     #[error("item {index} was never launched, so there is nothing to follow up")]
@@ -95,6 +97,7 @@ impl From<RunError> for Refusal {
                     format!(r#"Wait for it with {{"run_id":"{run_id}"}}. Then send this again."#);
                 return Self::new("only", error, fix);
             }
+            RunError::StillRunning { .. } => ("run_id", "Wait for it to end, or cancel it first."),
             RunError::UndoElsewhere(_) => (
                 "action",
                 "Nothing was undone. Go back to where they were applied, and undo again.",

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use super::admission::{self, Admitted, Context, Next};
+use super::admission::{self, Admitted, Context, Handoff};
 use super::decision::ignored;
-use super::dispatcher::{self, Handle, Pass, Shared};
+use super::dispatcher::{self, Handle, OpenPass, Shared};
 use super::ticket::{Ticket, Until, tell_owner};
 use super::{RunError, blocking};
 use crate::agent::catalog::Catalog;
@@ -91,7 +91,7 @@ impl Runs {
         let detaches = new.detaches;
         let admit =
             move |context: &Context| admission::admit_new_run(context, new, latest.as_deref());
-        self.admit(admit, detaches, own_cli).await
+        self.admit_and_start(admit, detaches, own_cli).await
     }
 
     /// Does the same as `submit`, for a caller that has already read the run.
@@ -109,14 +109,14 @@ impl Runs {
         let admit = move |context: &Context| {
             span.in_scope(|| admission::admit_command(context, journal, &command))
         };
-        let mut ticket = self.admit(admit, detaches, own_cli).await?;
+        let mut ticket = self.admit_and_start(admit, detaches, own_cli).await?;
         let notes = ticket.note.take().into_iter().chain(ignored);
         ticket.note = notes.reduce(|first, second| format!("{first} {second}"));
         ticket.before = before;
         Ok(ticket)
     }
 
-    async fn admit(
+    async fn admit_and_start(
         self: &Arc<Self>,
         admit: impl FnOnce(&Context) -> Result<Admitted, RunError> + Send + 'static,
         detaches: bool,
@@ -140,12 +140,12 @@ impl Runs {
         // A new pass gets the request at its start, so that it launches nothing in this process.
         let mut delivered = None;
         match next {
-            Next::Start(pass) => {
+            Handoff::Start(pass) => {
                 delivered = detaches.then(|| OwnerRequest::new(detach.clone()));
                 handle = Some(self.start_pass(*pass, delivered.clone())?);
             }
-            Next::TellOwner(control) => tell_owner(&journal.dir, handle.as_ref(), control)?,
-            Next::Nothing => {}
+            Handoff::TellOwner(control) => tell_owner(&journal.dir, handle.as_ref(), control)?,
+            Handoff::Nothing => {}
         }
         if detaches && journal::is_owned(&journal.dir) {
             journal = blocking(move || {
@@ -165,7 +165,7 @@ impl Runs {
         Ok(ticket)
     }
 
-    fn start_pass(&self, pass: Pass, detach: Option<OwnerRequest>) -> Result<Handle, RunError> {
+    fn start_pass(&self, pass: OpenPass, detach: Option<OwnerRequest>) -> Result<Handle, RunError> {
         let dir = pass.journal.dir.clone();
         let mut state = self.state();
         state.live.retain(|_, handle| !handle.has_ended());

@@ -53,7 +53,7 @@ impl Overview {
             summary: Summary::of(journal)?,
             agents: ledger.pass.agents.clone(),
             usage: ledger.usage.get(),
-            warnings: ledger.warnings.clone(),
+            warnings: ledger.warnings.texts().collect(),
         })
     }
 }

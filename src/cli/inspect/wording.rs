@@ -73,7 +73,7 @@ pub fn facts(ledger: &Ledger) -> Vec<String> {
     lines.extend(
         (!is_default(&ledger.usage.get())).then(|| format!("Usage: {}", ledger.usage.get())),
     );
-    lines.extend(ledger.warnings.iter().map(|warning| format!("Warning: {warning}")));
+    lines.extend(ledger.warnings.texts().map(|warning| format!("Warning: {warning}")));
     lines.iter().map(|line| one_line(line, 1000)).collect()
 }
 

@@ -1,7 +1,7 @@
 //! Carrying out a command on a run that exists: through its owner if it is live, and here if not.
 
 use super::ask_owner::ask_owner;
-use super::{Admitted, Context, Next, pass, refresh, repeat};
+use super::{Admitted, Context, Handoff, pass, refresh, repeat};
 use crate::domain::Access;
 use crate::domain::counts::StopReason;
 use crate::domain::request::{Action, Command};
@@ -30,10 +30,10 @@ pub fn admit_command(
         return Err(plan::not_allowed("action", Access::Edit).into());
     }
     if command.action != Action::Continue {
-        return Ok(admit(context, journal, command)?.0);
+        return Ok(route(context, journal, command)?.0);
     }
 
-    // Unlike the other actions, a follow-up that is sent twice would be paid for twice.
+    // A retry that is sent again skips what has completed, but a follow-up would go to every item again.
     let fingerprint =
         repeat::fingerprint(&("continue", &journal.id, &command.overrides, &command.only))?;
     let _one_at_a_time = context.store.lock_fingerprint(&fingerprint)?;
@@ -43,7 +43,7 @@ pub fn admit_command(
     {
         return repeat::repeat_follow_up(context, journal, awaited);
     }
-    let (admitted, indexes) = admit(context, journal, command)?;
+    let (admitted, indexes) = route(context, journal, command)?;
     // The follow-up is on its way by now, so a refusal would be untrue.
     if let Err(error) = Awaited::mark(&admitted.journal.dir, &fingerprint, &indexes) {
         tracing::warn!("an identical follow-up would be sent again: {error}");
@@ -51,14 +51,14 @@ pub fn admit_command(
     Ok(admitted)
 }
 
-/// Also returns the items that are launched.
-fn admit(
+/// Sends the command to whoever can carry it out. Also returns the items that it launches.
+fn route(
     context: &Context,
     mut journal: Journal,
     command: &Command,
 ) -> Result<(Admitted, Vec<usize>), RunError> {
     let Decision { effect, note, .. } = decide(&journal.id, &journal.ledger, command)?;
-    tracing::debug!(action = ?command.action, only = ?command.only, "command admitted");
+    tracing::debug!(action = ?command.action, only = ?command.only, "command decided");
     let admitted = match effect {
         Effect::None if command.action == Action::Wait || command.action == Action::Detach => {
             Admitted::existing(journal, note)
@@ -68,8 +68,10 @@ fn admit(
         Effect::Refresh => refresh::refresh(context, journal, command)?,
         // The owner gets the items by name, so that it acts on no others than the caller is told of.
         Effect::Launch(agenda) if journal.ledger.is_running() => {
-            // The owner has the keys, so it is no obstacle if no plan can be made here.
-            if let Ok(mut plan) = pass::plan_for(context, &journal, &agenda) {
+            // This process may lack the run's credentials, and then leaves the message to the owner.
+            if command.action == Action::Continue
+                && let Ok(mut plan) = pass::plan_for(context, &journal, &agenda)
+            {
                 pass::check_follow_up(&mut plan, &journal, command)?;
             }
             if !ask_owner(&mut journal, Command { only: agenda.only, ..command.clone() })? {
@@ -95,7 +97,7 @@ fn cancel(journal: Journal, only: &[usize]) -> Admitted {
     } else {
         (Control::Cancel(only.to_vec()), Until::Stopped(only.into()))
     };
-    Admitted { journal, next: Next::TellOwner(control), until, note: None }
+    Admitted { journal, next: Handoff::TellOwner(control), until, note: None }
 }
 
 /// The command is decided again under the lock, since another may have come first.

@@ -14,7 +14,7 @@ mod reuse;
 pub use self::ask_owner::{ask_owner, await_receipt};
 pub use self::earlier_run::admit_command;
 pub use self::new_run::admit_new_run;
-use super::dispatcher::Pass;
+use super::dispatcher::OpenPass;
 use super::ticket::Until;
 use crate::agent::catalog::Catalog;
 use crate::config::Settings;
@@ -31,26 +31,26 @@ pub struct Context<'a> {
 pub struct Admitted {
     /// The run that the caller is to wait for, as far as it has been read.
     pub journal: Journal,
-    pub next: Next,
+    pub next: Handoff,
     pub until: Until,
     /// A sentence for the reply.
     pub note: Option<String>,
 }
 
 /// What is left for this process to do before the caller waits.
-pub enum Next {
+pub enum Handoff {
     Nothing,
-    Start(Box<Pass>),
+    Start(Box<OpenPass>),
     TellOwner(Control),
 }
 
 impl Admitted {
     fn existing(journal: Journal, note: Option<String>) -> Self {
-        Self { journal, next: Next::Nothing, until: Until::End, note }
+        Self { journal, next: Handoff::Nothing, until: Until::End, note }
     }
 
-    fn start(pass: Pass, note: Option<String>) -> Self {
+    fn start(pass: OpenPass, note: Option<String>) -> Self {
         let journal = Journal::clone(&pass.journal);
-        Self { journal, next: Next::Start(Box::new(pass)), until: Until::End, note }
+        Self { journal, next: Handoff::Start(Box::new(pass)), until: Until::End, note }
     }
 }

@@ -1,5 +1,5 @@
-//! Opening a pass: planning it, taking its snapshot, and recording its start. Whatever can be
-//! refused is refused before the first record.
+//! Opening a pass: planning it, taking its snapshot, and recording its start. The plan is
+//! checked first, so a call with wrong arguments leaves no record.
 
 use super::{Context, accounts};
 use crate::agent::spec::AgentSpec;
@@ -12,7 +12,7 @@ use crate::plan::items::Table;
 use crate::plan::{self, Plan};
 use crate::run::RunError;
 use crate::run::decision::Agenda;
-use crate::run::dispatcher::{Pass, restamp};
+use crate::run::dispatcher::{OpenPass, restamp};
 use crate::run::gate::Gate;
 use crate::run::scheduler::PassKind;
 use crate::store::event::{self, AgentSummary, Event, Header};
@@ -28,7 +28,7 @@ pub fn open_first_pass(
     plan: Plan,
     only: Vec<usize>,
     known: impl Iterator<Item = Event>,
-) -> Result<Pass, RunError> {
+) -> Result<OpenPass, RunError> {
     let Table { items, columns, reading, needs_bom, .. } = table;
     let total = items.len();
     let mut launch = plan::selected(&only, total);
@@ -40,7 +40,7 @@ pub fn open_first_pass(
     launch.retain(|index| journal.ledger.items[*index].status() == Status::Pending);
     let agenda = Agenda { launch, ..Agenda::default() };
     let gate = Gate::of_run(&journal.ledger);
-    Ok(Pass { journal, plan, agenda, snapshot, gate, kind: PassKind::Items })
+    Ok(OpenPass { journal, plan, agenda, snapshot, gate, kind: PassKind::Items })
 }
 
 /// Opens the pass of a retry, a follow-up or a resumption, with the records that were decided on.
@@ -50,7 +50,7 @@ pub fn open_later_pass(
     agenda: Agenda,
     records: Vec<Event>,
     command: &Command,
-) -> Result<Pass, RunError> {
+) -> Result<OpenPass, RunError> {
     let ledger = &journal.ledger;
     let mut plan = plan_for(context, &journal, &agenda)?;
     accounts::check_unchanged(context, ledger, &plan, &agenda.overrides)?;
@@ -75,7 +75,7 @@ pub fn open_later_pass(
         add_agents(&mut record, &ledger.pass.agents);
     }
     journal.append(Event::PassStarted(Box::new(record)))?;
-    records.into_iter().try_for_each(|record| journal.append(record))?;
+    records.into_iter().try_for_each(|event| journal.append(event))?;
     restamp(&mut journal, &agenda, context.settings)?;
     context.store.mark_undelivered(&journal.id, &journal.ledger.header.fingerprint)?;
 
@@ -83,7 +83,7 @@ pub fn open_later_pass(
     if gate != Gate::None {
         ensure_checking_agent(context, &mut plan);
     }
-    Ok(Pass { journal, plan, agenda, snapshot, gate, kind: PassKind::Items })
+    Ok(OpenPass { journal, plan, agenda, snapshot, gate, kind: PassKind::Items })
 }
 
 /// Summarises stored results. The agent and model that are sent are for the summary alone.
@@ -91,7 +91,7 @@ pub fn open_summary_pass(
     context: &Context,
     mut journal: OwnedJournal,
     command: &Command,
-) -> Result<Pass, RunError> {
+) -> Result<OpenPass, RunError> {
     let TaskSpec { agent, model, max_parallel, timeout_seconds, combine, max_cost_usd, .. } =
         command.overrides.clone();
     let run_wide = TaskSpec { combine, max_cost_usd, ..TaskSpec::default() };
@@ -110,7 +110,7 @@ pub fn open_summary_pass(
     record.combines = true;
     record.only_combines = true;
     journal.append(Event::PassStarted(Box::new(record)))?;
-    Ok(Pass { journal, plan, agenda, snapshot, gate: Gate::None, kind: PassKind::Items })
+    Ok(OpenPass { journal, plan, agenda, snapshot, gate: Gate::None, kind: PassKind::Items })
 }
 
 /// An `apply` needs a pass if its edits have a combined check to go through.
@@ -119,7 +119,7 @@ pub fn open_apply_pass(
     mut journal: OwnedJournal,
     merge: Vec<usize>,
     ignores_moves: bool,
-) -> Result<Pass, RunError> {
+) -> Result<OpenPass, RunError> {
     let agenda = Agenda { merge, ..Agenda::default() };
     // Where the agent's key is at hand, it is masked in the check's output. Elsewhere that is withheld.
     let mut plan = plan_for(context, &journal, &agenda)
@@ -130,7 +130,7 @@ pub fn open_apply_pass(
         event::Pass { merging: agenda.merge.clone(), ..journal.ledger.pass.carried_over() };
     journal.append(Event::PassStarted(Box::new(record)))?;
     let gate = Gate::for_items(&journal.ledger, agenda.items());
-    Ok(Pass { journal, plan, agenda, snapshot, gate, kind: PassKind::Apply { ignores_moves } })
+    Ok(OpenPass { journal, plan, agenda, snapshot, gate, kind: PassKind::Apply { ignores_moves } })
 }
 
 /// Items with overrides of their own may need other agents, so each distinct spec is planned.

@@ -27,13 +27,14 @@ pub fn follow_up(run_id: &str, ledger: &Ledger, command: &Command) -> Result<Dec
     {
         return Err(error);
     }
-    let agenda = Agenda {
+    let mut agenda = Agenda {
         only: indexes.clone(),
         launch: indexes.clone(),
         combines: summary::is_due(ledger, &overrides),
         overrides,
         ..Agenda::default()
     };
+    agenda.add_waiting_edits(ledger);
     Ok(Decision {
         records: vec![Event::FollowedUp { indexes, message }],
         effect: Effect::Launch(Box::new(agenda)),

@@ -16,9 +16,8 @@ pub use self::retry::resume;
 use super::RunError;
 use crate::domain::request::{Action, Command, TaskSpec};
 use crate::plan;
-use crate::store::StoreError;
 use crate::store::event::Event;
-use crate::store::ledger::Ledger;
+use crate::store::ledger::{Hold, Ledger};
 
 #[derive(Debug, Default)]
 pub struct Decision {
@@ -69,6 +68,16 @@ impl Agenda {
         self.launch.iter().chain(&self.merge).copied()
     }
 
+    /// Edits that failed the combined check together are tried again with whatever this pass adds.
+    fn add_waiting_edits(&mut self, ledger: &Ledger) {
+        if ledger.pass.spec.hold || self.overrides.hold || ledger.is_running() {
+            return;
+        }
+        let launched: BTreeSet<_> = self.launch.iter().collect();
+        let waiting = ledger.indexes_where(|item| matches!(item.hold(), Some(Hold::ForOthers(_))));
+        self.merge.extend(waiting.into_iter().filter(|index| !launched.contains(index)));
+    }
+
     fn is_empty(&self) -> bool {
         self.items().next().is_none() && !self.combines
     }
@@ -111,19 +120,24 @@ pub fn decide(run_id: &str, ledger: &Ledger, command: &Command) -> Result<Decisi
         Action::Discard => edits::discard(ledger, command)?,
         Action::Refresh => Decision::only_effect(Effect::Refresh),
     };
-    if ledger.is_running() && needs_ended_run(&decision.effect) {
-        return Err(StoreError::Owned(run_id.to_owned()).into());
-    }
-    Ok(decision)
+    let obstacle = match &decision.effect {
+        _ if !ledger.is_running() => return Ok(decision),
+        Effect::Launch(agenda) if changes_spec(ledger, &agenda.only, &agenda.overrides) => {
+            "keeps its arguments until it ends"
+        }
+        Effect::Summarise => "its results may yet change",
+        Effect::Apply(_) | Effect::Undo(_) => "only it may change your files until it ends",
+        _ => return Ok(decision),
+    };
+    Err(RunError::StillRunning { run_id: run_id.to_owned(), obstacle })
 }
 
-/// A live pass keeps its arguments, and is alone in changing the user's files.
-fn needs_ended_run(effect: &Effect) -> bool {
-    match effect {
-        Effect::Launch(agenda) => agenda.overrides != TaskSpec::default(),
-        Effect::Summarise | Effect::Apply(_) | Effect::Undo(_) => true,
-        // A refresh that is sent again joins the run that the first call started.
-        Effect::Refresh => false,
-        Effect::None | Effect::Cancel | Effect::Discard(_) => false,
-    }
+/// Models repeat a run's own arguments, which changes nothing.
+fn changes_spec(ledger: &Ledger, only: &[usize], overrides: &TaskSpec) -> bool {
+    let changes = |index| {
+        let spec = ledger.spec_for(index);
+        spec.clone().into_owned().overridden_by(overrides.clone()) != *spec
+    };
+    *overrides != TaskSpec::default()
+        && plan::selected(only, ledger.items.len()).into_iter().any(changes)
 }

@@ -1,54 +1,71 @@
 //! `retry`, `detach` and resuming: three ways to run the items that have not completed.
 
-use super::{Agenda, Decision, Effect, summary};
-use crate::domain::changes::Edits;
-use crate::domain::is_default;
+use super::{Agenda, Decision, Effect, changes_spec, summary};
 use crate::domain::outcome::Reason;
-use crate::domain::request::{Command, TaskSpec};
-use crate::plan;
+use crate::domain::request::{Command, TaskSpec, is_selected};
 use crate::run::RunError;
-use crate::store::StoreError;
+use crate::run::gate::Gate;
 use crate::store::event::Event;
-use crate::store::ledger::{FailedCheck, ItemState, Ledger, Phase};
+use crate::store::ledger::{FailedCheck, Hold, Ledger, Phase};
 
 const ALL_COMPLETED: &str = "Those items had all completed, so nothing was launched.";
+const STILL_GATED: &str = "Edits still have to pass the run's own verify before they land. To replace that, send verify without `only`.";
 
-/// Runs every selected item that has not completed.
+#[derive(Clone, Copy, PartialEq)]
+enum Mode {
+    /// Every item that has not completed runs.
+    Retry,
+    /// The items that a stop held back run. One that failed for good was paid for, and stays failed.
+    Detach,
+    /// The same as `Detach`, for an identical call after the run was cut short.
+    Resume,
+}
+
+/// A retried item starts afresh, and is not told how it failed. Only a follow-up builds on earlier work.
 pub fn retry(run_id: &str, ledger: &Ledger, command: &Command) -> Result<Decision, RunError> {
     let Command { only, overrides, .. } = command;
     if ledger.is_running() && (only.is_empty() || only.iter().any(|at| ledger.is_under_way(*at))) {
-        return Err(StoreError::Owned(run_id.to_owned()).into());
+        let obstacle = "can retry only items that have ended, named in `only`";
+        return Err(RunError::StillRunning { run_id: run_id.to_owned(), obstacle });
     }
-    let mut agenda = agenda(ledger, only, overrides, |_| true, |_| true);
-    let needs_recheck = |index: &usize| needs_recheck(ledger, *index, overrides);
-    agenda.recheck = agenda.launch.iter().copied().filter(needs_recheck).collect();
-    if agenda.launch.is_empty() && ledger.is_running() && is_default(overrides) {
+    let mut agenda = agenda(ledger, only, overrides, Mode::Retry);
+    let rechecks = agenda.launch.iter().filter(|at| needs_recheck(ledger, **at, overrides));
+    agenda.recheck = rechecks.copied().collect();
+    if agenda.launch.is_empty() && ledger.is_running() && !changes_spec(ledger, only, overrides) {
         return Ok(Decision::only_note(ALL_COMPLETED));
     }
+    let has_own_verify = !only.is_empty()
+        && overrides.verify.is_some()
+        && overrides.verify != ledger.pass.spec.verify;
     // Even with nothing to launch, a pass stores the new arguments and runs `verify_all`.
-    let is_done = agenda.launch.is_empty() && !agenda.combines;
-    Ok(Decision { note: is_done.then(|| ALL_COMPLETED.into()), ..launch(agenda) })
+    let note = if agenda.launch.is_empty() && !agenda.combines {
+        Some(ALL_COMPLETED.into())
+    } else if has_own_verify
+        && overrides.verify_all.is_none()
+        && Gate::of_run(ledger) == Gate::Verify
+    {
+        Some(STILL_GATED.into())
+    } else {
+        None
+    };
+    Ok(Decision { note, ..launch(agenda) })
 }
 
 /// A live run is handed over as it is. A stopped one goes on with all that its stop held back.
 pub fn detach(ledger: &Ledger, Command { only, overrides, .. }: &Command) -> Decision {
-    if ledger.is_running() && is_default(overrides) {
+    if ledger.is_running() && !changes_spec(ledger, only, overrides) {
         return Decision::default();
     }
-    let was_held_back = |reason| matches!(reason, Reason::Quota | Reason::Auth);
-    let is_wanted = |item: &ItemState| !item.was_cancelled_by_name() || !only.is_empty();
-    let agenda = agenda(ledger, only, overrides, was_held_back, is_wanted);
+    let agenda = agenda(ledger, only, overrides, Mode::Detach);
     if agenda.is_empty() && !ledger.is_running() {
         return Decision::only_note("The run had ended, so there was nothing to detach.");
     }
     launch(agenda)
 }
 
-/// Goes on with a pass that was cut short. An item that failed for good was paid for, and stays failed.
+/// Goes on with a pass that was cut short.
 pub fn resume(ledger: &Ledger, only: &[usize]) -> Decision {
-    let is_nobodys_fault = |reason| reason == Reason::Conflict;
-    let is_wanted = |item: &ItemState| !item.was_cancelled_by_name();
-    launch(agenda(ledger, only, &TaskSpec::default(), is_nobodys_fault, is_wanted))
+    launch(agenda(ledger, only, &TaskSpec::default(), Mode::Resume))
 }
 
 fn launch(agenda: Agenda) -> Decision {
@@ -59,37 +76,44 @@ fn launch(agenda: Agenda) -> Decision {
     Decision { records, effect: Effect::Launch(Box::new(agenda)), note: None }
 }
 
-/// `runs_again` says which final failures get another chance.
-fn agenda(
-    ledger: &Ledger,
-    only: &[usize],
-    overrides: &TaskSpec,
-    runs_again: fn(Reason) -> bool,
-    is_wanted: impl Fn(&ItemState) -> bool,
-) -> Agenda {
-    // Edits that passed just as the last pass was cut short were meant to be applied.
-    let owes_merges = ledger.was_cut_short() && !ledger.pass.spec.hold && !overrides.hold;
+fn agenda(ledger: &Ledger, only: &[usize], overrides: &TaskSpec, mode: Mode) -> Agenda {
     let mut agenda = Agenda {
         only: only.to_vec(),
         overrides: overrides.clone(),
         combines: summary::is_due(ledger, overrides),
         ..Agenda::default()
     };
-    for index in plan::selected(only, ledger.items.len()) {
-        let item = &ledger.items[index];
+    // A task that is only repeated must not restart the conversations, as a new one does.
+    if !changes_spec(
+        ledger,
+        only,
+        &TaskSpec { task: overrides.task.clone(), ..TaskSpec::default() },
+    ) {
+        agenda.overrides.task = None;
+    }
+    let takes_cancelled = mode == Mode::Retry || (mode == Mode::Detach && !only.is_empty());
+    for (index, item) in ledger.items.iter().enumerate() {
+        if !is_selected(only, index) || (item.was_cancelled_by_name() && !takes_cancelled) {
+            continue;
+        }
         // A failed item whose edits were forced in would make them a second time.
         let is_done = item.turn.phase == Phase::Completed || item.turn.is_applied();
-        let is_due = match item.turn.phase {
-            // A new task replaces a follow-up that is owed, and is not for an item that is done.
-            _ if item.is_owed_follow_up() => !is_done || overrides.task.is_none(),
-            _ if is_done => false,
-            Phase::Failed(reason) => runs_again(reason),
+        let runs = match (item.turn.phase, mode) {
+            // A done item is sent the follow-up that it is owed, unless a new task cancels that.
+            _ if is_done => item.is_owed_follow_up() && agenda.overrides.task.is_none(),
+            _ if item.is_owed_follow_up() => true,
+            (Phase::Failed(reason), Mode::Detach) => matches!(reason, Reason::Quota | Reason::Auth),
+            (Phase::Failed(reason), Mode::Resume) => reason == Reason::Conflict,
             _ => true,
         };
-        let is_held = item.turn.phase == Phase::Completed && item.edits() == Some(Edits::Held);
-        if is_due && is_wanted(item) {
+        let was_to_land = match item.hold() {
+            Some(Hold::Interrupted) => true,
+            Some(Hold::Blocked(_)) => ledger.was_cut_short(),
+            Some(Hold::ForOthers(_)) | None => false,
+        };
+        if runs {
             agenda.launch.push(index);
-        } else if owes_merges && is_held && !item.is_owed_follow_up() && is_wanted(item) {
+        } else if was_to_land && !ledger.pass.spec.hold && !overrides.hold {
             agenda.merge.push(index);
         }
     }
@@ -98,6 +122,7 @@ fn agenda(
         let item = &ledger.items[*index];
         item.failure_reason().map(|_| item.attempts)
     });
+    agenda.add_waiting_edits(ledger);
     agenda
 }
 

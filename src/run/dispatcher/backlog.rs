@@ -91,7 +91,8 @@ pub fn queued_items(
     Ok(queue)
 }
 
-/// An answer is about the files as they are when its item is queued, and not when its run began.
+/// Records the present state of the files that each item names. `refresh` compares with that, since
+/// an answer is about the files as they were when its item was queued.
 pub fn restamp(
     journal: &mut OwnedJournal,
     agenda: &Agenda,

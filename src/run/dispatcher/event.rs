@@ -10,13 +10,13 @@ use super::fleet::Started;
 use super::successor::Successor;
 use crate::domain::attempt::AttemptId;
 use crate::run::RunError;
-use crate::run::landing::batch::{Batch, Landing};
+use crate::run::landing::batch::{Landing, MergeBatch};
 use crate::run::landing::snapshot::TrialMerge;
 use crate::run::progress::Progress;
-use crate::run::scheduler::{self, Merged};
+use crate::run::scheduler::{self, MergeOutcome};
 use crate::run::slot::Slot;
 use crate::store::StoreError;
-use crate::store::event::{Process, Round};
+use crate::store::event::{Event as JournalEvent, Process};
 use crate::store::live::mailbox::Control;
 use crate::worker::protocol::{ActivityReport, Finished};
 use crate::workspace::WorkspaceError;
@@ -35,7 +35,8 @@ pub enum Event {
     WorkerStarted(Box<Started>),
     WorkerClosed,
     Merge(MergeEvent),
-    RoundPlanned(Result<Round, StoreError>),
+    /// The records that begin the next round of `combine`, if there is one.
+    RoundPlanned(Result<Vec<JournalEvent>, StoreError>),
     Synced(Result<Progress, RunError>),
 }
 
@@ -43,10 +44,10 @@ pub enum MergeEvent {
     /// The batch is ready to be checked. `last` is its last item, if it has any.
     TrialReady { last: Option<usize>, trial: Result<TrialMerge, WorkspaceError> },
     /// The batch is in the user's tree, and not yet in the journal.
-    Written { batch: Batch, landing: Box<Landing> },
+    Written { batch: MergeBatch, landing: Box<Landing> },
     /// The merge stands if it was `recorded`, and has been rolled back if not.
     Settled {
-        results: Vec<(usize, Merged)>,
+        results: Vec<(usize, MergeOutcome)>,
         recorded: Result<(), RunError>,
         good_tree: Option<String>,
     },

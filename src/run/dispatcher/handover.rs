@@ -16,7 +16,7 @@ use crate::plan::PortablePlan;
 use crate::run::scheduler::{self, Scheduler};
 use crate::run::slot::{BusySlot, JobControl, Slot};
 use crate::run::{RunError, blocking};
-use crate::store::event::Event as Record;
+use crate::store::event::Event as JournalEvent;
 use crate::store::journal::OwnedJournal;
 use crate::store::live::activity::LiveAttempts;
 use crate::store::live::mailbox::Control;
@@ -123,7 +123,7 @@ async fn retire(dispatcher: &mut Dispatcher, mut merger: Merger) -> Option<(Merg
     match blocking(move || merger.outside_writes().map(|warning| (merger, warning))).await {
         Ok((merger, warning)) => {
             if let Some(text) = warning {
-                dispatcher.record(Record::Warning { text });
+                dispatcher.record(JournalEvent::Warning { text });
             }
             let retired = merger.snapshot.lock().retire()?;
             Some((merger.state, retired))
@@ -160,8 +160,8 @@ pub fn adopt(
         merger.state = state;
         merger.retired = Some(Retired { work_dir, lock: next_file()?.into() });
     }
-    dispatcher.record(Record::Detached { pid: std::process::id() });
-    dispatcher.record(Record::Acknowledged { request: handover.request });
+    dispatcher.record(JournalEvent::Detached { pid: std::process::id() });
+    dispatcher.record(JournalEvent::Acknowledged { request: handover.request });
     dispatcher.schedule(scheduler::Event::Detached);
     if handover.owes_step
         && let Some(step) = dispatcher.scheduler.current_step()

@@ -15,9 +15,10 @@ use crate::domain::outcome::{Failure, Outcome, Output, Reason, Usage, Verdict};
 use crate::plan::rounds;
 use crate::run::RunError;
 use crate::run::landing::snapshot::TrialMerge;
-use crate::run::scheduler::{self, Checked, Merged, Next, PassKind, Start, Step};
+use crate::run::scheduler::{self, Checked, MergeOutcome, Next, PassKind, Start, Step};
 use crate::store::StoreError;
-use crate::store::event::{Event as Record, Round};
+use crate::store::event::Event as JournalEvent;
+use crate::store::journal::Journal;
 use crate::store::ledger::SummaryStep;
 use crate::worker::protocol::Finished;
 
@@ -164,7 +165,7 @@ impl Dispatcher {
     pub(super) fn on_setback(&mut self, setback: Setback<Assignment>) {
         let is_halted = self.scheduler.is_halted();
         match setback {
-            Setback::Warning(text) => self.record(Record::Warning { text }),
+            Setback::Warning(text) => self.record(JournalEvent::Warning { text }),
             Setback::Halt(Some(Assignment { key: JobKey::Attempt(id), .. }), _) if is_halted => {
                 self.schedule(scheduler::Event::Withdrawn(id))
             }
@@ -176,7 +177,7 @@ impl Dispatcher {
             Setback::Halt(None, _) if is_halted => {}
             Setback::Halt(None, text) => {
                 self.schedule(scheduler::Event::Stop(StopReason::RepeatedFailure));
-                self.record(Record::Warning { text });
+                self.record(JournalEvent::Warning { text });
             }
         }
     }
@@ -205,7 +206,7 @@ impl Dispatcher {
                 self.schedule(scheduler::Event::Checked(checked));
             }
             (Err(error), Step::Merge { items, .. }) => self.fail_merge(
-                items.into_iter().map(|index| (index, Merged::Landed)).collect(),
+                items.into_iter().map(|index| (index, MergeOutcome::Landed)).collect(),
                 error,
             ),
         }
@@ -239,9 +240,10 @@ impl Dispatcher {
     }
 
     /// The journal cannot be used, so the edits that were to land are held, and the run stops.
-    fn fail_merge(&mut self, mut results: Vec<(usize, Merged)>, error: RunError) {
-        for (_, merged) in results.iter_mut().filter(|(_, merged)| *merged == Merged::Landed) {
-            *merged = Merged::Held(error.to_string());
+    fn fail_merge(&mut self, mut results: Vec<(usize, MergeOutcome)>, error: RunError) {
+        for (_, merged) in results.iter_mut().filter(|(_, merged)| *merged == MergeOutcome::Landed)
+        {
+            *merged = MergeOutcome::Held(error.to_string());
         }
         self.interrupt(error);
         self.schedule(scheduler::Event::Merged(results));
@@ -275,8 +277,8 @@ impl Dispatcher {
             withhold_output(&mut outcome);
         }
         for text in outcome.warnings {
-            if !self.recorder.journal().ledger.warnings.iter().any(|said| said.ends_with(&text)) {
-                self.record(Record::Warning { text });
+            if !self.recorder.journal().ledger.warnings.texts().any(|said| said.ends_with(&text)) {
+                self.record(JournalEvent::Warning { text });
             }
         }
         let Some(merger) = &mut self.merger else { return };
@@ -303,39 +305,33 @@ impl Dispatcher {
 impl Dispatcher {
     pub(super) fn plan_round(&mut self) {
         let ledger = &self.recorder.journal().ledger;
-        let (instruction, indexes) = match ledger
-            .summary
-            .next_step(&ledger.pass, ledger.summary_counts())
-        {
-            SummaryStep::Nothing => return self.launch_parts(Vec::new()),
-            SummaryStep::Parts(parts) => return self.launch_parts(parts),
-            SummaryStep::FirstRound => (ledger.pass.spec.combine.clone(), 0..ledger.items.len()),
-            SummaryStep::NextRound(parts) => (None, parts),
-        };
-        let journal = self.recorder.journal().clone();
-        let limit = self.shared.settings.limits.combine_bytes.get();
-        self.events.spawn_blocking(move || {
-            let parts = rounds::share_out(&journal, indexes, limit);
-            Event::RoundPlanned(parts.map(|parts| Round { instruction, parts }))
-        });
+        match ledger.summary.next_step(&ledger.pass, ledger.summary_counts()) {
+            SummaryStep::Nothing => self.launch_parts(Vec::new()),
+            SummaryStep::Parts(parts) => self.launch_parts(parts),
+            SummaryStep::FirstRound => self.plan_with(rounds::first),
+            SummaryStep::NextRound => self.plan_with(rounds::next),
+        }
     }
 
-    pub(super) fn on_round_planned(&mut self, planned: Result<Round, StoreError>) {
+    pub(super) fn split_parts(&mut self) {
+        self.plan_with(rounds::split);
+    }
+
+    fn plan_with(&mut self, plan: fn(&Journal, usize) -> Result<Vec<JournalEvent>, StoreError>) {
+        let journal = self.recorder.journal().clone();
+        let limit = self.shared.settings.limits.combine_bytes.get();
+        self.events.spawn_blocking(move || Event::RoundPlanned(plan(&journal, limit)));
+    }
+
+    pub(super) fn on_round_planned(&mut self, planned: Result<Vec<JournalEvent>, StoreError>) {
         let before = self.recorder.journal().ledger.summary.round();
         match planned {
+            Ok(records) => records.into_iter().for_each(|record| self.record(record)),
             Err(error) => self.interrupt(error.into()),
-            // Rounds that do not shrink would go on for ever.
-            Ok(round) if round.instruction.is_none() && round.parts.len() >= before.len() => {
-                let detail = format!(
-                    "the notes of {} subagents were too long to be combined by fewer\nAsk for a shorter answer, or raise combine_bytes under [limits].",
-                    before.len()
-                );
-                self.record(Record::CombineFailed { detail });
-            }
-            Ok(round) => self.record(Record::RoundPlanned(round)),
         }
-        let now = self.recorder.journal().ledger.summary.round();
-        self.launch_parts(now.filter(|index| *index >= before.end).collect());
+        let mut parts = self.recorder.journal().ledger.summary.unfinished_parts();
+        parts.retain(|index| *index >= before.end);
+        self.launch_parts(parts);
     }
 
     fn launch_parts(&mut self, parts: Vec<usize>) {

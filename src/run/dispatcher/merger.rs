@@ -13,10 +13,10 @@ use crate::config::Settings;
 use crate::domain::changes::Edits;
 use crate::domain::outcome::{Failure, Outcome, Reason, Verdict};
 use crate::run::gate::Gate;
-use crate::run::landing::batch::{self, Batch, Landed, Landing};
+use crate::run::landing::batch::{self, Landed, Landing, MergeBatch};
 use crate::run::landing::outside_writes::OutsideWrites;
 use crate::run::landing::snapshot::{SharedSnapshot, TrialMerge};
-use crate::run::scheduler::{self, Check, Checked, Merged, PassKind, Step, Vetting};
+use crate::run::scheduler::{self, Check, Checked, MergeOutcome, PassKind, Step};
 use crate::store::StoreError;
 use crate::store::journal::Journal;
 use crate::workspace::WorkspaceError;
@@ -86,19 +86,20 @@ impl Merger {
             Step::Check(Check::Final) => journal.ledger.with_edits(Edits::Held),
         };
         let ignores_moves = self.kind == PassKind::Apply { ignores_moves: true };
-        let mut batch = Batch::new(&items, journal, &self.landed, &self.settings, ignores_moves)?;
+        let mut batch =
+            MergeBatch::new(&items, journal, &self.landed, &self.settings, ignores_moves)?;
         let snapshot = self.snapshot.clone();
-        if let Step::Merge { vetting, .. } = *step {
-            batch.is_gated = vetting != Vetting::Unchecked;
-            let checked_tree = self.state.checked_tree.clone();
+        if let Step::Merge { is_checked, .. } = *step {
+            batch.is_gated = is_checked;
+            let checked_tree = is_checked.then(|| self.state.checked_tree.clone());
             events.spawn_blocking(move || {
-                let landing = Box::new(snapshot.land(&batch, vetting, &checked_tree));
+                let landing = Box::new(snapshot.land(&batch, checked_tree.as_deref()));
                 Event::Merge(MergeEvent::Written { batch, landing })
             });
             return Ok(None);
         }
         if self.gate == Gate::Verify && items.is_empty() {
-            return Ok(Some(Checked::LeftOut(Vec::new())));
+            return Ok(Some(Checked::NothingToCheck));
         }
         batch.is_gated = true;
         self.state.omits_leftovers = false;
@@ -154,7 +155,7 @@ impl Merger {
     /// the step is over, and its event is returned.
     pub fn record(
         &mut self,
-        batch: Batch,
+        batch: MergeBatch,
         Landing { written, left_out }: Landing,
         recorder: &mut Recorder,
         events: &mut Events,
@@ -169,15 +170,16 @@ impl Merger {
             self.state.outside_writes.note_merge(files[index], steps);
         }
         let results =
-            steps.iter().map(|(index, _)| (*index, Merged::Landed)).chain(left_out).collect();
+            steps.iter().map(|(index, _)| (*index, MergeOutcome::Landed)).chain(left_out).collect();
         let recorded = recorder.write(|journal| batch::record_merge(journal, &written, steps));
         let sync = recorder.sync_job();
         let snapshot = self.snapshot.clone();
-        let has_passed = batch.is_gated && self.gate == Gate::VerifyAll;
+        let passed_verify_all = batch.is_gated && self.gate == Gate::VerifyAll;
         events.spawn_blocking(move || {
-            let recorded = batch::settle(written, recorded.and_then(|()| sync()));
+            let recorded = batch::keep_or_roll_back(written, recorded.and_then(|()| sync()));
             // Knowing that this tree passes saves a check when the next suspect is to be blamed.
-            let good = if has_passed && recorded.is_ok() { snapshot.latest().ok() } else { None };
+            let good =
+                if passed_verify_all && recorded.is_ok() { snapshot.latest().ok() } else { None };
             Event::Merge(MergeEvent::Settled {
                 results,
                 recorded,

@@ -50,12 +50,13 @@ use crate::domain::request::Action;
 use crate::plan::{Plan, paths};
 use crate::store::StoreError;
 use crate::store::call_log::{CallEvent, CallLog};
-use crate::store::event::Event as Record;
+use crate::store::event::Event as JournalEvent;
 use crate::store::journal::OwnedJournal;
 use crate::store::live::activity;
 use crate::store::live::mailbox::{self, Control, OwnerRequest};
 use crate::store::views::export;
 use crate::sys::process;
+use crate::workspace::git::position;
 use crate::workspace::snapshot::Snapshot;
 
 /// Results are synced and reported in groups, and the mailbox is read, this far apart.
@@ -86,7 +87,7 @@ impl Shared {
 }
 
 /// A pass whose start is recorded, and that is ready to be run.
-pub struct Pass {
+pub struct OpenPass {
     pub journal: OwnedJournal,
     pub plan: Plan,
     pub agenda: Agenda,
@@ -115,9 +116,13 @@ struct Dispatcher {
 }
 
 /// With `detach`, nothing is launched before the pass has its own process.
-pub fn start(pass: Pass, detach: Option<OwnerRequest>, shared: Shared) -> Result<Handle, RunError> {
+pub fn start(
+    pass: OpenPass,
+    detach: Option<OwnerRequest>,
+    shared: Shared,
+) -> Result<Handle, RunError> {
     let policy = setup::policy(&pass.plan, &pass.journal.ledger, pass.gate, &shared.settings);
-    let Pass { journal, plan, agenda, snapshot, kind, .. } = pass;
+    let OpenPass { journal, plan, agenda, snapshot, kind, .. } = pass;
     let backlog = backlog::backlog(&journal, &plan, &agenda)?;
     let scheduler = Scheduler::new(policy, kind, &journal.ledger, backlog, fastrand::u64(..));
     shared.log.record(CallEvent::RunStarted {
@@ -157,7 +162,7 @@ impl Dispatcher {
         if let Some(snapshot) = snapshot {
             let name =
                 snapshot.source.work_dir.file_name().unwrap_or_default().to_string_lossy().into();
-            journal.append(Record::WorkDirCreated { name })?;
+            journal.append(JournalEvent::WorkDirCreated { name })?;
             let settings = shared.settings.clone();
             merger = Some(Merger::new(
                 snapshot,
@@ -265,7 +270,7 @@ impl Dispatcher {
         }
         // A request that cannot be served yet is tried until its caller gives up.
         for request in std::mem::take(&mut self.requests) {
-            if Timestamp::now() < request.expires && !self.serve(&request) {
+            if Timestamp::now() < request.expires && !self.try_serve(&request) {
                 self.requests.push(request);
             }
         }
@@ -280,7 +285,7 @@ impl Dispatcher {
         self.live.publish(&mut self.recorder, &mut self.events);
         let count = self.workers.fleet.queued_slots();
         if count != queued_slots {
-            self.record(Record::SlotsQueued { count });
+            self.record(JournalEvent::SlotsQueued { count });
         }
         self.recorder.sync(&mut self.events);
     }
@@ -299,6 +304,7 @@ impl Dispatcher {
                 Instruction::Record(record) => self.record(record),
                 Instruction::Land(step) => self.start_step(step),
                 Instruction::PlanRound => self.plan_round(),
+                Instruction::SplitParts => self.split_parts(),
                 Instruction::RecordLeftOut { index, merged, tried_again } => self
                     .write(|journal| batch::record_left_out(journal, index, merged, tried_again)),
                 Instruction::StopSpending => {
@@ -314,8 +320,8 @@ impl Dispatcher {
         }
     }
 
-    fn record(&mut self, record: Record) {
-        if let Record::AttemptEnded(end) = &record {
+    fn record(&mut self, record: JournalEvent) {
+        if let JournalEvent::AttemptEnded(end) = &record {
             let failure = end.outcome.failure().map(|failure| failure.reason);
             tracing::debug!(
                 item = end.index,
@@ -351,8 +357,9 @@ impl Dispatcher {
         self.schedule(event);
     }
 
-    /// Carries out a caller's command on the live run. Returns false if it has to wait.
-    fn serve(&mut self, request: &OwnerRequest) -> bool {
+    /// Carries out or declines a caller's command, and says so in the journal. Returns false if
+    /// the command cannot be answered yet, as when one of its items is still winding down.
+    fn try_serve(&mut self, request: &OwnerRequest) -> bool {
         let journal = self.recorder.journal();
         let mut command = request.command.clone();
         if command.action == Action::Detach && !journal.ledger.status.is_detached {
@@ -367,7 +374,7 @@ impl Dispatcher {
             return false;
         };
         if matches!(&effect, Effect::Launch(agenda) if !self.is_set_up_for(agenda)) {
-            self.record(Record::Declined { request: request.id.clone() });
+            self.record(JournalEvent::Declined { request: request.id.clone() });
             return true;
         }
         let is_settled = command.only.iter().all(|index| self.scheduler.is_settled(*index));
@@ -380,7 +387,7 @@ impl Dispatcher {
             Effect::Discard(_) => self.schedule(scheduler::Event::Discarded),
             _ => {}
         }
-        self.record(Record::Acknowledged { request: request.id.clone() });
+        self.record(JournalEvent::Acknowledged { request: request.id.clone() });
         true
     }
 
@@ -390,15 +397,25 @@ impl Dispatcher {
         let has_agent = |index| {
             backlog::pairing_of(journal, index).is_ok_and(|own| self.plan.pairings.contains(&own))
         };
+        // If the gate is the `verify` of this pass's items, the new ones must have the same.
+        let mut items = Vec::from_iter(agenda.items());
+        if self.scheduler.policy.gate != Gate::None {
+            items.push(journal.ledger.pass.only.first().copied().unwrap_or(0));
+        }
+        let gate = Gate::for_items(&journal.ledger, items.into_iter());
         self.scheduler.kind == PassKind::Items
             && !journal.ledger.pass.only_combines
-            && Gate::for_items(&journal.ledger, agenda.items()) == self.scheduler.policy.gate
+            && gate == self.scheduler.policy.gate
             && agenda.items().all(has_agent)
     }
 
     fn requeue(&mut self, agenda: &Agenda) {
         trace_queued(agenda);
         let settings = self.shared.settings.clone();
+        if self.plan.spec.edit {
+            let position = position::of(&settings.project);
+            self.record(JournalEvent::Repositioned { indexes: agenda.launch.clone(), position });
+        }
         self.write(|journal| restamp(journal, agenda, &settings));
         match backlog::queued_items(self.recorder.journal(), &self.plan, agenda) {
             Ok(items) => self.schedule(scheduler::Event::Requeue(items)),
@@ -429,8 +446,8 @@ impl Dispatcher {
             }
             Err(error) => {
                 let text = format!("The run could not be detached, and goes on here: {error}.");
-                self.record(Record::Warning { text });
-                self.record(Record::Acknowledged { request: departure.request });
+                self.record(JournalEvent::Warning { text });
+                self.record(JournalEvent::Acknowledged { request: departure.request });
             }
         }
     }
@@ -449,7 +466,7 @@ impl Dispatcher {
                 Some(format!("Outside writes could not be looked for: {error}."))
             });
             if let Some(text) = warning {
-                self.record(Record::Warning { text });
+                self.record(JournalEvent::Warning { text });
             }
         }
         let stop_reason = self.scheduler.stop_reason(&self.recorder.journal().ledger);
@@ -492,7 +509,7 @@ impl Dispatcher {
         };
         if let Err(error) = blocking(export).await {
             let text = format!("{} Send that with this run_id.", Refusal::from(error));
-            self.record(Record::Warning { text });
+            self.record(JournalEvent::Warning { text });
         }
     }
 }

@@ -1,11 +1,11 @@
 //! `apply`, for edits that have no combined check to go through.
 
-use super::batch::{self, Batch, Landed, Landing};
+use super::batch::{self, Landed, Landing, MergeBatch};
 use crate::config::Settings;
 use crate::domain::changes::Edits;
 use crate::domain::text::counted;
 use crate::run::RunError;
-use crate::run::scheduler::Merged;
+use crate::run::scheduler::MergeOutcome;
 use crate::store::journal::{Journal, OwnedJournal};
 use crate::workspace::merge::transaction;
 
@@ -29,14 +29,15 @@ pub fn apply(
     indexes: &[usize],
     ignores_moves: bool,
 ) -> Result<String, RunError> {
-    let batch = Batch::new(indexes, journal, &Landed::of(journal)?, settings, ignores_moves)?;
+    let batch = MergeBatch::new(indexes, journal, &Landed::of(journal)?, settings, ignores_moves)?;
     let Landing { written, left_out } = batch.write(transaction::lock_timeout(settings))?;
     if let Some((written, steps)) = written {
         let recorded = batch::record_merge(journal, &written, steps).and_then(|()| journal.sync());
-        batch::settle(written, recorded)?;
+        batch::keep_or_roll_back(written, recorded)?;
     }
     let applied = counted(indexes.len() - left_out.len(), "item");
-    let conflicts = left_out.iter().filter(|(_, it)| matches!(it, Merged::Refused(_))).count();
+    let conflicts =
+        left_out.iter().filter(|(_, it)| matches!(it, MergeOutcome::Refused(_))).count();
     for (index, merged) in left_out {
         batch::record_left_out(journal, index, merged, false)?;
     }

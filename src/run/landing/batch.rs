@@ -9,7 +9,7 @@ use crate::domain::changes::FileChange;
 use crate::domain::outcome::{Failure, Outcome, Reason, Usage, Verdict};
 use crate::domain::position::Position;
 use crate::run::RunError;
-use crate::run::scheduler::Merged;
+use crate::run::scheduler::MergeOutcome;
 use crate::store::StoreError;
 use crate::store::event::{AttemptEnd, Event};
 use crate::store::journal::{Journal, OwnedJournal};
@@ -26,7 +26,7 @@ pub struct Candidate {
     since: Position,
 }
 
-pub struct Batch {
+pub struct MergeBatch {
     settings: Box<Settings>,
     run_dir: PathBuf,
     pub candidates: Vec<Candidate>,
@@ -37,18 +37,18 @@ pub struct Batch {
 }
 
 /// What each item does to the tree, on top of those before it.
-pub type Steps = Vec<(usize, Vec<FileChange>)>;
+pub type ChangesByItem = Vec<(usize, Vec<FileChange>)>;
 
 pub struct Planned<'a> {
     pub merge: Merge<'a>,
-    pub steps: Steps,
-    pub left_out: Vec<(usize, Merged)>,
+    pub steps: ChangesByItem,
+    pub left_out: Vec<(usize, MergeOutcome)>,
 }
 
 /// A batch in the tree, and not yet in the journal.
 pub struct Landing {
-    pub written: Option<(Written, Steps)>,
-    pub left_out: Vec<(usize, Merged)>,
+    pub written: Option<(Written, ChangesByItem)>,
+    pub left_out: Vec<(usize, MergeOutcome)>,
 }
 
 /// By path, the changes of the run's items that have landed.
@@ -82,7 +82,7 @@ impl Landed {
     }
 }
 
-impl Batch {
+impl MergeBatch {
     /// With `ignores_moves`, edits land even if the project has left the commit that they were made on.
     pub fn new(
         indexes: &[usize],
@@ -111,7 +111,7 @@ impl Batch {
     }
 
     /// Nothing is written, and every item has this result.
-    pub fn leave_out(&self, merged: &Merged) -> Landing {
+    pub fn leave_out(&self, merged: &MergeOutcome) -> Landing {
         let left_out = self.candidates.iter().map(|it| (it.index, merged.clone())).collect();
         Landing { written: None, left_out }
     }
@@ -134,7 +134,7 @@ impl Batch {
                 if let Some(cause) =
                     moved.clone().or_else(|| position::nested_moved(project, files))
                 {
-                    planned.left_out.push((*index, Merged::Held(cause)));
+                    planned.left_out.push((*index, MergeOutcome::Held(cause)));
                     continue;
                 }
                 match planned.merge.add_item(*index, files) {
@@ -148,13 +148,13 @@ impl Batch {
         planned
     }
 
-    fn on_error(&self, index: usize, files: &[FileChange], error: WorkspaceError) -> Merged {
+    fn on_error(&self, index: usize, files: &[FileChange], error: WorkspaceError) -> MergeOutcome {
         match error {
             // A further attempt would not see that file either.
             WorkspaceError::Conflict(path, Conflict::Created)
                 if is_withheld(&self.settings, path.as_ref()).unwrap_or(false) =>
             {
-                Merged::Held(format!(
+                MergeOutcome::Held(format!(
                     "they would replace your {path}, which no workspace has, since it is ignored or looks secret. Move it away first"
                 ))
             }
@@ -162,10 +162,10 @@ impl Batch {
             WorkspaceError::Conflict(..)
                 if self.is_gated && self.empty_merge().add_item(index, files).is_ok() =>
             {
-                Merged::Deferred
+                MergeOutcome::Deferred
             }
-            WorkspaceError::Conflict(..) => Merged::Refused(conflict(&error)),
-            _ => Merged::Held(error.to_string()),
+            WorkspaceError::Conflict(..) => MergeOutcome::Refused(conflict(&error)),
+            _ => MergeOutcome::Held(error.to_string()),
         }
     }
 
@@ -179,7 +179,7 @@ impl Batch {
         let Planned { merge, steps, mut left_out } = self.plan();
         if self.is_gated && !left_out.is_empty() {
             // The rest were not checked without those.
-            left_out.extend(steps.iter().map(|(index, _)| (*index, Merged::Deferred)));
+            left_out.extend(steps.iter().map(|(index, _)| (*index, MergeOutcome::Deferred)));
         } else if !steps.is_empty() {
             return Ok(Landing {
                 written: Some((lock.write(&merge, &self.run_dir)?, steps)),
@@ -201,7 +201,7 @@ fn conflict(error: &WorkspaceError) -> Failure {
 pub fn record_merge(
     journal: &mut OwnedJournal,
     written: &Written,
-    steps: Steps,
+    steps: ChangesByItem,
 ) -> Result<(), StoreError> {
     let mut left = steps.len();
     steps.into_iter().try_for_each(|(index, steps)| {
@@ -222,17 +222,18 @@ pub fn record_merge(
 pub fn record_left_out(
     journal: &mut OwnedJournal,
     index: usize,
-    merged: Merged,
+    merged: MergeOutcome,
     tried_again: bool,
 ) -> Result<(), StoreError> {
     let item = &journal.ledger.items[index];
+    let awaits_others = matches!(merged, MergeOutcome::HeldForOthers(_));
     match (merged, journal.last_attempt(index)?) {
-        (Merged::Held(cause), _) => {
-            tracing::debug!(item = index, "edits held");
-            journal.append(Event::EditsHeld { index, cause })
+        (MergeOutcome::Held(cause) | MergeOutcome::HeldForOthers(cause), _) => {
+            tracing::debug!(item = index, awaits_others, "edits held");
+            journal.append(Event::EditsHeld { index, cause, awaits_others })
         }
         // An item that was forced keeps the reason for which it failed.
-        (Merged::Refused(failure), Some(last)) if item.turn.phase.has_passed_its_checks() => {
+        (MergeOutcome::Refused(failure), Some(last)) if item.turn.phase.has_passed_its_checks() => {
             tracing::debug!(item = index, reason = ?failure.reason, "edits refused");
             let outcome = Outcome {
                 verdict: Verdict::Failed(failure),
@@ -251,7 +252,10 @@ pub fn record_left_out(
 }
 
 /// Keeps a merge if its record reaches the disk, and otherwise takes it back.
-pub fn settle(written: Written, recorded: Result<(), StoreError>) -> Result<(), RunError> {
+pub fn keep_or_roll_back(
+    written: Written,
+    recorded: Result<(), StoreError>,
+) -> Result<(), RunError> {
     written.settle(recorded.is_ok())?;
     Ok(recorded?)
 }

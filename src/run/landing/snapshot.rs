@@ -1,11 +1,11 @@
 //! The snapshot that a pass's tasks share, and the blocking steps of a checked merge.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use super::batch::{Batch, Landing};
+use super::batch::{Landing, MergeBatch};
 use crate::domain::changes::FileChange;
-use crate::run::scheduler::{Merged, Vetting};
+use crate::run::scheduler::MergeOutcome;
 use crate::workspace::WorkspaceError;
 use crate::workspace::snapshot::Snapshot;
 
@@ -25,7 +25,7 @@ pub struct Revision {
 pub struct TrialMerge {
     pub base: Revision,
     pub steps: Vec<FileChange>,
-    pub left_out: Vec<(usize, Merged)>,
+    pub left_out: Vec<(usize, MergeOutcome)>,
     /// The batch is one item, on the very files on which the same command passed for it.
     pub is_verified: bool,
 }
@@ -49,7 +49,7 @@ impl SharedSnapshot {
     /// `verified_on` is the commit on which a batch of one item has already passed.
     pub fn try_merge(
         &self,
-        batch: &Batch,
+        batch: &MergeBatch,
         verified_on: Option<String>,
     ) -> Result<TrialMerge, WorkspaceError> {
         let base = self.latest()?;
@@ -66,20 +66,28 @@ impl SharedSnapshot {
         })
     }
 
-    /// A failure of ours holds the edits: it must not cost another subagent.
-    pub fn land(&self, batch: &Batch, vetting: Vetting, checked_tree: &str) -> Landing {
+    /// A batch that was checked lands only on `checked_tree`. A failure of ours holds the edits: it must not cost another subagent.
+    pub fn land(&self, batch: &MergeBatch, checked_tree: Option<&str>) -> Landing {
+        let deadline = Instant::now() + LOCK_TIMEOUT;
         let write = || {
-            if vetting == Vetting::Checked && self.latest()?.tree != checked_tree {
-                return Ok(batch.leave_out(&Merged::Deferred));
+            let Some(checked_tree) = checked_tree else { return batch.write(LOCK_TIMEOUT) };
+            loop {
+                if self.latest()?.tree != checked_tree {
+                    return Ok(batch.leave_out(&MergeOutcome::Deferred));
+                }
+                // Whoever has the lock may be merging, so the tree is compared again after any wait.
+                match batch.write(Duration::ZERO) {
+                    Err(WorkspaceError::Busy(_)) if Instant::now() < deadline => {}
+                    written => return written,
+                }
             }
-            batch.write(LOCK_TIMEOUT)
         };
         write().unwrap_or_else(|error| {
-            let may_split = vetting == Vetting::Unchecked && batch.candidates.len() > 1;
+            let may_split = checked_tree.is_none() && batch.candidates.len() > 1;
             batch.leave_out(&match error {
-                WorkspaceError::Busy { .. } => Merged::Held(error.to_string()),
-                _ if may_split => Merged::Deferred,
-                _ => Merged::Held(format!(
+                WorkspaceError::Busy { .. } => MergeOutcome::Held(error.to_string()),
+                _ if may_split => MergeOutcome::Deferred,
+                _ => MergeOutcome::Held(format!(
                     "they could not be written, and were rolled back: {error}"
                 )),
             })

@@ -66,7 +66,7 @@ pub fn undo(
     tracing::debug!(items = ?indexes, "edits undone");
     let event = Event::EditsUndone { merge: written.id().to_owned(), indexes, squashed };
     let recorded = journal.append(event).and_then(|()| journal.sync());
-    batch::settle(written, recorded)?;
+    batch::keep_or_roll_back(written, recorded)?;
     Ok(note)
 }
 

@@ -1,4 +1,4 @@
-//! Noticing that a run is set up wrong before it has paid for every item.
+//! Noticing that a run is set up wrong, or has broken, before it has paid for every item.
 
 use std::collections::HashSet;
 
@@ -9,17 +9,19 @@ use crate::domain::text::head;
 
 /// With fewer, a bad item or two would stop a good run.
 const SMALLEST_WAVE: usize = 3;
+/// Once items have differed, it takes this many alike in a row, since a table may have a run of bad rows.
+const SMALLEST_LATER_WAVE: usize = 10;
 /// Request ids and paths, which differ between like failures, tend to come later.
 const COMPARED_BYTES: usize = 48;
 
 #[derive(Serialize, Deserialize)]
 pub struct CircuitBreaker {
-    /// The breaker trips once this many items have failed alike, and none has done otherwise.
+    /// The breaker trips once this many items have failed alike in a row.
     size: usize,
     signature: Option<(Reason, String)>,
     failed: HashSet<usize>,
-    /// Something succeeded, or failed in another way: the items matter, not the set-up.
-    is_cleared: bool,
+    /// Something has succeeded, or failed in another way, so the set-up was sound at the start.
+    was_sound: bool,
     verify: Verify,
 }
 
@@ -37,13 +39,13 @@ impl CircuitBreaker {
             size: max_parallel.max(SMALLEST_WAVE),
             signature: None,
             failed: HashSet::new(),
-            is_cleared: false,
+            was_sound: false,
             verify: if verify_has_passed { Verify::Runs } else { Verify::Untried },
         }
     }
 
     pub fn passed(&mut self) {
-        self.is_cleared = true;
+        self.end_streak();
         self.verify = Verify::Runs;
     }
 
@@ -51,12 +53,25 @@ impl CircuitBreaker {
         if failure.reason == Reason::VerifyFailed {
             self.verify = Verify::Runs;
         }
-        if self.is_cleared {
-            return;
+        // An answer that fails its checks shows that the agent still works.
+        let has_answered = !matches!(
+            failure.reason,
+            Reason::ExitCode | Reason::AgentError | Reason::NoAnswer | Reason::Timeout
+        );
+        let signature = Some((failure.reason, signature_of(failure)));
+        if self.signature.is_some() && self.signature != signature {
+            self.end_streak();
         }
-        let signature = (failure.reason, signature_of(failure));
-        self.is_cleared = *self.signature.get_or_insert_with(|| signature.clone()) != signature;
-        self.failed.insert(index);
+        self.signature = signature;
+        if !(self.was_sound && has_answered) {
+            self.failed.insert(index);
+        }
+    }
+
+    fn end_streak(&mut self) {
+        self.was_sound = true;
+        self.size = self.size.max(SMALLEST_LATER_WAVE);
+        self.failed.clear();
     }
 
     /// Returns whether that is the item's doing, as it is if the command ran for another.
@@ -75,7 +90,7 @@ impl CircuitBreaker {
 
     /// New items wait while this holds. Running ones and retries may still clear it.
     pub fn is_tripped(&self) -> bool {
-        self.verify == Verify::CannotRun || (!self.is_cleared && self.failed.len() >= self.size)
+        self.verify == Verify::CannotRun || self.failed.len() >= self.size
     }
 }
 

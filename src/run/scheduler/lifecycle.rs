@@ -41,8 +41,10 @@ pub enum State {
 pub enum Lane {
     Front,
     Back,
-    /// The item goes before new items, after a delay that grows with this number.
-    Retry(u32),
+    /// The item goes before new items, even if the circuit breaker holds those back.
+    Priority,
+    /// The same as `Priority`, after a delay that grows with this number of failures.
+    Backoff(u32),
     /// The item runs with nothing beside it and on top of all that landed, so that it cannot clash again.
     Alone,
 }
@@ -54,7 +56,7 @@ pub enum Input<'a> {
     Withdraw,
     Launch,
     LoseWorker,
-    Pass {
+    Succeed {
         has_edits: bool,
     },
     Fail {
@@ -68,6 +70,8 @@ pub enum Input<'a> {
     LeaveBatch,
     /// The account is spent for now, which costs the item no attempt.
     WaitForQuota,
+    /// The provider's service is down, which costs the item no attempt.
+    WaitForService,
 }
 
 /// Which items may share this one's subagent, and which stronger agents may take it over.
@@ -137,7 +141,7 @@ impl Lifecycle {
                 self.launches += 1;
                 Running
             }
-            (Assigned | Running, Pass { has_edits }) => {
+            (Assigned | Running, Succeed { has_edits }) => {
                 self.needs_recheck = false;
                 if has_edits && !policy.holds_edits { Merging } else { Settled }
             }
@@ -150,7 +154,10 @@ impl Lifecycle {
             }
             (Queued(_) | Assigned | Running, Cancel) => Settled,
             (Assigned | Running, WaitForQuota) => Queued(self.own_lane()),
-            (Assigned | Running, LeaveBatch) => Queued(Lane::Retry(0)),
+            // Others go first, in case it is this item that the service cannot answer.
+            (Assigned | Running, WaitForService) if !self.runs_alone => Queued(Lane::Back),
+            (Assigned | Running, WaitForService) => Queued(Lane::Alone),
+            (Assigned | Running, LeaveBatch) => Queued(Lane::Priority),
             _ => return None,
         };
         if self.state == Settled {
@@ -162,7 +169,7 @@ impl Lifecycle {
     fn own_lane(&self) -> Lane {
         match self.last_failure {
             _ if self.runs_alone => Lane::Alone,
-            Some(_) => Lane::Retry(0),
+            Some(_) => Lane::Priority,
             None => Lane::Front,
         }
     }
@@ -176,11 +183,11 @@ impl Lifecycle {
         self.last_failure = Some(failure.clone().or_earlier(earlier).into());
         let lane = if std::mem::take(&mut self.needs_recheck) && self.state == State::Assigned {
             // Only the stored result has failed, and no subagent has run in this pass.
-            Some(Lane::Retry(0))
+            Some(Lane::Priority)
         } else if failure.reason == Reason::RateLimited {
             self.rate_limits += 1;
             // An item that is refused twice may be too large for the limit, so others go first.
-            let lane = if self.rate_limits > 1 { Lane::Back } else { Lane::Retry(0) };
+            let lane = if self.rate_limits > 1 { Lane::Back } else { Lane::Priority };
             (self.rate_limits <= policy.rate_limit_retries.saturating_mul(3)).then_some(lane)
         } else {
             // A first conflict is nobody's fault, so it is free unless retries are off.
@@ -190,7 +197,7 @@ impl Lifecycle {
             self.runs_alone |= self.state == State::Merging;
             self.needs_fresh_snapshot |= self.runs_alone;
             if failure.reason.is_retryable() && self.attempts_used < policy.attempts {
-                Some(Lane::Retry(self.attempts_used))
+                Some(Lane::Backoff(self.attempts_used))
             } else {
                 self.escalate(failure.reason, policy)
             }
@@ -208,6 +215,6 @@ impl Lifecycle {
         self.profile.escalation_level += 1;
         self.profile.batch_size = 1;
         self.attempts_used = policy.attempts;
-        Some(Lane::Retry(0))
+        Some(Lane::Priority)
     }
 }

@@ -5,12 +5,12 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::lifecycle::Profile;
-use super::merge_queue::{Checked, Merged, Step};
+use super::merge_queue::{Checked, MergeOutcome, Step};
 use super::spending::JobClass;
 use crate::domain::attempt::AttemptId;
 use crate::domain::counts::StopReason;
 use crate::domain::outcome::{Failure, Outcome, Usage};
-use crate::store::event::{Event as Record, Process};
+use crate::store::event::{Event as JournalEvent, Process};
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum PassKind {
@@ -73,7 +73,7 @@ pub enum Event {
     /// The parts of `combine` to launch next, each with its launches so far.
     Round(Vec<(usize, u32)>),
     Checked(Checked),
-    Merged(Vec<(usize, Merged)>),
+    Merged(Vec<(usize, MergeOutcome)>),
     Cancel(Vec<usize>),
     /// A caller wants these settled items to run again.
     Requeue(Vec<QueuedItem>),
@@ -91,13 +91,15 @@ pub enum Event {
 #[derive(Debug)]
 pub enum Instruction {
     Start(Start),
-    Record(Record),
+    Record(JournalEvent),
     Land(Step),
     PlanRound,
+    /// Plan the latest round again, with smaller parts in place of those that did not complete.
+    SplitParts,
     /// Record that the item's edits left the merge queue without landing.
     RecordLeftOut {
         index: usize,
-        merged: Merged,
+        merged: MergeOutcome,
         tried_again: bool,
     },
     StopSpending,

@@ -10,6 +10,7 @@ mod head_start;
 mod lifecycle;
 mod merge_queue;
 mod messages;
+mod outage;
 mod outcomes;
 mod quota_wait;
 mod ready_queue;
@@ -27,20 +28,22 @@ use self::circuit_breaker::CircuitBreaker;
 use self::head_start::HeadStart;
 use self::lifecycle::{Input, Lane, Lifecycle, State};
 pub use self::lifecycle::{Policy, Profile};
-use self::merge_queue::MergeQueue;
-pub use self::merge_queue::{Check, Checked, Merged, Step, Vetting};
+pub use self::merge_queue::{Check, Checked, MergeOutcome, Step};
+use self::merge_queue::{MergeQueue, Outlook};
 pub use self::messages::{
     Backlog, Event, FirstJob, Instruction, Next, PassKind, QueuedItem, Start,
 };
+use self::outage::Outage;
 use self::quota_wait::QuotaWait;
 use self::ready_queue::{OpenLanes, ReadyQueue};
 pub use self::spending::JobClass;
 use self::spending::Spending;
 use self::throttle::Throttle;
 use crate::domain::attempt::AttemptId;
+use crate::domain::changes::Edits;
 use crate::domain::counts::{Status, StopReason};
 use crate::domain::outcome::{Budget, Usage};
-use crate::store::event::Event as Record;
+use crate::store::event::Event as JournalEvent;
 use crate::store::ledger::Ledger;
 
 const FIRST_DELAY: Duration = Duration::from_millis(500);
@@ -48,7 +51,7 @@ const LONGEST_DELAY: Duration = Duration::from_secs(60);
 
 /// An item that is assigned or running. A batch is known by its first item.
 #[derive(Clone, Serialize, Deserialize)]
-struct Job {
+struct ActiveJob {
     /// The throttle's epoch when the job was assigned.
     epoch: u32,
     class: JobClass,
@@ -64,6 +67,8 @@ enum SummaryStage {
     /// A summary is to follow the items.
     Due,
     Planning,
+    /// A part of the round was too large for the model, and is to be split once the others end.
+    TooLarge,
     Round {
         unfinished: usize,
     },
@@ -78,14 +83,17 @@ pub struct Scheduler {
     items: Vec<Lifecycle>,
     item_count: usize,
     ready: ReadyQueue,
-    jobs: HashMap<usize, Job>,
+    jobs: HashMap<usize, ActiveJob>,
     merges: MergeQueue,
     summary: SummaryStage,
     throttle: Throttle,
     breaker: CircuitBreaker,
     head_start: HeadStart,
     spending: Spending,
+    outage: Outage,
     quota: QuotaWait,
+    /// The run has items that are pending or held, and that are not in this pass.
+    has_items_outside: bool,
     has_cancelled_attempt: bool,
     /// Once this is set, nothing more is launched.
     halt: Option<StopReason>,
@@ -106,6 +114,7 @@ impl Scheduler {
         seed: u64,
     ) -> Self {
         let (leaders, longest_lead) = backlog.head_start;
+        let has_landed = ledger.items.iter().any(|item| item.has_applied_edits());
         let mut scheduler = Self {
             policy,
             kind,
@@ -114,19 +123,22 @@ impl Scheduler {
             item_count: ledger.items.len(),
             ready: ReadyQueue::default(),
             jobs: HashMap::new(),
-            merges: MergeQueue::new(policy.gate, policy.holds_edits && !backlog.queue.is_empty()),
+            merges: MergeQueue::new(policy.gate, kind != PassKind::Items, has_landed),
             summary: if ledger.pass.combines { SummaryStage::Due } else { SummaryStage::Over },
             throttle: Throttle::new(policy.max_parallel),
             breaker: CircuitBreaker::new(policy.max_parallel, ledger.status.verify_has_passed),
             head_start: HeadStart::new(&leaders, longest_lead),
             spending: Spending::new(policy.budget, ledger.usage.get()),
+            outage: Outage::default(),
             quota: QuotaWait::default(),
+            has_items_outside: false,
             has_cancelled_attempt: false,
             halt: None,
             cancel_at: None,
             jitter: fastrand::Rng::with_seed(seed),
             instructions: Vec::new(),
         };
+        scheduler.merges.schedule_final_check(policy.holds_edits && !backlog.queue.is_empty());
         for (class, usage) in backlog.costs {
             scheduler.spending.learn(class, usage);
         }
@@ -137,6 +149,10 @@ impl Scheduler {
             scheduler.items[index].state = State::Merging;
             scheduler.enter(index, State::Merging);
         }
+        scheduler.has_items_outside = ledger.items.iter().enumerate().any(|(index, item)| {
+            let is_to_come = item.status() == Status::Pending || item.edits() == Some(Edits::Held);
+            is_to_come && !item.was_cancelled_by_name() && scheduler.is_settled(index)
+        });
         scheduler
     }
 
@@ -158,7 +174,7 @@ impl Scheduler {
             Event::Finished { id, outcome, each } => self.on_finished(id, *outcome, each),
             Event::Round(parts) => self.on_round(parts),
             Event::Checked(checked) => {
-                let actions = self.merges.on_checked(checked);
+                let actions = self.merges.on_checked(checked, self.outlook());
                 self.carry_out(actions);
             }
             Event::Merged(results) => {
@@ -167,7 +183,7 @@ impl Scheduler {
             }
             Event::Cancel(indexes) => self.cancel(indexes),
             Event::Requeue(items) => self.requeue(items),
-            Event::Discarded => self.merges.expect_other_edits(false),
+            Event::Discarded => self.merges.schedule_final_check(false),
             Event::Detached => self.on_detached(),
             Event::QuotaReset => self.quota.is_waiting = false,
             Event::Abandoned => self.cancel_at = Some(now + self.policy.cancel_grace),
@@ -200,7 +216,8 @@ impl Scheduler {
     /// When the next item may be launched, unless something has to end first.
     fn next_launch(&self) -> Option<Duration> {
         let due = self.ready.due(self.open_lanes())?;
-        let has_room = self.jobs.len() < self.throttle.limit();
+        let has_room =
+            self.jobs.len() < if self.outage.is_on() { 1 } else { self.throttle.limit() };
         if !has_room || self.is_halted() || self.merges.holds_launches() || !self.can_afford_next()
         {
             return None;
@@ -226,7 +243,8 @@ impl Scheduler {
         let with: Vec<_> = others.into_iter().map(|index| self.assign(index)).collect();
         let id = self.assign(index);
         let epoch = self.throttle.epoch();
-        self.jobs.insert(index, Job { epoch, class, spent: Usage::default(), with: with.clone() });
+        self.jobs
+            .insert(index, ActiveJob { epoch, class, spent: Usage::default(), with: with.clone() });
         let item = &self.items[index];
         self.instructions.push(Instruction::Start(Start {
             id,
@@ -285,8 +303,8 @@ impl Scheduler {
             let index = item.index;
             // The item's batch group is not numbered like those of the rest of the pass.
             item.profile.batch_size = 1;
-            self.merges.expect_other_edits(self.policy.holds_edits);
-            self.enqueue(item, Lane::Retry(0));
+            self.merges.schedule_final_check(self.policy.holds_edits);
+            self.enqueue(item, Lane::Priority);
             self.items[index].needs_fresh_snapshot = true;
         }
     }
@@ -313,10 +331,10 @@ impl Scheduler {
             State::Queued(Lane::Back) if !self.breaker.is_tripped() => {
                 self.ready.fresh.push_back(index)
             }
-            State::Queued(Lane::Back | Lane::Retry(0)) => {
+            State::Queued(Lane::Back | Lane::Priority) => {
                 self.ready.retries.insert((self.now, index));
             }
-            State::Queued(Lane::Retry(failures)) => {
+            State::Queued(Lane::Backoff(failures)) => {
                 let due = self.now + self.backoff(failures);
                 self.ready.retries.insert((due, index));
             }
@@ -331,7 +349,7 @@ impl Scheduler {
         full.mul_f64(0.75 + self.jitter.f64() / 4.0)
     }
 
-    fn record(&mut self, record: Record) {
+    fn record(&mut self, record: JournalEvent) {
         self.instructions.push(Instruction::Record(record));
     }
 
@@ -342,10 +360,18 @@ impl Scheduler {
                 self.advance(index, Input::LeaveMergeQueue);
             }
         } else if self.cancel_at.is_none() {
-            let has_jobs = !self.jobs.is_empty();
-            let is_last_call = !has_jobs && self.next_launch().is_none();
-            let step = self.merges.start(self.now, has_jobs, is_last_call);
+            let step = self.merges.start(self.now, self.outlook());
             self.instructions.extend(step.map(Instruction::Land));
+        }
+    }
+
+    fn outlook(&self) -> Outlook {
+        let has_jobs = !self.jobs.is_empty();
+        let can_launch = self.ready.due(OpenLanes { alone: true, ..self.open_lanes() }).is_some();
+        Outlook {
+            has_jobs,
+            is_last_call: !has_jobs && (self.is_halted() || !can_launch),
+            has_items_elsewhere: self.has_items_outside || !self.ready.is_empty(),
         }
     }
 
@@ -356,6 +382,10 @@ impl Scheduler {
             SummaryStage::Due | SummaryStage::Round { unfinished: 0 } => {
                 self.summary = SummaryStage::Planning;
                 self.instructions.push(Instruction::PlanRound);
+            }
+            SummaryStage::TooLarge => {
+                self.summary = SummaryStage::Planning;
+                self.instructions.push(Instruction::SplitParts);
             }
             SummaryStage::Round { .. } => self.summary = SummaryStage::Over,
             SummaryStage::Planning | SummaryStage::Over => {}

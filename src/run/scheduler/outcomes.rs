@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use super::lifecycle::{Input, State};
-use super::merge_queue::{Merged, QueueAction};
+use super::merge_queue::{MergeOutcome, QueueAction};
 use super::messages::{FirstJob, Instruction, PassKind, QueuedItem};
-use super::{Job, LONGEST_DELAY, Scheduler, SummaryStage};
+use super::{ActiveJob, LONGEST_DELAY, Scheduler, SummaryStage};
 use crate::domain::attempt::AttemptId;
 use crate::domain::counts::StopReason;
-use crate::domain::outcome::{Failure, Outcome, Reason, Usage, Verdict};
-use crate::store::event::{AttemptEnd, Event as Record, Launch, Process};
+use crate::domain::outcome::{Cause, Failure, Outcome, Reason, Usage, Verdict};
+use crate::store::event::{AttemptEnd, Event as JournalEvent, Launch, Process};
 
 /// Whose outcome an item got from the job that has ended.
 #[derive(Clone, Copy, PartialEq)]
@@ -18,6 +18,8 @@ enum Source {
     OwnJob,
     /// The batch was answered, and the outcome is the item's own.
     OwnAnswer,
+    /// The service failed the job, whichever items it had.
+    Outage,
     /// The outcome is that of the whole batch, which had this many items.
     WholeBatch { size: usize, is_first: bool },
 }
@@ -30,9 +32,9 @@ impl Scheduler {
     }
 
     /// The job without its batch, which stands for each member in turn as that one leaves.
-    fn job_for_one(&self, leader: AttemptId) -> Option<Job> {
+    fn job_for_one(&self, leader: AttemptId) -> Option<ActiveJob> {
         let job = self.jobs.get(&leader.index)?;
-        Some(Job { spent: Usage::default(), with: Vec::new(), ..*job })
+        Some(ActiveJob { spent: Usage::default(), with: Vec::new(), ..*job })
     }
 
     pub(super) fn on_launched(&mut self, leader: AttemptId, process: &Process) {
@@ -40,7 +42,7 @@ impl Scheduler {
             if self.advance(index, Input::Launch).is_some() {
                 self.head_start.launched(index, self.now);
                 let joins = index != leader.index;
-                self.record(Record::Launched(Launch {
+                self.record(JournalEvent::Launched(Launch {
                     index,
                     attempt,
                     process: process.clone(),
@@ -68,11 +70,13 @@ impl Scheduler {
         if shows_cost && !self.items[leader.index].needs_recheck {
             self.spending.learn(job.class, whole.usage);
         }
+        let is_outage = self.watch_service(leader.index, &whole);
         let members = self.members(leader);
         let size = members.len();
         let seed = self.jitter.u64(..);
         if size == 1 {
-            return self.end_attempt(leader, whole, Source::OwnJob);
+            let source = if is_outage { Source::Outage } else { Source::OwnJob };
+            return self.end_attempt(leader, whole, source);
         }
         let mut each = each.into_iter();
         for (position, id) in members.into_iter().enumerate() {
@@ -85,7 +89,12 @@ impl Scheduler {
                 // The batch's answer is left out, since it holds those of the other items too.
                 None => {
                     let failed = whole.failure().cloned().map(Outcome::failed);
-                    (failed.unwrap_or_default(), Source::WholeBatch { size, is_first })
+                    let source = if is_outage {
+                        Source::Outage
+                    } else {
+                        Source::WholeBatch { size, is_first }
+                    };
+                    (failed.unwrap_or_default(), source)
                 }
             };
             let outcome = Outcome {
@@ -115,7 +124,14 @@ impl Scheduler {
         let input = match &outcome.verdict {
             Verdict::Completed => {
                 self.note_success();
-                Input::Pass { has_edits: outcome.has_edits() }
+                Input::Succeed { has_edits: outcome.has_edits() }
+            }
+            Verdict::Failed(_) if source == Source::Outage && !self.items[index].is_cancelled => {
+                Input::WaitForService
+            }
+            Verdict::Failed(failure) if index >= self.item_count && failure.is_about_size() => {
+                self.summary = SummaryStage::TooLarge;
+                Input::Fail { failure, may_retry: false }
             }
             Verdict::Failed(failure) if self.wait_for_quota(index, failure) => Input::WaitForQuota,
             Verdict::Failed(failure) => {
@@ -132,19 +148,47 @@ impl Scheduler {
                 Input::Cancel
             }
         };
+        let left_batch = matches!(input, Input::LeaveBatch);
         let tried_again = matches!(self.advance(index, input), Some(State::Queued(_)));
-        self.record(Record::AttemptEnded(Box::new(AttemptEnd {
+        self.record(JournalEvent::AttemptEnded(Box::new(AttemptEnd {
             index,
             attempt: id.number,
             tried_again,
             amends: was_recheck,
             reused: false,
+            left_batch,
             escalation_level: self.items[index].profile.escalation_level as u8,
             outcome,
         })));
         if self.items[index].is_cancelled {
             self.hold_cancelled(index);
         }
+    }
+
+    /// Pauses the run while the service is down, and says whether this job failed for that reason.
+    fn watch_service(&mut self, index: usize, outcome: &Outcome) -> bool {
+        match &outcome.verdict {
+            Verdict::Failed(failure) if failure.cause == Some(Cause::Unavailable) => {}
+            Verdict::Failed(_) if outcome.answer.is_empty() => return false,
+            Verdict::Cancelled => return false,
+            _ => {
+                if !self.items[index].needs_recheck {
+                    self.outage.answered();
+                }
+                return false;
+            }
+        }
+        let is_services_fault = self.outage.failed(index);
+        // The next probe is timed from the end of the last job that was under way.
+        if self.outage.is_on() && self.jobs.len() == 1 {
+            self.outage.pauses += 1;
+            let pause = self.backoff(self.outage.pauses);
+            self.throttle.pause(self.now + pause);
+            if self.outage.pauses > self.policy.rate_limit_retries + 1 {
+                self.halt(StopReason::RepeatedFailure);
+            }
+        }
+        is_services_fault
     }
 
     fn note_success(&mut self) {
@@ -160,7 +204,7 @@ impl Scheduler {
     fn shrink_batch(&mut self, index: usize, failure: &Failure, source: Source) -> bool {
         use Reason::*;
         let (size, is_free) = match (source, failure.reason) {
-            (Source::OwnJob, _) => return false,
+            (Source::OwnJob | Source::Outage, _) => return false,
             (Source::WholeBatch { .. }, Auth | Quota | RateLimited | WorkerLost) => return false,
             (Source::OwnAnswer, reason) => (1, matches!(reason, NoAnswer | InvalidResult)),
             // The batch's size, or one item in it, may be the cause. A broken agent is not worth the search.
@@ -177,7 +221,7 @@ impl Scheduler {
     fn slow_or_stop(&mut self, index: usize, failure: &Failure, source: Source) -> bool {
         // A batch fails once, and what batching caused is put right by smaller batches.
         let is_due_to_batching = match source {
-            Source::OwnJob => false,
+            Source::OwnJob | Source::Outage => false,
             Source::OwnAnswer => matches!(failure.reason, Reason::NoAnswer | Reason::InvalidResult),
             Source::WholeBatch { is_first, .. } => !is_first || failure.is_about_size(),
         };
@@ -231,7 +275,7 @@ impl Scheduler {
             self.throttle.pause(self.now + pause);
         }
         self.quota.is_waiting = true;
-        self.record(Record::Waiting { until });
+        self.record(JournalEvent::Waiting { until });
         true
     }
 
@@ -247,7 +291,7 @@ impl Scheduler {
         let (Some(StopReason::Quota), Some(until)) = (self.halt, self.quota.resets_at) else {
             return;
         };
-        if matches!(self.summary, SummaryStage::Planning | SummaryStage::Round { .. }) {
+        if !matches!(self.summary, SummaryStage::Due | SummaryStage::Over) {
             return;
         }
         self.halt = None;
@@ -260,8 +304,8 @@ impl Scheduler {
             first_job: FirstJob::Attempt,
         };
         self.requeue(indexes.iter().map(again).collect());
-        self.record(Record::Requeued { indexes });
-        self.record(Record::Waiting { until });
+        self.record(JournalEvent::Requeued { indexes });
+        self.record(JournalEvent::Waiting { until });
     }
 
     /// Each item is stopped in the way that suits its state, and the run goes on.
@@ -270,7 +314,7 @@ impl Scheduler {
         let is_queued = |index: &usize| matches!(self.items[*index].state, State::Queued(_));
         let (queued, busy): (Vec<_>, Vec<_>) = indexes.into_iter().partition(is_queued);
         if !busy.is_empty() {
-            self.record(Record::CancelAsked { indexes: busy.clone() });
+            self.record(JournalEvent::CancelAsked { indexes: busy.clone() });
         }
         for index in busy {
             if self.items[index].state == State::Merging {
@@ -285,13 +329,13 @@ impl Scheduler {
                 self.advance(index, Input::Cancel);
             }
             self.ready.retain(|index| self.items[index].state != State::Settled);
-            self.record(Record::ItemsCancelled { indexes: queued });
+            self.record(JournalEvent::ItemsCancelled { indexes: queued });
         }
     }
 
     /// The leader of the item's job, if every item of that job has been cancelled.
     fn cancelled_job_of(&self, index: usize) -> Option<usize> {
-        let has_item = |(leader, job): &(&usize, &Job)| {
+        let has_item = |(leader, job): &(&usize, &ActiveJob)| {
             **leader == index || job.with.iter().any(|id| id.index == index)
         };
         let (leader, job) = self.jobs.iter().find(has_item)?;
@@ -302,7 +346,7 @@ impl Scheduler {
     fn hold_cancelled(&mut self, index: usize) {
         if self.merges.withdraw(index) {
             let cause = format!("item {index} was cancelled after it passed");
-            self.leave_merge_queue(index, Merged::Held(cause));
+            self.leave_merge_queue(index, MergeOutcome::Held(cause));
         }
     }
 
@@ -310,22 +354,22 @@ impl Scheduler {
         for action in actions {
             match action {
                 QueueAction::Leave(index, merged) => self.leave_merge_queue(index, merged),
-                QueueAction::Report(report) => self.record(Record::Checked(report)),
-                QueueAction::Warn(text) => self.record(Record::Warning { text }),
+                QueueAction::Report(report) => self.record(JournalEvent::Checked(report)),
+                QueueAction::Warn(text) => self.record(JournalEvent::Warning { text }),
                 QueueAction::Halt => self.halt(StopReason::RepeatedFailure),
             }
         }
     }
 
-    fn leave_merge_queue(&mut self, index: usize, merged: Merged) {
+    fn leave_merge_queue(&mut self, index: usize, merged: MergeOutcome) {
         let input = match &merged {
-            Merged::Refused(failure) => {
+            MergeOutcome::Refused(failure) => {
                 Input::Fail { failure, may_retry: self.kind == PassKind::Items }
             }
             _ => Input::LeaveMergeQueue,
         };
         let tried_again = matches!(self.advance(index, input), Some(State::Queued(_)));
-        if merged != Merged::Landed {
+        if merged != MergeOutcome::Landed {
             self.instructions.push(Instruction::RecordLeftOut { index, merged, tried_again });
         }
     }

@@ -44,7 +44,12 @@ pub enum Event {
         files: Vec<FileStamp>,
     },
     Inherited(Box<Inheritance>),
-    /// A pass is one stretch of ownership: the first call, a retry or a resumption.
+    /// Where the project stood when these items joined a pass that was under way.
+    Repositioned {
+        indexes: Vec<usize>,
+        position: Position,
+    },
+    /// A pass is one stretch of ownership: the first call, or a later one on a run that had ended.
     PassStarted(Box<Pass>),
     Launched(Launch),
     /// The name of a folder under `work/` that holds this run's snapshot and workspaces.
@@ -71,6 +76,9 @@ pub enum Event {
     EditsHeld {
         index: usize,
         cause: String,
+        /// The edits failed the combined check, and the run's next pass checks them again.
+        #[serde(default, skip_serializing_if = "is_default")]
+        awaits_others: bool,
     },
     /// The latest result of the combined check.
     Checked(CheckReport),
@@ -107,6 +115,10 @@ pub enum Event {
     },
     /// Its parts take the next indexes after the run's items and all earlier parts.
     RoundPlanned(Round),
+    /// A part was too large for the model, so no part of this summary may be larger than this.
+    PartsLimited {
+        bytes: usize,
+    },
     /// The last round's answers cannot be combined any further.
     CombineFailed {
         detail: String,
@@ -340,6 +352,9 @@ pub struct AttemptEnd {
     /// The result comes from the run that this one refreshes.
     #[serde(default, skip_serializing_if = "is_default")]
     pub reused: bool,
+    /// The item's batch gave it no usable answer, so it goes on in a smaller batch or alone.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub left_batch: bool,
     /// How many times the item has now been handed to a stronger agent.
     #[serde(rename = "rung", default, skip_serializing_if = "is_default")]
     pub escalation_level: u8,

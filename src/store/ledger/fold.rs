@@ -6,14 +6,13 @@ use std::sync::Arc;
 
 use super::item::ItemState;
 use super::merges::MergedItem;
-use super::turn::{Offset, Phase, Request};
+use super::turn::{Hold, Intent, Offset, Phase};
+use super::warnings::Warnings;
 use super::{Ledger, PassState, Receipt, Running};
 use crate::domain::counts::StopReason;
 use crate::domain::is_default;
 use crate::domain::outcome::{Usage, Verdict};
 use crate::store::event::{AttemptEnd, Event, Inheritance, Launch, Pass, Record};
-
-const MAX_WARNINGS: usize = 20;
 
 impl Ledger {
     pub fn apply(&mut self, offset: Offset, record: Record) {
@@ -50,10 +49,10 @@ impl Ledger {
             }
             Event::ItemsCancelled { indexes } => self.update(&indexes, |item| {
                 item.turn.phase = Phase::Cancelled;
-                item.turn.request = Some(Request::Cancelled);
+                item.turn.intent = Some(Intent::Cancelled);
             }),
             Event::CancelAsked { indexes } => {
-                self.update(&indexes, |item| item.turn.request = Some(Request::Cancelled))
+                self.update(&indexes, |item| item.turn.intent = Some(Intent::Cancelled))
             }
             Event::EditsApplied { merge, index, has_more, is_forced, .. } => {
                 let part = MergedItem { index, offset, is_forced };
@@ -63,9 +62,10 @@ impl Ledger {
                     });
                 }
             }
-            Event::EditsHeld { index, cause } => {
-                self.merges.hold_cause = Some(cause);
+            Event::EditsHeld { index, cause, awaits_others } => {
+                let hold = if awaits_others { Hold::ForOthers } else { Hold::Blocked };
                 self.update(&[index], |item| {
+                    item.turn.hold = Some(hold(cause.as_str().into()));
                     if item.turn.phase == Phase::Merging {
                         item.turn.phase = Phase::Completed;
                     }
@@ -90,7 +90,14 @@ impl Ledger {
                 let counts = self.summary_counts();
                 self.summary.add_round(round, self.items.len(), &self.pass, counts);
             }
+            Event::PartsLimited { bytes } => self.summary.part_limit = Some(bytes),
             Event::CombineFailed { detail } => self.summary.dead_end = Some(detail),
+            Event::Repositioned { indexes, position } => {
+                let id = self.provenance.position_id(&position);
+                if let PassState::Running(running) = &mut self.status.state {
+                    running.positions.extend(indexes.into_iter().map(|index| (index, id)));
+                }
+            }
             Event::SlotsQueued { count } => {
                 if let PassState::Running(running) = &mut self.status.state {
                     running.queued_slots = count;
@@ -108,7 +115,7 @@ impl Ledger {
             Event::Declined { request } => {
                 self.receipts.insert(request, Receipt::Declined);
             }
-            Event::Warning { text } => self.warnings.insert(0, text),
+            Event::Warning { text } => self.warnings.general.insert(0, text),
             Event::Item { .. } | Event::Unknown => {}
         }
     }
@@ -156,14 +163,12 @@ impl Ledger {
         self.override_items(&pass);
         self.update(&pass.merging, |item| {
             item.turn.phase = Phase::Merging;
-            item.turn.request = None;
+            item.turn.intent = None;
         });
-        if pass.only_combines {
-            pass.warnings.iter().for_each(|text| self.warn(text.clone()));
-        } else {
-            self.warnings.clone_from(&pass.warnings);
-            self.merges.hold_cause = None;
+        if !pass.only_combines {
+            self.warnings = Warnings::default();
         }
+        pass.warnings.iter().for_each(|text| self.warnings.add_general(text));
         // Nothing turns `hold` off, so edits that were to be held never land unasked.
         pass.spec.hold |= self.pass.spec.hold;
         self.pass = pass;
@@ -245,7 +250,8 @@ impl Ledger {
         let seconds = launched.map_or(0.0, |at| self.updated.duration_since(at).as_secs_f32());
         let spec = self.spec_for(index).into_owned();
         let settings = self.provenance.settings_id(&spec, &self.pass.setups);
-        let position = self.provenance.position_id(&self.pass.position);
+        let own = self.running().and_then(|running| running.positions.get(&index).copied());
+        let position = own.unwrap_or_else(|| self.provenance.position_id(&self.pass.position));
         self.update(&[index], |item| {
             item.end_attempt(offset, &end, spec.hold);
             item.turn.origin.seconds += seconds.max(0.0);
@@ -271,9 +277,8 @@ impl Ledger {
         if let Some(answerer) = end.outcome.answered_by {
             self.provenance.add_answerer(answerer);
         }
-        let name = if is_item { format!("item {index}") } else { "combine".into() };
         for warning in end.outcome.warnings {
-            self.warn(format!("{name}: {warning}"));
+            self.warnings.add(is_item.then_some(index), &warning);
         }
     }
 
@@ -284,11 +289,5 @@ impl Ledger {
         }
         self.update(&[index], |item| item.usage.add(usage));
         self.usage.add(usage);
-    }
-
-    fn warn(&mut self, text: String) {
-        if self.warnings.len() < MAX_WARNINGS && !self.warnings.contains(&text) {
-            self.warnings.push(text);
-        }
     }
 }

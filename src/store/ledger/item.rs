@@ -6,8 +6,8 @@ use std::mem;
 use std::sync::Arc;
 
 use super::turn::{
-    AppliedEdits, ChangesRef, EditState, FailedCheck, FollowUp, Offset, Phase, Prompt, Request,
-    Turn,
+    AppliedEdits, ChangesRef, EditState, FailedCheck, FollowUp, Hold, Intent, Offset, Phase,
+    Prompt, Turn,
 };
 use super::usage::UsageTotal;
 use crate::domain::changes::{Changes, Edits};
@@ -44,7 +44,7 @@ pub type StatusAndEdits = (Status, Option<Edits>);
 impl ItemState {
     pub fn status(&self) -> Status {
         match self.turn.phase {
-            _ if self.turn.request == Some(Request::Requeued) => Status::Pending,
+            _ if self.turn.intent == Some(Intent::Requeued) => Status::Pending,
             Phase::Pending => Status::Pending,
             Phase::Running | Phase::Merging | Phase::Retrying(_) => Status::Running,
             Phase::Interrupted(_) | Phase::Failed(_) => Status::Failed,
@@ -86,7 +86,13 @@ impl ItemState {
     }
 
     pub fn was_cancelled_by_name(&self) -> bool {
-        self.turn.request == Some(Request::Cancelled)
+        self.turn.intent == Some(Intent::Cancelled)
+    }
+
+    /// Why the item's edits have not landed, if they passed and were meant to.
+    pub fn hold(&self) -> Option<&Hold> {
+        let is_held = self.turn.phase == Phase::Completed && self.edits() == Some(Edits::Held);
+        if is_held { self.turn.hold.as_ref() } else { None }
     }
 
     pub fn is_owed_follow_up(&self) -> bool {
@@ -124,7 +130,7 @@ impl ItemState {
         self.fallback_turn().filter(is_held)
     }
 
-    /// The changes that the item's next attempt would build on, whether or not they passed.
+    /// The item's newest changes that are not applied, whether or not they passed.
     pub fn latest_changes(&self) -> Option<&ChangesRef> {
         self.last_editing_turn()?.unapplied_changes()
     }
@@ -188,7 +194,7 @@ impl ItemState {
         self.turn.origin.attempt = self.attempts;
         self.turn.is_reused = false;
         self.turn.failed_check = None;
-        self.turn.request.take_if(|request| *request == Request::Requeued);
+        self.turn.intent.take_if(|intent| *intent == Intent::Requeued);
     }
 
     pub(super) fn end_attempt(&mut self, offset: Offset, end: &AttemptEnd, is_held: bool) {
@@ -218,15 +224,19 @@ impl ItemState {
         self.turn.end_at = Some(offset);
         self.turn.is_reused = end.reused;
         self.turn.failed_check = FailedCheck::of(&end.outcome);
+        self.turn.hold = None;
+        if end.left_batch {
+            self.turn.origin.left_batch = phase.reason();
+        }
         self.turn.origin.escalation_level = end.escalation_level;
-        self.turn.request.take_if(|request| *request == Request::Requeued);
+        self.turn.intent.take_if(|intent| *intent == Intent::Requeued);
     }
 
     pub(super) fn requeue(&mut self) {
         if self.is_owed_follow_up() {
             self.queue_owed_follow_ups();
         } else {
-            self.turn.request = Some(Request::Requeued);
+            self.turn.intent = Some(Intent::Requeued);
         }
     }
 
@@ -339,7 +349,10 @@ impl ItemState {
                 self.owed.insert(0, unsent.message);
             }
         }
-        self.turn.request.take_if(|request| *request == Request::Requeued);
+        self.turn.intent.take_if(|intent| *intent == Intent::Requeued);
+        if self.turn.phase == Phase::Merging {
+            self.turn.hold.get_or_insert(Hold::Interrupted);
+        }
         self.turn.phase = match self.turn.phase {
             Phase::Running => Phase::Cancelled,
             Phase::Pending if was_cancelled || !self.earlier.is_empty() => Phase::Cancelled,

@@ -8,8 +8,6 @@ pub struct Merges {
     /// The id of the last merge or undo that changed the user's files.
     pub last_id: String,
     pub check: CheckReport,
-    /// Why edits that were to land were last held.
-    pub hold_cause: Option<String>,
     /// The id and the records so far of a merge whose last record has not been seen.
     unfinished: (String, Vec<MergedItem>),
 }

@@ -8,6 +8,7 @@ mod provenance;
 mod summary;
 mod turn;
 mod usage;
+mod warnings;
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -18,8 +19,9 @@ pub use self::item::{ItemState, StatusAndEdits};
 use self::merges::Merges;
 pub use self::provenance::{Provenance, TaskSettings};
 pub use self::summary::{SummaryState, SummaryStep};
-pub use self::turn::{AppliedEdits, ChangesRef, FailedCheck, Offset, Phase, Prompt};
+pub use self::turn::{AppliedEdits, ChangesRef, FailedCheck, Hold, Offset, Phase, Prompt};
 use self::usage::UsageTotal;
+use self::warnings::Warnings;
 use super::event::{Header, Pass};
 use crate::domain::changes::Edits;
 use crate::domain::counts::{Counts, RunState, Status, StopReason};
@@ -40,7 +42,7 @@ pub struct Ledger {
     pub usage: UsageTotal,
     /// The number of processes started.
     subagents: usize,
-    pub warnings: Vec<String>,
+    pub warnings: Warnings,
     /// The owner's answer to each request from its mailbox, by the request's id.
     pub receipts: HashMap<String, Receipt>,
     /// The names of the folders under `work/` that the run's passes have used.
@@ -76,6 +78,8 @@ impl Default for PassState {
 pub struct Running {
     /// When each running attempt was launched.
     pub launch_times: HashMap<usize, Timestamp>,
+    /// For items that joined later, the id of the position that the project had then.
+    positions: HashMap<usize, u32>,
     pub queued_slots: usize,
     /// Nothing is launched before this time, since the account is spent.
     pub waiting_until: Option<Timestamp>,
@@ -165,6 +169,14 @@ impl Ledger {
             }
             _ => false,
         }
+    }
+
+    /// Why edits that were to land are held, if any are.
+    pub fn hold_cause(&self) -> Option<&str> {
+        self.items.iter().find_map(|item| match item.hold()? {
+            Hold::Blocked(cause) | Hold::ForOthers(cause) => Some(&**cause),
+            Hold::Interrupted => None,
+        })
     }
 
     pub fn indexes_where(&self, test: impl Fn(&ItemState) -> bool) -> Vec<usize> {

@@ -25,6 +25,8 @@ pub struct SummaryState {
     pub counts: Counts,
     /// The result of one of them has changed since.
     pub is_stale: bool,
+    /// The most bytes that a part may have, once one has proved too large for the model.
+    pub part_limit: Option<usize>,
     /// Why the last round's answers could not be combined any further.
     pub dead_end: Option<String>,
 }
@@ -41,8 +43,8 @@ pub enum SummaryStep {
     FirstRound,
     /// These parts of the latest round have not completed.
     Parts(Vec<usize>),
-    /// A round over the answers of these parts.
-    NextRound(Range<usize>),
+    /// A round over the answers of the latest one.
+    NextRound,
     Nothing,
 }
 
@@ -54,6 +56,13 @@ impl SummaryState {
     /// The indexes of the latest round's parts. No index is past them.
     pub fn round(&self) -> Range<usize> {
         self.first_index + self.round_start..self.first_index + self.parts.len()
+    }
+
+    pub fn unfinished_parts(&self) -> Vec<usize> {
+        let is_unfinished = |index: &usize| {
+            self.part(*index).is_some_and(|part| part.state.turn.phase != Phase::Completed)
+        };
+        self.round().filter(is_unfinished).collect()
     }
 
     /// The number of subagents that were launched for the latest summary.
@@ -91,14 +100,11 @@ impl SummaryState {
                 SummaryStep::Nothing
             };
         }
-        let is_unfinished = |index: &usize| {
-            self.part(*index).is_some_and(|part| part.state.turn.phase != Phase::Completed)
-        };
-        let unfinished: Vec<_> = self.round().filter(is_unfinished).collect();
+        let unfinished = self.unfinished_parts();
         if !unfinished.is_empty() {
             SummaryStep::Parts(unfinished)
         } else if self.round().len() > 1 {
-            SummaryStep::NextRound(self.round())
+            SummaryStep::NextRound
         } else {
             SummaryStep::Nothing
         }
@@ -113,6 +119,7 @@ impl SummaryState {
             self.items.clone_from(&pass.summary_items);
             self.counts = counts;
             self.is_stale = false;
+            self.part_limit = None;
             self.dead_end = None;
         }
         let new_part = |input| Part { input, state: ItemState::default() };

@@ -16,11 +16,13 @@ pub struct Turn {
     pub edits: EditState,
     /// Where the end of the turn's last attempt is recorded.
     pub end_at: Option<Offset>,
-    pub request: Option<Request>,
+    pub intent: Option<Intent>,
     /// The result was copied from the run that this one refreshes.
     pub is_reused: bool,
     /// This is set if the subagent answered, and only `verify` kept the turn from passing.
     pub failed_check: Option<FailedCheck>,
+    /// Why edits that were to land have not, if they are held.
+    pub hold: Option<Hold>,
     pub origin: Origin,
 }
 
@@ -59,11 +61,21 @@ pub enum Phase {
 
 /// What a caller last asked for this item.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Request {
+pub enum Intent {
     /// The item waits for a launch in the current pass. If none comes, its last outcome stands.
     Requeued,
     /// The item was cancelled by name, so only a retry or a follow-up runs it again.
     Cancelled,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Hold {
+    /// The pass ended before the merge, so going on with this item lands its edits.
+    Interrupted,
+    /// The edits wait for `apply`, for this cause.
+    Blocked(Arc<str>),
+    /// The edits failed the combined check, for this cause. Any later pass checks them again.
+    ForOthers(Arc<str>),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -116,6 +128,8 @@ pub struct Origin {
     pub settings: Option<u32>,
     pub position: u32,
     pub escalation_level: u8,
+    /// Why the item last had to leave a batch, if it did.
+    pub left_batch: Option<Reason>,
     /// How long the item's attempts have taken.
     pub seconds: f32,
 }

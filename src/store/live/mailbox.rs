@@ -1,4 +1,5 @@
-//! Reaching a run's owner from another process, through the run's folder.
+//! Reaching a run's owner through the run's folder. Commands always go this way, and a cancel does
+//! if the owner is another process.
 //!
 //! A follow-up may hold a key that only the owner can recognise, so nothing stays here once it has
 //! been read or given up.

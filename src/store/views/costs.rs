@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::domain::counts::Status;
-use crate::domain::outcome::Usage;
+use crate::domain::outcome::{Reason, Usage};
 use crate::domain::request::TaskSpec;
 use crate::store::ledger::{Ledger, TaskSettings};
 
@@ -14,6 +14,8 @@ pub struct Sample {
     pub usage: Usage,
     pub seconds: f32,
     pub is_one_attempt: bool,
+    /// Why these items had to leave the batch that they began in, if they did.
+    pub left_batch: Option<Reason>,
 }
 
 /// The samples of work with the agent, model and batch size of `spec`.
@@ -33,6 +35,7 @@ pub fn samples(ledger: &Ledger, spec: &TaskSpec) -> Vec<Sample> {
             sample.indexes.push(index);
             sample.usage.add(item.usage.get());
             sample.seconds = item.turn.origin.seconds;
+            sample.left_batch = item.turn.origin.left_batch;
             sample.is_one_attempt = item.attempts == 1;
         }
     }

@@ -69,6 +69,9 @@ pub struct ItemResult {
     /// The kept copies of new files that git ignores, which are never merged.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub ignored_files: Vec<String>,
+    /// A reply leaves these out, since it has the warnings of all items together.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
     /// Only a reply fills this in.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub diff: Option<String>,
@@ -114,6 +117,7 @@ impl ItemResult {
             edits,
             patch_file: changes.iter().rev().find_map(|turn| turn.patch.as_ref()).map(in_run_dir),
             ignored_files: changes.iter().flat_map(|turn| &turn.ignored).map(in_run_dir).collect(),
+            warnings: outcome.warnings,
             diff: None,
         })
     }

@@ -10,7 +10,6 @@ use crate::domain::request::Action;
 use crate::domain::wire_name;
 use crate::run::RunError;
 use crate::run::decision::decide;
-use crate::store::StoreError;
 use crate::store::ledger::{ItemState, Ledger};
 
 const ROWS_ABOVE_RUNNING: usize = 5;
@@ -257,10 +256,10 @@ fn words(Order { action, item }: Order) -> String {
 /// Why the order would be refused or do nothing, in words that fit the screen.
 fn obstacle(order: Order, ledger: &Ledger) -> Option<&'static str> {
     let is_idle = match decide("", ledger, &order.command()) {
-        Err(RunError::Store(StoreError::Owned(_))) if order.action == Action::Retry => {
+        Err(RunError::StillRunning { .. }) if order.action == Action::Retry => {
             return Some("it has not ended");
         }
-        Err(RunError::Store(StoreError::Owned(_))) => return Some("the run has to end first"),
+        Err(RunError::StillRunning { .. }) => return Some("the run has to end first"),
         Ok(_) if order.action == Action::Cancel => {
             !order.item.map_or(ledger.is_running(), |index| ledger.is_under_way(index))
         }

@@ -71,8 +71,8 @@ fn head(run: &Watched, width: usize) -> Vec<Line<'static>> {
         waiting.map(|until| format!("The account is spent. The run waits until {until}.")),
         (ledger.merges.check.status == CheckStatus::Failed)
             .then(|| format!("verify_all failed: {}", ledger.merges.check.detail)),
-        ledger.merges.hold_cause.as_ref().map(|cause| format!("Edits are held: {cause}")),
-        ledger.warnings.first().map(|first| format!("Warning: {first}")),
+        ledger.hold_cause().map(|cause| format!("Edits are held: {cause}")),
+        ledger.warnings.texts().next().map(|first| format!("Warning: {first}")),
     ];
     if let Some(warning) = warnings.into_iter().flatten().next() {
         add("", &warning, Style::new().yellow());

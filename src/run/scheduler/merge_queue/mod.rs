@@ -1,31 +1,36 @@
 //! Which passing edits are checked together and merged next, one step at a time.
 //!
-//! Those that wait are checked as one batch, and land if it passes. A batch that fails is halved:
-//! a half that passes lands, which leaves the other as the suspects. The last suspect is blamed
-//! only once it has failed twice, on a project that passes without it.
+//! Edits that wait are checked as one batch, and land if it passes. A batch that fails is parked,
+//! since it may need edits that are still to come, as a rename does. Once every item has ended, all
+//! that wait are checked together, and only if that fails does a [`Search`] look for the cause.
 
 mod results;
+mod search;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use self::search::Search;
 use crate::domain::check::CheckReport;
 use crate::domain::outcome::Failure;
 use crate::run::gate::Gate;
 
-/// Bounds how long one merge holds the project's lock.
+/// This bounds how long one merge holds the project's lock, unless edits pass only together.
 const LARGEST_BATCH: usize = 256;
-/// While other items run, a check waits this long for the next to join it, and no longer in all
-/// than the second.
+/// While other items run, a check waits `DEBOUNCE` for the next to join it, up to `LONGEST_GATHERING`.
 const DEBOUNCE: Duration = Duration::from_millis(500);
 const LONGEST_GATHERING: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Step {
     Check(Check),
-    Merge { items: Vec<usize>, vetting: Vetting },
+    /// A batch that `is_checked` lands only on the very files that it was checked on.
+    Merge {
+        items: Vec<usize>,
+        is_checked: bool,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -33,38 +38,32 @@ pub enum Check {
     /// The project before any edit.
     Baseline,
     Batch(Vec<usize>),
-    /// The project without the last suspect.
+    /// The project without the edits that fail, in case it has broken by itself.
     Control,
-    /// The project with every held edit, where the check did not gate them.
+    /// The project with every edit of a run that holds them.
     Final,
-}
-
-/// What a batch went through before its merge.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum Vetting {
-    Unchecked,
-    /// If the project has changed since, it goes back to be checked again.
-    Checked,
-    /// The batch lands even so, or a user who keeps typing would keep it out for ever.
-    CheckedTwice,
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Checked {
     Passed,
     Failed(Failure),
+    /// Nothing ran, since a `verify` needs an item and there was none.
+    NothingToCheck,
     /// Nothing ran, since these could not be put together with the rest.
-    LeftOut(Vec<(usize, Merged)>),
+    LeftOut(Vec<(usize, MergeOutcome)>),
     /// The check says nothing about the edits: a worker was lost, or a workspace could not be made.
     Broken(Failure),
 }
 
 /// What became of one item's edits.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Merged {
+pub enum MergeOutcome {
     Landed,
     /// The edits are held, for this cause.
     Held(String),
+    /// The edits are held, and the run's next pass checks them again beside its own.
+    HeldForOthers(String),
     Refused(Failure),
     /// The edits stay in the queue.
     Deferred,
@@ -72,62 +71,81 @@ pub enum Merged {
 
 #[derive(Debug)]
 pub enum QueueAction {
-    Leave(usize, Merged),
+    Leave(usize, MergeOutcome),
     Report(CheckReport),
     Warn(String),
     /// No edit could ever be checked, so no subagent should be paid for one.
     Halt,
 }
 
-/// Items that fail together, on top of what has landed.
-#[derive(Serialize, Deserialize)]
-struct Suspects {
-    items: Vec<usize>,
-    failure: Failure,
-    /// How often that tree has failed.
-    failures: u32,
-    has_failed_alone: bool,
+/// What the scheduler knows of the edits that are not in the queue.
+#[derive(Clone, Copy)]
+pub struct Outlook {
+    /// Items are running, so more edits may come soon.
+    pub has_jobs: bool,
+    /// No more edits will come in this pass, unless one goes back to its subagent.
+    pub is_last_call: bool,
+    /// Some items have not run or are held, and the edits that fail may only be lacking theirs.
+    pub has_items_elsewhere: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct MergeQueue {
     gate: Gate,
+    /// The user asked for these edits, so a check that was already failing does not keep them out.
+    is_apply: bool,
     needs_baseline: bool,
-    needs_final: bool,
-    /// Some edits are not gated, so the pass ends with a check of all of them.
-    has_final: bool,
-    /// The final check that is under way is of edits that have changed since.
-    is_final_stale: bool,
-    /// Why the check cannot gate.
+    /// How the check failed before any edit, until edits have mended that.
     baseline_failure: Option<Failure>,
+    final_check: FinalCheck,
     /// Every item in the queue, whatever step it is in.
     items: BTreeSet<usize>,
     /// The first and the latest arrival since the last batch.
     arrivals: Option<(Duration, Duration)>,
-    pub current: Option<Step>,
-    /// These items passed the check, and are merged next.
-    cleared: Vec<usize>,
-    suspects: Option<Suspects>,
+    /// These items failed the check, and wait for the others to end.
+    parked: BTreeSet<usize>,
     /// These items conflict with an item ahead of them, which may yet be refused.
     deferred: BTreeSet<usize>,
+    pub current: Option<Step>,
+    /// The step that the last result calls for.
+    upcoming: Option<Step>,
+    search: Option<Search>,
     is_one_by_one: bool,
-    has_rechecked: bool,
+    has_landed: bool,
+    has_held: bool,
     was_flaky: bool,
-    breakages: u32,
+    /// How many times in a row the project changed under a check, and a check could not be run.
+    outdated_checks: u32,
+    broken_checks: u32,
+}
+
+/// A run that holds its edits ends with one check of all of them.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+enum FinalCheck {
+    #[default]
+    NotWanted,
+    Due,
+    Running,
+    Done,
 }
 
 impl MergeQueue {
-    pub fn new(gate: Gate, holds_edits: bool) -> Self {
-        let mut queue = Self { gate, needs_baseline: gate == Gate::VerifyAll, ..Self::default() };
-        queue.expect_other_edits(holds_edits);
-        queue
+    pub fn new(gate: Gate, is_apply: bool, has_landed: bool) -> Self {
+        Self {
+            gate,
+            is_apply,
+            has_landed,
+            needs_baseline: gate == Gate::VerifyAll,
+            ..Self::default()
+        }
     }
 
-    /// A final check that has begun no longer counts.
-    pub fn expect_other_edits(&mut self, are_held: bool) {
-        self.has_final |= self.gate != Gate::None && are_held;
-        self.needs_final = self.has_final;
-        self.is_final_stale = self.current == Some(Step::Check(Check::Final));
+    /// The run's held edits are about to change, so the pass has to end with a check of them. One
+    /// that has begun no longer counts.
+    pub fn schedule_final_check(&mut self, are_held: bool) {
+        if self.gate != Gate::None && (are_held || self.final_check != FinalCheck::NotWanted) {
+            self.final_check = FinalCheck::Due;
+        }
     }
 
     pub fn push(&mut self, index: usize, now: Duration) {
@@ -135,58 +153,58 @@ impl MergeQueue {
         self.arrivals = Some((self.arrivals.map_or(now, |(first, _)| first), now));
     }
 
-    /// `has_jobs` says that more edits may come soon, and `is_last_call` that none will.
-    pub fn start(&mut self, now: Duration, has_jobs: bool, is_last_call: bool) -> Option<Step> {
-        if self.current.is_some() {
-            return None;
+    /// Begins the next step, if one is due.
+    pub fn start(&mut self, now: Duration, outlook: Outlook) -> Option<Step> {
+        if self.current.is_none() {
+            self.current = self.next_step(now, outlook);
+            return self.current.clone();
         }
-        let step = match &self.suspects {
-            _ if self.needs_baseline => Step::Check(Check::Baseline),
-            _ if !self.cleared.is_empty() => Step::Merge {
-                items: std::mem::take(&mut self.cleared),
-                vetting: if self.has_rechecked { Vetting::CheckedTwice } else { Vetting::Checked },
-            },
-            Some(Suspects { items, failures: 2.., .. }) if items.len() == 1 => {
-                Step::Check(Check::Control)
-            }
-            Some(Suspects { items, .. }) => {
-                Step::Check(Check::Batch(items[..items.len().div_ceil(2)].to_vec()))
-            }
-            None if self.items.is_empty() && self.needs_final && is_last_call => {
-                Step::Check(Check::Final)
-            }
-            None if self.items.is_empty() => return None,
-            None if has_jobs && self.gathers_until().is_some_and(|until| now < until) => {
-                return None;
-            }
-            None => self.next_batch(),
-        };
-        self.current = Some(step.clone());
-        Some(step)
+        None
     }
 
-    fn next_batch(&mut self) -> Step {
+    fn next_step(&mut self, now: Duration, outlook: Outlook) -> Option<Step> {
+        if self.needs_baseline {
+            return Some(Step::Check(Check::Baseline));
+        }
+        if let Some(step) = self.upcoming.take() {
+            return Some(step);
+        }
+        if let Some(search) = &mut self.search {
+            return Some(Step::Check(search.next_part().map_or(Check::Control, Check::Batch)));
+        }
+        if self.items.is_empty() && self.final_check == FinalCheck::Due && outlook.is_last_call {
+            self.final_check = FinalCheck::Running;
+            return Some(Step::Check(Check::Final));
+        }
+        if outlook.has_jobs && self.gathers_until().is_some_and(|until| now < until) {
+            return None;
+        }
         self.arrivals = None;
-        if self.items.is_subset(&self.deferred) {
+        let mut size = if self.is_one_by_one { 1 } else { LARGEST_BATCH };
+        if self.gate == Gate::VerifyAll && outlook.is_last_call {
+            self.parked.clear();
+            size = usize::MAX;
+        } else if self.baseline_failure.is_some() {
+            // A check that is red already would fail each batch but the last.
+            self.parked.clone_from(&self.items);
+        }
+        if self.items.difference(&self.parked).all(|index| self.deferred.contains(index)) {
             self.deferred.clear();
         }
-        let size = if self.is_one_by_one { 1 } else { LARGEST_BATCH };
-        let items = self.items.difference(&self.deferred).take(size).copied().collect();
-        if self.is_gating() {
-            Step::Check(Check::Batch(items))
-        } else {
-            Step::Merge { items, vetting: Vetting::Unchecked }
+        let is_ready =
+            |index: &usize| !self.parked.contains(index) && !self.deferred.contains(index);
+        let items: Vec<_> = self.items.iter().copied().filter(is_ready).take(size).collect();
+        match self.gate {
+            _ if items.is_empty() => None,
+            Gate::None => Some(Step::Merge { items, is_checked: false }),
+            Gate::Verify | Gate::VerifyAll => Some(Step::Check(Check::Batch(items))),
         }
     }
 
     pub fn gathers_until(&self) -> Option<Duration> {
         let (first, latest) = self.arrivals?;
-        let is_waiting = self.is_gating() && self.current.is_none() && !self.items.is_empty();
+        let is_waiting = self.gate != Gate::None && self.current.is_none() && !self.is_idle();
         is_waiting.then_some((latest + DEBOUNCE).min(first + LONGEST_GATHERING))
-    }
-
-    fn is_gating(&self) -> bool {
-        self.gate != Gate::None && self.baseline_failure.is_none()
     }
 
     /// Takes an item out, unless it is being written. What was checked with it no longer counts.
@@ -194,15 +212,19 @@ impl MergeQueue {
         if matches!(&self.current, Some(Step::Merge { items, .. }) if items.contains(&index)) {
             return false;
         }
-        self.cleared.clear();
-        self.suspects = None;
-        self.items.remove(&index)
+        if !self.items.remove(&index) {
+            return false;
+        }
+        self.parked.remove(&index);
+        self.upcoming = None;
+        self.search = None;
+        true
     }
 
     /// Gives up on every step that is not under way.
     pub fn close(&mut self) -> Vec<usize> {
         self.needs_baseline = false;
-        self.needs_final = false;
+        self.final_check = FinalCheck::NotWanted;
         let items: Vec<_> = self.items.iter().copied().collect();
         items.into_iter().filter(|index| self.withdraw(*index)).collect()
     }
@@ -212,16 +234,17 @@ impl MergeQueue {
         self.needs_baseline
     }
 
+    pub fn expects_checks(&self) -> bool {
+        self.gate != Gate::None
+    }
+
+    /// Whether nothing will land before another item has ended.
     pub fn is_idle(&self) -> bool {
-        self.current.is_none() && self.items.is_empty()
+        self.current.is_none() && self.items.len() == self.parked.len()
     }
 
     pub fn is_done(&self) -> bool {
-        self.is_idle() && !self.needs_baseline && !self.needs_final
-    }
-
-    /// Whether a worker may yet be needed for a check.
-    pub fn expects_checks(&self) -> bool {
-        self.needs_final || self.is_gating()
+        let owes_check = self.needs_baseline || self.final_check == FinalCheck::Due;
+        self.current.is_none() && self.items.is_empty() && !owes_check
     }
 }

@@ -1,94 +1,140 @@
 //! What the result of a check or a merge means for the items in the queue.
 
-use super::{Check, Checked, MergeQueue, Merged, QueueAction, Step, Suspects, Vetting};
+use super::search::Search;
+use super::{Check, Checked, FinalCheck, MergeOutcome, MergeQueue, Outlook, QueueAction, Step};
 use crate::domain::check::{CheckReport, CheckStatus};
 use crate::domain::outcome::{Failure, Reason};
 use crate::domain::text::tail;
 use crate::run::gate::Gate;
 
 /// A check that broke for a reason of ours is tried this many times more.
-const FREE_BREAKAGES: u32 = 2;
-/// What fits in a warning.
+const MAX_BROKEN_CHECKS: u32 = 2;
+/// Edits are held once the project has changed under this many of their checks in a row.
+const MAX_OUTDATED_CHECKS: u32 = 4;
+/// This much of a check's output fits in a warning.
 const QUOTED_BYTES: usize = 200;
 
 impl MergeQueue {
-    pub fn on_checked(&mut self, checked: Checked) -> Vec<QueueAction> {
+    pub fn on_checked(&mut self, checked: Checked, outlook: Outlook) -> Vec<QueueAction> {
         let Some(Step::Check(check)) = self.current.take() else { return Vec::new() };
         let is_outdated = match &check {
             Check::Baseline => !self.needs_baseline,
             Check::Batch(items) => !items.iter().all(|index| self.items.contains(index)),
-            Check::Control => self.suspects.is_none(),
-            Check::Final => std::mem::take(&mut self.is_final_stale) || !self.needs_final,
+            Check::Control => self.search.is_none(),
+            Check::Final => self.final_check != FinalCheck::Running,
         };
-        let is_broken = matches!(checked, Checked::Broken(_));
-        self.breakages = if is_broken { self.breakages + 1 } else { 0 };
-        match (check, checked) {
-            _ if is_outdated => Vec::new(),
-            (_, Checked::Broken(failure))
-                if !failure.halts_run && self.breakages <= FREE_BREAKAGES =>
-            {
-                Vec::new()
+        if is_outdated {
+            return Vec::new();
+        }
+        if let Checked::Broken(Failure { halts_run: false, .. }) = checked
+            && self.broken_checks < MAX_BROKEN_CHECKS
+        {
+            self.broken_checks += 1;
+            if check == Check::Final {
+                self.final_check = FinalCheck::Due;
             }
+            return Vec::new();
+        }
+        self.broken_checks = 0;
+        match (check, checked) {
             (Check::Baseline, checked) => self.on_baseline(checked),
             (Check::Final, checked) => self.on_final(checked),
-            (_, Checked::LeftOut(left_out)) => self.take_out(left_out),
             (_, Checked::Broken(failure)) => {
-                self.hold_all(&format!("{} could not be run: {}", self.name(), failure.detail))
+                let cause = format!("{} could not be run: {}", self.name(), failure.detail);
+                self.take_all_out(&MergeOutcome::Held(cause))
             }
-            (Check::Batch(items), Checked::Passed) => self.on_batch_passed(items),
-            (Check::Batch(items), Checked::Failed(failure)) => self.on_batch_failed(items, failure),
-            (Check::Control, Checked::Passed) => self.blame(),
+            (_, Checked::LeftOut(left_out)) => self.take_out(left_out),
+            (Check::Batch(items), Checked::Passed) => {
+                self.upcoming = Some(Step::Merge { items, is_checked: true });
+                Vec::new()
+            }
+            (Check::Batch(items), Checked::Failed(failure)) => {
+                self.on_batch_failed(items, failure, outlook)
+            }
+            (Check::Control, Checked::Passed) | (_, Checked::NothingToCheck) => {
+                self.end_search(outlook)
+            }
             (Check::Control, Checked::Failed(failure)) => {
                 let cause = "verify_all now fails on the project without them, which changed during the run";
-                let mut actions = self.hold_all(cause);
-                actions.push(report(
-                    CheckStatus::Failed,
-                    format!("Edits are held: {cause}. {}", failure.detail),
-                ));
-                actions
+                self.hold_for_others(cause, &failure)
             }
         }
     }
 
-    pub fn on_merged(&mut self, results: Vec<(usize, Merged)>) -> Vec<QueueAction> {
-        let Some(Step::Merge { vetting, .. }) = self.current.take() else { return Vec::new() };
-        let is_deferred = results.iter().any(|(_, merged)| *merged == Merged::Deferred);
-        let has_landed = results.iter().all(|(_, merged)| *merged == Merged::Landed);
-        match vetting {
+    pub fn on_merged(&mut self, results: Vec<(usize, MergeOutcome)>) -> Vec<QueueAction> {
+        let Some(Step::Merge { items, is_checked }) = self.current.take() else {
+            return Vec::new();
+        };
+        let all_are = |merged: MergeOutcome| results.iter().all(|(_, own)| *own == merged);
+        if !is_checked {
             // The write failed, and one item's files may be the cause.
-            Vetting::Unchecked => self.is_one_by_one |= is_deferred,
-            _ => self.has_rechecked = is_deferred,
+            self.is_one_by_one |=
+                results.iter().any(|(_, merged)| *merged == MergeOutcome::Deferred);
+            return self.take_out(results);
         }
-        let remaining = if has_landed { self.suspects.take() } else { None };
+        if all_are(MergeOutcome::Deferred) {
+            return self.on_project_changed(items);
+        }
+        if !all_are(MergeOutcome::Landed) {
+            return self.take_out(results);
+        }
+        self.has_landed = true;
+        self.outdated_checks = 0;
+        self.baseline_failure = None;
+        let search = self.search.take();
         let mut actions = self.take_out(results);
-        self.suspects = remaining;
-        if has_landed && vetting != Vetting::Unchecked {
-            actions.push(self.passed("with every applied edit"));
+        if let Some(mut search) = search {
+            search.landed(&items);
+            if search.items.is_empty() {
+                actions.extend(self.on_all_parts_passed(&search));
+            } else {
+                self.search = Some(search);
+            }
         }
+        actions.push(self.passed("with every applied edit"));
         actions
+    }
+
+    /// The batch passed on files that the project no longer has, so it is checked again.
+    fn on_project_changed(&mut self, items: Vec<usize>) -> Vec<QueueAction> {
+        self.outdated_checks += 1;
+        if self.outdated_checks < MAX_OUTDATED_CHECKS {
+            return Vec::new();
+        }
+        self.outdated_checks = 0;
+        let cause = format!(
+            "the project changed during each of {MAX_OUTDATED_CHECKS} runs of {}, so they have not passed on it as it is. Apply them when it is at rest",
+            self.name()
+        );
+        self.take_out(
+            items.into_iter().map(|index| (index, MergeOutcome::Held(cause.clone()))).collect(),
+        )
     }
 
     fn on_baseline(&mut self, checked: Checked) -> Vec<QueueAction> {
         self.needs_baseline = false;
         match checked {
-            Checked::Passed if self.needs_final => Vec::new(),
-            Checked::Passed | Checked::LeftOut(_) => {
+            Checked::Passed if self.final_check == FinalCheck::Due => Vec::new(),
+            Checked::Passed | Checked::NothingToCheck | Checked::LeftOut(_) => {
                 vec![self.passed("as it stood, with no further edit")]
             }
             Checked::Failed(failure) => {
-                let warning = format!(
-                    "verify_all fails before any edit, so it cannot keep a bad one out, and is run again at the end: {}",
-                    tail(&failure.detail, QUOTED_BYTES)
-                );
-                let detail = format!("Before any edit, {}", failure.detail);
+                let mut actions = vec![report(
+                    CheckStatus::Failed,
+                    format!("Before any edit, {}", failure.detail),
+                )];
+                if !self.is_apply {
+                    actions.push(QueueAction::Warn(format!(
+                        "verify_all fails before any edit, so edits land only once it passes on all of them together: {}",
+                        tail(&failure.detail, QUOTED_BYTES)
+                    )));
+                }
                 self.baseline_failure = Some(failure);
-                self.expect_other_edits(true);
-                vec![QueueAction::Warn(warning), report(CheckStatus::Failed, detail)]
+                actions
             }
             Checked::Broken(failure) => {
-                self.has_final = false;
-                self.needs_final = false;
-                let mut actions = self.hold_all(&failure.detail);
+                self.final_check = FinalCheck::NotWanted;
+                let mut actions = self.take_all_out(&MergeOutcome::Held(failure.detail.clone()));
                 let warning = format!(
                     "Nothing was launched, since verify_all could not be run: {}",
                     failure.detail
@@ -104,26 +150,11 @@ impl MergeQueue {
     }
 
     fn on_final(&mut self, checked: Checked) -> Vec<QueueAction> {
-        self.needs_final = false;
-        let before = self.baseline_failure.as_ref().map(|failure| {
-            format!(
-                "\nIt also failed before any edit:\n{}",
-                tail(&failure.detail, 2 * QUOTED_BYTES)
-            )
-        });
+        self.final_check = FinalCheck::Done;
         vec![match checked {
             Checked::Passed => self.passed("with every applied and held edit"),
-            Checked::Failed(failure) => report(
-                CheckStatus::Failed,
-                format!(
-                    "With every applied and held edit, {}{}",
-                    failure.detail,
-                    before.unwrap_or_default()
-                ),
-            ),
-            Checked::LeftOut(left_out) if left_out.is_empty() => {
-                report(CheckStatus::NotRun, "No edit is held.")
-            }
+            Checked::Failed(failure) => self.failed("With every applied and held edit", &failure),
+            Checked::NothingToCheck => report(CheckStatus::NotRun, "No edit is held."),
             Checked::LeftOut(_) => report(
                 CheckStatus::NotRun,
                 "The held edits do not fit together in the project as it is now. `apply` checks those that it is given.",
@@ -132,62 +163,110 @@ impl MergeQueue {
         }]
     }
 
-    fn on_batch_passed(&mut self, items: Vec<usize>) -> Vec<QueueAction> {
-        if let Some(suspects) = &mut self.suspects {
-            suspects.items.retain(|index| !items.contains(index));
+    fn on_batch_failed(
+        &mut self,
+        items: Vec<usize>,
+        failure: Failure,
+        outlook: Outlook,
+    ) -> Vec<QueueAction> {
+        let is_everything = outlook.is_last_call
+            && self
+                .items
+                .iter()
+                .all(|index| items.binary_search(index).is_ok() || self.deferred.contains(index));
+        if let Some(search) = &mut self.search {
+            search.failed(&items, failure);
+        } else if self.gate == Gate::Verify {
+            // Each item has passed this command alone, so none can be waiting for another.
+            self.search = Some(Search::new(items, failure, false));
+        } else if !is_everything {
+            self.parked.extend(items);
+        } else if self.baseline_failure.is_none() {
+            self.search = Some(Search::new(items, failure, true));
+        } else if self.is_apply {
+            self.upcoming = Some(Step::Merge { items, is_checked: false });
+            return vec![self.failed("With the applied edits", &failure)];
+        } else {
+            let cause = "verify_all failed before any edit, and fails with them too. `apply` lands them even so";
+            return self.hold_for_others(cause, &failure);
         }
-        self.cleared = items;
-        let Some(acquitted) = self.suspects.take_if(|suspects| suspects.items.is_empty()) else {
-            return Vec::new();
-        };
-        if self.gate == Gate::Verify && !acquitted.has_failed_alone {
+        Vec::new()
+    }
+
+    /// Every part has landed, so the files that failed as a whole have now passed.
+    fn on_all_parts_passed(&mut self, search: &Search) -> Option<QueueAction> {
+        if self.gate == Gate::Verify && search.failed_alone.is_empty() {
             // The command reads an item's answer or diff, and so would fail every batch.
             self.is_one_by_one = true;
-            return Vec::new();
+            return None;
         }
         self.was_flaky = true;
-        vec![QueueAction::Warn(format!(
+        Some(QueueAction::Warn(format!(
             "{} is flaky: it failed and then passed on the same files, so no item was blamed. The failure: {}",
             self.name(),
-            tail(&acquitted.failure.detail, QUOTED_BYTES)
-        ))]
+            tail(&search.failure.detail, QUOTED_BYTES)
+        )))
     }
 
-    fn on_batch_failed(&mut self, items: Vec<usize>, failure: Failure) -> Vec<QueueAction> {
-        let again = self.suspects.take().filter(|suspects| suspects.items == items);
-        let failures = again.map_or(1, |before| before.failures + 1);
-        let is_alone = items.len() == 1;
-        self.suspects = Some(Suspects { items, failure, failures, has_failed_alone: is_alone });
-        if is_alone && failures > 1 && self.gate == Gate::Verify {
-            self.blame()
-        } else {
-            Vec::new()
+    /// No part of what is left passes, on a project that passes without it.
+    fn end_search(&mut self, outlook: Outlook) -> Vec<QueueAction> {
+        let Some(search) = self.search.take() else { return Vec::new() };
+        if self.gate == Gate::VerifyAll && !outlook.is_last_call {
+            // A caller has sent more work since the search began.
+            self.parked.extend(search.items);
+            return Vec::new();
         }
+        let cause = if search.has_given_up() {
+            "they fail the check together, and a long search found no part of them that passes"
+        } else if self.gate == Gate::Verify {
+            return self.blame(&search);
+        } else if outlook.has_items_elsewhere || self.has_held {
+            "they fail verify_all, and may need the edits of items that have not run or are held"
+        } else if search.items.len() > 1 && (!self.has_landed || search.may_need_each_other()) {
+            "they fail verify_all together and no part of them passes alone, so no item is blamed. After a follow-up to the one that is wrong, all are checked again"
+        } else {
+            return self.blame(&search);
+        };
+        self.hold_for_others(cause, &search.failure)
     }
 
-    fn blame(&mut self) -> Vec<QueueAction> {
-        let Some(Suspects { items, failure, .. }) = self.suspects.take() else { return Vec::new() };
-        let detail = format!("on top of the edits that have landed, {}", failure.detail);
-        let refused = Merged::Refused(Failure::new(Reason::VerifyFailed, detail));
-        self.take_out(items.into_iter().map(|index| (index, refused.clone())).collect())
+    fn blame(&mut self, search: &Search) -> Vec<QueueAction> {
+        let refuse = |index: &usize| {
+            let failure = search.failed_alone.get(index).unwrap_or(&search.failure);
+            let detail = format!("on top of the edits that have landed, {}", failure.detail);
+            (*index, MergeOutcome::Refused(Failure::new(Reason::VerifyFailed, detail)))
+        };
+        self.take_out(search.items.iter().map(refuse).collect())
     }
 
-    fn hold_all(&mut self, cause: &str) -> Vec<QueueAction> {
-        self.breakages = 0;
-        let held = self.items.iter().map(|index| (*index, Merged::Held(cause.to_owned())));
-        self.take_out(held.collect())
+    fn hold_for_others(&mut self, cause: &str, failure: &Failure) -> Vec<QueueAction> {
+        self.has_held = true;
+        let mut actions = self.take_all_out(&MergeOutcome::HeldForOthers(cause.to_owned()));
+        actions.push(self.failed("With the edits that are held", failure));
+        actions
     }
 
-    fn take_out(&mut self, results: Vec<(usize, Merged)>) -> Vec<QueueAction> {
+    fn take_all_out(&mut self, merged: &MergeOutcome) -> Vec<QueueAction> {
+        self.take_out(self.items.iter().map(|index| (*index, merged.clone())).collect())
+    }
+
+    /// Any search is over, since the set that it was about has changed.
+    fn take_out(&mut self, results: Vec<(usize, MergeOutcome)>) -> Vec<QueueAction> {
+        self.search = None;
         let (stay, leave): (Vec<_>, Vec<_>) =
-            results.into_iter().partition(|(_, merged)| *merged == Merged::Deferred);
+            results.into_iter().partition(|(_, merged)| *merged == MergeOutcome::Deferred);
         if !leave.is_empty() {
             self.deferred.clear();
         }
-        self.suspects = None;
         self.deferred.extend(stay.into_iter().map(|(index, _)| index));
-        let leave = leave.into_iter().filter(|(index, _)| self.items.remove(index));
-        leave.map(|(index, merged)| QueueAction::Leave(index, merged)).collect()
+        let mut actions = Vec::new();
+        for (index, merged) in leave {
+            self.parked.remove(&index);
+            if self.items.remove(&index) {
+                actions.push(QueueAction::Leave(index, merged));
+            }
+        }
+        actions
     }
 
     fn passed(&self, how: &str) -> QueueAction {
@@ -197,6 +276,15 @@ impl MergeQueue {
             ""
         };
         report(CheckStatus::Passed, format!("{} passed on the project {how}.{flaky}", self.name()))
+    }
+
+    fn failed(&self, how: &str, failure: &Failure) -> QueueAction {
+        let mut detail = format!("{how}, {}", failure.detail);
+        if let Some(before) = &self.baseline_failure {
+            detail += "\nIt also failed before any edit:\n";
+            detail += tail(&before.detail, 2 * QUOTED_BYTES);
+        }
+        report(CheckStatus::Failed, detail)
     }
 
     fn name(&self) -> &'static str {

@@ -4,7 +4,7 @@ use fastrand::Rng;
 
 use super::super::*;
 use super::world::{POLICY, World, edited, passed};
-use crate::domain::outcome::{Failure, Outcome, Reason, Verdict};
+use crate::domain::outcome::{Cause, Failure, Outcome, Reason, Verdict};
 use crate::domain::request::{Action, Command, TaskSpec};
 use crate::run::gate::Gate;
 
@@ -78,12 +78,16 @@ fn step_at_random(world: &mut World, dice: &mut Rng, is_calm: bool) {
             use Reason::*;
             let id = world.running[dice.usize(..world.running.len())].id;
             let reasons = [ExitCode, VerifyFailed, RateLimited, WorkerLost, Timeout, Quota];
-            let outcome = match dice.usize(..17) {
+            let outcome = match dice.usize(..19) {
                 at @ 0..6 => Outcome::failed(Failure {
                     halts_run: dice.u8(..10) == 0,
                     ..failure(reasons[at])
                 }),
                 6 => Outcome::default(),
+                at @ 17.. => {
+                    let cause = if at == 17 { Cause::Unavailable } else { Cause::TooLarge };
+                    Outcome::failed(Failure { cause: Some(cause), ..failure(AgentError) })
+                }
                 _ if id.index >= world.ledger.items.len() => passed(),
                 7 => rejected(),
                 8..11 => passed(),
@@ -95,10 +99,10 @@ fn step_at_random(world: &mut World, dice: &mut Rng, is_calm: bool) {
         60..75 if world.step.is_some() => {
             let mut merges = dice.fork();
             let mut merge = |odds| match merges.u8(..odds) {
-                0 | 1 => Merged::Refused(failure(Reason::Conflict)),
-                2 => Merged::Held("it moved".into()),
-                3 => Merged::Deferred,
-                _ => Merged::Landed,
+                0 | 1 => MergeOutcome::Refused(failure(Reason::Conflict)),
+                2 => MergeOutcome::Held("it moved".into()),
+                3 => MergeOutcome::Deferred,
+                _ => MergeOutcome::Landed,
             };
             let checked = match (dice.u8(..10), &world.step) {
                 (0..4, _) => Checked::Failed(failure(Reason::VerifyFailed)),
@@ -180,9 +184,9 @@ fn settle(world: &mut World, seed: u64, sentinel: Option<usize>) {
             };
             let clashing: Vec<_> =
                 (0..last_item).filter(|index| luck(world, *index) == 5).collect();
-            let conflict = Merged::Refused(failure(Reason::Conflict));
+            let conflict = MergeOutcome::Refused(failure(Reason::Conflict));
             world.end_step(checked, |at| {
-                if clashing.contains(&at) { conflict.clone() } else { Merged::Landed }
+                if clashing.contains(&at) { conflict.clone() } else { MergeOutcome::Landed }
             });
         } else {
             match world.scheduler.next(world.now) {
@@ -222,7 +226,10 @@ fn a_command_has_the_same_result_on_a_live_run_as_on_an_ended_one() {
             }
             settle(&mut ended, seed, None);
             settle(&mut live, seed, Some(sentinel));
-            if dice.bool() {
+            // Edits that wait for all other items to end would wait for the sentinel too.
+            if (0..sentinel).any(|index| live.ledger.is_under_way(index)) {
+                settle(&mut live, seed, None);
+            } else if dice.bool() {
                 live.command(&Command { action: Action::Detach, ..Command::default() });
             }
 

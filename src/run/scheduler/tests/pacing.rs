@@ -70,7 +70,7 @@ fn simulate(
                 match &verdict {
                     Verdict::Failed(failure) if failure.reason == Reason::Conflict => {
                         world.finish(id, Outcome { usage, ..edited() });
-                        world.end_step(Checked::Passed, |_| Merged::Refused(failure.clone()));
+                        world.end_step(Checked::Passed, |_| MergeOutcome::Refused(failure.clone()));
                     }
                     _ => world.finish(
                         id,

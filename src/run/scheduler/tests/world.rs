@@ -49,6 +49,8 @@ struct Account {
     followed_up: HashSet<usize>,
     /// The items with passing edits that have not landed.
     unlanded: HashSet<usize>,
+    /// The items whose edits have failed the combined check together, and may land with any pass.
+    waiting: HashSet<usize>,
     merges: HashMap<usize, usize>,
     /// The batch that the latest check passed.
     checked: Vec<usize>,
@@ -82,10 +84,11 @@ impl World {
             records: 0,
             account: Account { asked_for: (0..total).collect(), ..Account::default() },
         };
-        world.record(Record::RunCreated(Header { total, ..Header::default() }));
-        (0..total).for_each(|index| world.record(Record::Item { index, item: Item::default() }));
+        world.record(JournalEvent::RunCreated(Header { total, ..Header::default() }));
+        (0..total)
+            .for_each(|index| world.record(JournalEvent::Item { index, item: Item::default() }));
         let spec = TaskSpec { edit: true, hold: policy.holds_edits, ..TaskSpec::default() };
-        world.record(Record::PassStarted(Box::new(Pass { spec, ..Pass::default() })));
+        world.record(JournalEvent::PassStarted(Box::new(Pass { spec, ..Pass::default() })));
         world.start(&Agenda { launch: (0..total).collect(), ..Agenda::default() }, PassKind::Items);
         world
     }
@@ -121,7 +124,7 @@ impl World {
                 let handed_over = serde_json::to_vec(&self.scheduler).unwrap();
                 self.scheduler = serde_json::from_slice(&handed_over).unwrap();
                 self.scheduler.jitter.seed(self.records);
-                self.record(Record::Detached { pid: 1 });
+                self.record(JournalEvent::Detached { pid: 1 });
                 self.send(Event::Detached);
             }
             effect => {
@@ -139,7 +142,7 @@ impl World {
                 pass.merging.clone_from(&agenda.merge);
                 pass.overrides = agenda.overrides.clone();
                 pass.combines = agenda.combines;
-                self.record(Record::PassStarted(Box::new(pass)));
+                self.record(JournalEvent::PassStarted(Box::new(pass)));
                 records.into_iter().for_each(|record| self.record(record));
                 self.start(&agenda, PassKind::Items);
             }
@@ -147,14 +150,17 @@ impl World {
                 pass.spec.combine.clone_from(&command.overrides.combine);
                 pass.summary_items.clone_from(&command.only);
                 let pass = Pass { combines: true, only_combines: true, ..pass };
-                self.record(Record::PassStarted(Box::new(pass)));
+                self.record(JournalEvent::PassStarted(Box::new(pass)));
                 self.start(&Agenda::default(), PassKind::Items);
             }
             Effect::Apply(merge) => {
                 records.into_iter().for_each(|record| self.record(record));
                 self.account.passed.extend(&merge);
                 self.account.unlanded.extend(&merge);
-                self.record(Record::PassStarted(Box::new(Pass { merging: merge.clone(), ..pass })));
+                self.record(JournalEvent::PassStarted(Box::new(Pass {
+                    merging: merge.clone(),
+                    ..pass
+                })));
                 let kind = PassKind::Apply { ignores_moves: false };
                 self.start(&Agenda { merge, ..Agenda::default() }, kind);
             }
@@ -164,7 +170,7 @@ impl World {
                 let squashed =
                     squashed.into_iter().map(|at| (at, edited().changes.unwrap())).collect();
                 self.account.merges.retain(|index, _| !indexes.contains(index));
-                self.record(Record::EditsUndone { merge: String::new(), indexes, squashed });
+                self.record(JournalEvent::EditsUndone { merge: String::new(), indexes, squashed });
             }
             _ => records.into_iter().for_each(|record| self.record(record)),
         }
@@ -172,7 +178,7 @@ impl World {
 
     /// The owner is killed, and an identical call resumes the run from the journal alone.
     pub fn crash_and_resume(&mut self) {
-        self.record(Record::PassEnded { stop_reason: Some(StopReason::Interrupted) });
+        self.record(JournalEvent::PassEnded { stop_reason: Some(StopReason::Interrupted) });
         let only = self.ledger.pass.only.clone();
         self.account.asked_for = selected(&only, self.ledger.items.len()).into_iter().collect();
         self.act_on_ended_run(decision::resume(&self.ledger, &only), &Command::default());
@@ -202,8 +208,8 @@ impl World {
         self.send(Event::TimePassed);
     }
 
-    fn record(&mut self, event: Record) {
-        if let Record::FollowedUp { indexes, .. } = &event {
+    fn record(&mut self, event: JournalEvent) {
+        if let JournalEvent::FollowedUp { indexes, .. } = &event {
             self.account.followed_up.extend(indexes);
         }
         self.records += 1;
@@ -220,7 +226,7 @@ impl World {
                 Instruction::PlanRound => self.plan_round(),
                 Instruction::RecordLeftOut {
                     index,
-                    merged: Merged::Refused(failure),
+                    merged: MergeOutcome::Refused(failure),
                     tried_again,
                 } => {
                     self.account.passed.remove(&index);
@@ -232,10 +238,19 @@ impl World {
                         outcome,
                         ..Default::default()
                     };
-                    self.record(Record::AttemptEnded(Box::new(end)));
+                    self.record(JournalEvent::AttemptEnded(Box::new(end)));
                 }
-                Instruction::RecordLeftOut { index, .. } => {
-                    self.record(Record::EditsHeld { index, cause: String::new() })
+                Instruction::SplitParts => self.send(Event::Round(Vec::new())),
+                Instruction::RecordLeftOut { index, merged, .. } => {
+                    let awaits_others = matches!(merged, MergeOutcome::HeldForOthers(_));
+                    if awaits_others {
+                        self.account.waiting.insert(index);
+                    }
+                    self.record(JournalEvent::EditsHeld {
+                        index,
+                        cause: String::new(),
+                        awaits_others,
+                    })
                 }
                 Instruction::StopSpending | Instruction::Kill(_) | Instruction::KillAll => {}
             }
@@ -274,13 +289,18 @@ impl World {
     }
 
     fn start_step(&mut self, step: Step) {
-        if let Step::Merge { items, vetting } = &step {
-            let Account { asked_for, passed, checked, has_red_baseline, .. } = &self.account;
+        if let Step::Merge { items, is_checked } = &step {
+            let Account { asked_for, waiting, passed, checked, has_red_baseline, .. } =
+                &self.account;
             assert!(items.iter().all(|index| passed.contains(index)), "failed edits land");
-            assert!(items.iter().all(|index| asked_for.contains(index)), "edits land unasked");
-            if *vetting == Vetting::Unchecked {
+            assert!(
+                items.iter().all(|index| asked_for.contains(index) || waiting.contains(index)),
+                "edits land unasked"
+            );
+            if !is_checked {
                 let has_gate = self.scheduler.policy.gate != Gate::None;
-                assert!(!has_gate || *has_red_baseline, "edits land unchecked");
+                let is_apply = self.scheduler.kind != PassKind::Items;
+                assert!(!has_gate || (is_apply && *has_red_baseline), "edits land unchecked");
             } else {
                 assert_eq!(items, checked, "they did not pass together");
             }
@@ -294,13 +314,13 @@ impl World {
         let counts = self.ledger.summary_counts();
         let round = |instruction, count| {
             let parts = vec![PartInput { indexes: 0..0, bytes: None }; count];
-            Some(Record::RoundPlanned(Round { instruction, parts }))
+            Some(JournalEvent::RoundPlanned(Round { instruction, parts }))
         };
         let planned = match summary.next_step(pass, counts) {
             SummaryStep::FirstRound => {
                 round(pass.spec.combine.clone(), counts.completed.div_ceil(2))
             }
-            SummaryStep::NextRound(_) => round(None, 1),
+            SummaryStep::NextRound => round(None, 1),
             SummaryStep::Parts(_) | SummaryStep::Nothing => None,
         };
         planned.into_iter().for_each(|record| self.record(record));
@@ -352,7 +372,7 @@ impl World {
     }
 
     /// Ends the merge queue's step, with `checked` if it is a check, and else as `merge` says for each item.
-    pub fn end_step(&mut self, checked: Checked, mut merge: impl FnMut(usize) -> Merged) {
+    pub fn end_step(&mut self, checked: Checked, mut merge: impl FnMut(usize) -> MergeOutcome) {
         let items = match self.step.take().unwrap() {
             Step::Merge { items, .. } => items,
             Step::Check(check) => {
@@ -366,13 +386,13 @@ impl World {
         };
         let results: Vec<_> = items.into_iter().map(|index| (index, merge(index))).collect();
         let landed: Vec<_> =
-            results.iter().filter(|(_, merged)| *merged == Merged::Landed).collect();
+            results.iter().filter(|(_, merged)| *merged == MergeOutcome::Landed).collect();
         for (at, &&(index, _)) in landed.iter().enumerate() {
             assert!(self.account.unlanded.remove(&index), "edits land twice");
             *self.account.merges.entry(index).or_default() += 1;
             let has_more = at + 1 < landed.len();
             let merge = String::new();
-            self.record(Record::EditsApplied {
+            self.record(JournalEvent::EditsApplied {
                 merge,
                 index,
                 steps: Vec::new(),
@@ -390,7 +410,7 @@ impl World {
                 self.assigned.is_empty() && self.running.is_empty() && self.step.is_none();
             assert!(is_idle, "the pass ends with work under way");
             let stop_reason = self.scheduler.stop_reason(&self.ledger);
-            self.record(Record::PassEnded { stop_reason });
+            self.record(JournalEvent::PassEnded { stop_reason });
             let counts = self.ledger.counts();
             assert_eq!(counts.running, 0, "an item outlives its pass");
             assert!(
