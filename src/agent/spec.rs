@@ -284,9 +284,8 @@ impl AgentSpec {
     /// Whether attempts will come back with a cost in dollars.
     pub fn reports_cost(&self, model: Option<&str>) -> bool {
         match (self.pricing(model), self.format) {
-            // An ACP agent need not count tokens.
             (Pricing::Configured(_) | Pricing::Listed(_), format) => {
-                self.upstream.is_some() || (format != Format::Text && !self.is_acp())
+                self.upstream.is_some() || format != Format::Text
             }
             (Pricing::Unknown, Format::Claude) => true,
             // For an alias, Gemini CLI picks one of Google's models and says which.

@@ -143,7 +143,7 @@ pub struct Usage {
     pub output_tokens: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cost_usd: Option<f64>,
-    /// Some of the cost comes from the price list of `prices_date`.
+    /// Some of the cost comes from the price list of `prices_date`, or some tokens from counting bytes.
     #[serde(skip_serializing_if = "is_default")]
     pub estimated: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -265,6 +265,7 @@ impl std::fmt::Display for Usage {
                 Some(date) => format!("${cost:.4} estimated at the list prices of {date}"),
                 None => format!("${cost:.4}"),
             }),
+            (self.estimated && self.prices_date.is_none()).then(|| "estimated".to_owned()),
             self.partial.then(|| "without some attempts' cost".to_owned()),
             self.subscription.then(|| match self.cost_usd {
                 Some(_) => "partly on a subscription".to_owned(),

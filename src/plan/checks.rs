@@ -48,7 +48,6 @@ pub(super) fn check_restriction(
     if settings.limits.allow < Access::Run {
         return Err(PlanError::Unrestricted(name.into()));
     }
-    warnings.extend(agent.truncation_warning(name));
     if !spec.edit {
         warnings.push(format!("{name} has no read-only mode: it can write and run commands, so it works in a throwaway copy of the project."));
     }

@@ -55,9 +55,6 @@ pub fn outcome_of(run: AgentRun) -> Outcome {
         }
         _ => {}
     }
-    if parsed.hides_ending && agent.is_acp() && verdict == Verdict::Completed {
-        warnings.push("its answer matches no response that the relay saw, so it may be cut".into());
-    }
     Outcome {
         answer: if parsed.is_recognised() { &parsed.answer } else { &stdout.text }
             .trim()
@@ -128,7 +125,7 @@ fn find_failure(run: &AgentRun) -> Option<Failure> {
         return failed(Reason::NoAnswer, &summary);
     }
     match (parsed.is_final(), parsed.answer.trim().is_empty(), parsed.denied.first()) {
-        (true, false, _) if parsed.hides_ending && !agent.is_acp() => failed(
+        (true, false, _) if parsed.hides_ending => failed(
             Reason::AgentError,
             "the answer is not known to be whole: the CLI did not log how it ended. Use the tested version, and leave the preset's logging on",
         ),

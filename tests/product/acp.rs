@@ -68,7 +68,8 @@ fn the_answer_is_what_its_own_session_said_after_the_last_tool_call() {
     let reply = project.serve().call(json!({"items": turns(&[turn])}));
 
     assert_eq!(reply.answers(), ["one two"]);
-    assert_mentions(&reply.warnings(), &["throwaway", "`relay = true` checks"]);
+    assert_mentions(&reply.warnings(), &["throwaway"]);
+    assert_omits(&reply.warnings(), &["cut"]);
 }
 
 #[test]

@@ -1,10 +1,12 @@
 """Which failures are the service's, and so say nothing about the item."""
 
 import json
+from pathlib import Path
 
 import pytest
 
 from support.builtin import Builtin, stream
+from support.model import MockModel
 from support.scratch import Scratch
 from support.wires import HttpError, Raw, Reply
 
@@ -32,3 +34,22 @@ def test_only_a_failure_of_the_service_is_marked_as_one(agent: Builtin, relay: b
     for reply, is_outage in cases:
         result = agent.run(reply, "Done.")
         assert (result["answer"], blames_the_service(agent.scratch)) == ("Done.", is_outage), reply
+
+
+@pytest.mark.parametrize(("status", "is_outage"), [(502, True), (400, False)])
+def test_the_relay_knows_why_a_silent_agent_failed(
+    scratch: Scratch, model: MockModel, status: int, is_outage: bool
+) -> None:
+    replies: list[Reply] = [HttpError(status), "Done."]
+    model.behaviour = lambda _: replies.pop(0)
+    # The script runs its prompt, to which a second attempt adds the first one's failure.
+    script = Path(__file__).parent / "support/relay_agent.py"
+    command = ["sh", "-c", 'head -n 1 | python3 "$0"', str(script)]
+    credentials = {"MODEL_KEY": {"env": "TEST_MODEL_KEY"}}
+    endpoint = {"base_url": model.base_url("builtin"), "credentials": credentials, "relay": True}
+    scratch.configure("agents.sub", command=command, **endpoint)
+
+    with scratch.serve() as server:
+        reply = server.run(items=["assert post().status == 200; print('fine')"])
+
+    assert (reply["completed"], blames_the_service(scratch)) == (1, is_outage), reply

@@ -7,7 +7,9 @@ import pytest
 
 from support.builtin import LIST, Builtin, stream
 from support.client import Json
-from support.wires import Verbatim
+from support.model import MockModel
+from support.scratch import Scratch
+from support.wires import Raw, Verbatim, wire_for
 
 # With these prices, a request with this task costs about $0.10.
 TASK = "Weigh it. " * 400
@@ -59,3 +61,29 @@ def test_an_estimate_stops_an_item_between_its_turns(agent: Builtin) -> None:
 
     assert result["status"] == "cancelled", json.dumps(result)
     assert 1 <= result["usage"]["cost_usd"] < 1.3
+
+
+@pytest.mark.parametrize(
+    ("preset", "relay"), [("codex", False), ("claude", False), ("claude", True)]
+)
+def test_a_cli_stops_near_the_limit(
+    scratch: Scratch, model: MockModel, preset: str, relay: bool
+) -> None:
+    def behave(request: Any) -> Any:
+        wire = wire_for(request.path)
+        assert wire
+        if not request.stream:
+            return Verbatim(unreported(wire.whole(request, "done"), True))
+        events = unreported(list(wire.events(request, "done")), True)
+        text = "".join(f"event: {it['type']}\ndata: {json.dumps(it)}\n\n" for it in events)
+        return Raw(text, headers={"Content-Type": "text/event-stream"})
+
+    model.behaviour = behave
+    scratch.configure("limits", max_cost_usd=1)
+    scratch.add_agent(preset, model, relay=relay, prices={"input": 60, "output": 60})
+
+    with scratch.serve() as server:
+        reply = server.run(items=[f"parcel-{number}" for number in range(8)])
+
+    assert reply["stop_reason"] == "budget" and reply["usage"]["estimated"], reply
+    assert 0.5 < sum(request.size for request in model.requests) / 4 * 60 / 1e6 < 1.5

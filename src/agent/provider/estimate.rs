@@ -6,6 +6,9 @@ use crate::agent::json::{elements, text};
 use crate::domain::outcome::Usage;
 
 const BYTES_PER_TOKEN: u64 = 4;
+/// The presets' CLIs send 17 to 36 KB of instructions and tools with each request.
+pub const CLI_OPENING_BYTES: u64 = 30_000;
+const TOOL_CALL_BYTES: u64 = 200;
 /// The members that hold what a model wrote, in any of the four APIs.
 #[rustfmt::skip]
 const WRITTEN: [&str; 10] = [
@@ -27,6 +30,16 @@ pub fn fill_in(mut usage: Usage, sent_bytes: u64, written_bytes: u64) -> Usage {
         usage.estimated = true;
     }
     usage
+}
+
+/// The usage of an agent whose requests nobody saw. Each tool call sends the opening again.
+pub fn of_attempt(reported: Usage, opening_bytes: u64, answer_bytes: u64, calls: u64) -> Usage {
+    let written_bytes = answer_bytes + calls * TOOL_CALL_BYTES;
+    if reported.tokens() > Some(0) || written_bytes == 0 {
+        return reported;
+    }
+    let cost_usd = reported.cost_usd.filter(|cost| *cost > 0.0);
+    fill_in(Usage { cost_usd, ..reported }, opening_bytes.saturating_mul(calls + 1), written_bytes)
 }
 
 /// The size of what a model wrote. A stream's own size would count each token some fifty times.

@@ -93,12 +93,6 @@ impl AgentSpec {
         });
         missing.map(|path| path.display().to_string()).collect()
     }
-
-    pub fn truncation_warning(&self, name: &str) -> Option<String> {
-        (self.is_acp() && self.upstream.is_none()).then(|| {
-            format!("{name} may report an answer that was cut at the model's output limit as whole. `relay = true` checks that.")
-        })
-    }
 }
 
 fn load_preset(config: &AgentConfig, settings: &Settings) -> Result<Option<Preset>, SettingError> {

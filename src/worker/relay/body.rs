@@ -65,7 +65,8 @@ impl Body for MeteredBody {
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Self::Error>>> {
         while let Some(source) = &mut self.source {
-            let ready = match ready!(Pin::new(source).poll_frame(context)).transpose()? {
+            let frame = ready!(Pin::new(source).poll_frame(context)).transpose();
+            let ready = match frame.inspect_err(|_| self.meter.record_outage())? {
                 Some(frame) => match frame.data_ref() {
                     Some(piece) if !piece.is_empty() => self.pass(piece),
                     _ => continue,

@@ -16,9 +16,10 @@ use super::meter::Meter;
 use super::upstream::Upstream;
 use crate::agent::provider::client::root_cause;
 use crate::agent::provider::errors::response_error;
+use crate::agent::provider::outage::names_own_fault;
 use crate::agent::provider::tokens::{Counter, Tokens};
 use crate::domain::mask::Masker;
-use crate::domain::outcome::{Exchange, Reason, Verdict};
+use crate::domain::outcome::{Cause, Exchange, Reason, Verdict};
 use crate::domain::secret::Secret;
 use crate::domain::text::shorten;
 
@@ -76,9 +77,12 @@ impl Forwarder {
         }
         let exchange = self.admit(head.uri.path(), body.len())?;
         let sent = self.http.request(head.method, url).headers(headers).body(body).send().await;
-        let response = sent.map_err(|error| RelayError::Unreachable {
-            origin: self.upstream.origin.clone(),
-            cause: root_cause(&error),
+        let response = sent.map_err(|error| {
+            let cause = root_cause(&error);
+            if !names_own_fault(&cause) {
+                self.meter.record_outage();
+            }
+            RelayError::Unreachable { origin: self.upstream.origin.clone(), cause }
         })?;
 
         let status = response.status();
@@ -182,6 +186,9 @@ impl Forwarder {
         }
         let failure = response_error(status.as_u16(), response.headers(), &bytes).failure;
         self.meter.record_retry_after(failure.retry_after_seconds);
+        if failure.cause == Some(Cause::Unavailable) {
+            self.meter.record_outage();
+        }
         // A 403 may be about one side endpoint, and not about the key.
         if failure.reason == Reason::Quota
             || (failure.reason == Reason::Auth && status != StatusCode::FORBIDDEN)

@@ -34,6 +34,8 @@ pub struct Traffic {
     pub verdict: Option<Verdict>,
     /// The wait that the last error asked for. Few CLIs pass it on.
     pub retry_after_seconds: Option<u64>,
+    /// The last that was heard of the provider is that its service failed.
+    pub ends_in_outage: bool,
 }
 
 impl Traffic {
@@ -76,6 +78,7 @@ impl Meter {
     pub fn record_response(&self, number: usize, status: u16, response_bytes: u64, tokens: Tokens) {
         let mut guard = self.traffic();
         let Some(traffic) = guard.as_mut() else { return };
+        traffic.ends_in_outage = false;
         let exchange = &mut traffic.exchanges[number];
         let counted = tokens.usage_or_estimate(exchange.request_bytes);
         let usage = self.pricing.of_request(counted);
@@ -104,6 +107,12 @@ impl Meter {
     pub fn record_retry_after(&self, seconds: Option<u64>) {
         if let Some(traffic) = self.traffic().as_mut() {
             traffic.retry_after_seconds = seconds;
+        }
+    }
+
+    pub fn record_outage(&self) {
+        if let Some(traffic) = self.traffic().as_mut() {
+            traffic.ends_in_outage = true;
         }
     }
 

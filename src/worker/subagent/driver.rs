@@ -36,8 +36,8 @@ pub struct Driver<'a> {
     stderr_tail: LiveTail<'a>,
     /// Masked, and worded to follow "it last".
     pub last_activity: Option<String>,
-    pub has_called_a_tool: bool,
     pub tracker: ReadTracker<'a>,
+    pub tool_calls: u64,
 }
 
 impl<'a> Driver<'a> {
@@ -64,17 +64,17 @@ impl<'a> Driver<'a> {
             stdout_tail: LiveTail::new(masker),
             stderr_tail: LiveTail::new(masker),
             last_activity: None,
-            has_called_a_tool: false,
             tracker,
+            tool_calls: 0,
         }
     }
 
     fn parse(&mut self, bytes: &[u8]) {
         let mut new_total = None;
-        let mut calls_a_tool = false;
+        let calls_before = self.tool_calls;
         self.parser.push(bytes, |event| match event {
             AgentEvent::Activity(activity) => {
-                calls_a_tool |= matches!(activity, Activity::ToolCall { .. });
+                self.tool_calls += u64::from(matches!(activity, Activity::ToolCall { .. }));
                 let line = self.last_activity.insert(describe(activity, self.masker));
                 self.stdout_tail.push(format!("{line}\n").as_bytes());
             }
@@ -83,7 +83,7 @@ impl<'a> Driver<'a> {
             AgentEvent::Final => self.is_final = true,
             AgentEvent::Resumed => self.is_final = false,
         });
-        self.has_called_a_tool |= calls_a_tool;
+        let calls_a_tool = self.tool_calls > calls_before;
         if let Some(so_far) = new_total {
             self.spent = so_far;
             // A relay reports what it counts itself.

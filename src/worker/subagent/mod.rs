@@ -25,12 +25,14 @@ use crate::agent::launch::{Invocation, Launch, ResumedSession};
 use crate::agent::parse::opencode_session::{self, Turn};
 use crate::agent::parse::{Format, Parsed, model_calls};
 use crate::agent::pricing::Pricing;
-use crate::agent::provider::response_tail;
+use crate::agent::provider::{estimate, response_tail};
 use crate::agent::spec::AgentSpec;
 use crate::agent::transcript::{Files, is_id};
 use crate::domain::head_tail::Captured;
 use crate::domain::mask::Masker;
-use crate::domain::outcome::{AnsweringModel, Failure, Outcome, Output, Reason, Usage, Verdict};
+use crate::domain::outcome::{
+    AnsweringModel, Cause, Failure, Outcome, Output, Reason, Usage, Verdict,
+};
 use crate::domain::reads::Reads;
 use crate::domain::text::{cut_middle, one_line};
 use crate::domain::{cannot_do, schema};
@@ -162,6 +164,9 @@ impl Subagent<'_> {
             parsed.check_ending(response_tail::ending_of(&parsed.answer, traffic.words.values()));
         }
         let conversation = self.collect_conversation(&launch, earlier, &parsed, &stdout, &reads);
+        if agent.upstream.is_none() {
+            parsed.usage = self.reported_or_estimate(&parsed, driver.tool_calls);
+        }
         parsed.usage = self.usage(&parsed, traffic.usage(), &pricing);
         if let Some(failure @ Failure { reason: Reason::RateLimited, .. }) = &mut parsed.failure {
             failure.retry_after_seconds =
@@ -184,6 +189,9 @@ impl Subagent<'_> {
         });
         outcome.answered_by = answered_by;
         outcome.was_offered_way_out = offers_way_out;
+        if traffic.ends_in_outage {
+            blame_service(&mut outcome.verdict);
+        }
         if let Some(keeper) = keeper {
             keeper.finish(&mut outcome);
         }
@@ -200,7 +208,7 @@ impl Subagent<'_> {
         let stdout = cut_middle(&stdout.text, MAX_STORED_STREAM_BYTES).into_owned();
         let output = Output { stdout, stderr, relayed: traffic.exchanges, ..Output::default() };
         let finished = Finished { outcome, output, each: Vec::new() };
-        Ok(Launched { finished, has_called_a_tool: driver.has_called_a_tool })
+        Ok(Launched { finished, has_called_a_tool: driver.tool_calls > 0 })
     }
 
     /// The schema for the CLI's own flag.
@@ -250,12 +258,23 @@ impl Subagent<'_> {
         Ok(running)
     }
 
+    /// A plain command may use no model, so its tokens are estimated only where a limit needs them.
+    fn reported_or_estimate(&self, parsed: &Parsed, tool_calls: u64) -> Usage {
+        let is_plain = self.agent.format == Format::Text;
+        if self.agent.is_builtin() || (is_plain && self.job.allowance.tokens.is_none()) {
+            return parsed.usage;
+        }
+        let added = if self.agent.preset.is_some() { estimate::CLI_OPENING_BYTES } else { 0 };
+        let opening_bytes = added + self.invocation.prompt.len() as u64;
+        estimate::of_attempt(parsed.usage, opening_bytes, parsed.answer.len() as u64, tool_calls)
+    }
+
     /// The relay counts tokens best, and a CLI knows its own cost better than a price list does.
     fn usage(&self, parsed: &Parsed, relayed: Usage, pricing: &Pricing) -> Usage {
         let reported = parsed.usage;
         let usage = pricing.of_total(match reported.cost_usd {
             _ if relayed.tokens().is_none() => reported,
-            Some(cost) if !reported.estimated => relayed.with_cost(Some(cost)),
+            Some(cost) if cost > 0.0 && !reported.estimated => relayed.with_cost(Some(cost)),
             _ => relayed,
         });
         let lacks_cost = usage.tokens().is_some() && usage.cost_usd.is_none();
@@ -343,10 +362,24 @@ impl Subagent<'_> {
     }
 }
 
+/// An agent may exit, or retry until its time runs out, with no word of what its provider did.
+fn blame_service(verdict: &mut Verdict) {
+    use Reason::{AgentError, ExitCode, NoAnswer, Timeout};
+    if let Verdict::Failed(failure) = verdict
+        && matches!(failure.reason, AgentError | ExitCode | NoAnswer | Timeout)
+        && !failure.is_items_own
+    {
+        failure.cause.get_or_insert(Cause::Unavailable);
+    }
+}
+
 /// A failure that came before any word of the model's, and that the conversation may have caused.
 fn resume_failure(outcome: &Outcome) -> Option<&Failure> {
     use Reason::{AgentError, ExitCode, NoAnswer};
     let failure = outcome.failure()?;
+    if failure.cause == Some(Cause::Unavailable) {
+        return None;
+    }
     let is_unanswered = outcome.usage.output_tokens.unwrap_or(0) == 0;
     (is_unanswered && matches!(failure.reason, AgentError | ExitCode | NoAnswer)).then_some(failure)
 }
