@@ -18,7 +18,7 @@ mod variable;
 
 pub use self::agent::{AgentConfig, Api, Confine, Effort, Price, Prices};
 pub use self::duration::duration_of;
-pub use self::file::{Limits, MAX_ITEMS_CEILING, WorkspaceConfig};
+pub use self::file::{MAX_ITEMS_CEILING, WorkspaceConfig};
 pub use self::mcp_server::McpServerConfig;
 pub use self::paths::{Folder, PROGRAM, absolute, resolve_path, resolve_program};
 pub use self::project::TooWide;

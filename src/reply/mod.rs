@@ -192,7 +192,7 @@ impl Reply {
             delivers: is_final.then(|| ledger.header.fingerprint.clone()),
             answers: Vec::new(),
         };
-        reply.advice = next_step::advice(&reply, ledger);
+        reply.advice = next_step::advice(&reply, ledger, runs.settings.limits.max_items);
         page::fill(&mut reply, journal, view)?;
         Ok(reply)
     }

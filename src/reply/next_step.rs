@@ -2,7 +2,6 @@
 
 use super::Reply;
 use super::warnings::hold_cause;
-use crate::config::Limits;
 use crate::domain::TOOL;
 use crate::domain::changes::Edits;
 use crate::domain::check::CheckStatus;
@@ -37,8 +36,8 @@ fn next_share(ledger: &Ledger, max_items: usize) -> Option<String> {
 }
 
 /// The steps that follow from the run's state.
-pub fn advice(reply: &Reply, ledger: &Ledger) -> String {
-    let share = next_share(ledger, Limits::default().max_items);
+pub fn advice(reply: &Reply, ledger: &Ledger, max_items: usize) -> String {
+    let share = next_share(ledger, max_items);
     let mut steps = vec![about_items(reply, ledger, share.as_deref().unwrap_or_default())];
     if share.is_some() && !ledger.is_running() {
         steps.push("More items are left than max_items lets one call run, so each reply names the next share. Send any corrections with each.".into());

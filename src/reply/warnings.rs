@@ -50,7 +50,7 @@ pub fn to_show(
         ));
     }
     if ledger.items.iter().any(|item| item.turn.is_reused) {
-        all.push("A reused item's row, file, task, agent and checks are unchanged. refresh cannot know what else its subagent read, so if that changed, start a new run.".into());
+        all.push("A reused item's row, task, agent and checks are unchanged, and so are the files that they name or that its subagent is known to have read. refresh cannot know what else it read, as through a script or a search, so if that changed, start a new run.".into());
     }
     all.extend(results_error.map(|error| format!("There is no results file: {error}.")));
     all.extend(about_split_batches(ledger));

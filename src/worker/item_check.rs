@@ -48,7 +48,7 @@ impl ItemCheck<'_> {
             if verdict != Verdict::Completed {
                 return Ok(verdict);
             }
-            let rewritten = self.workspace.rewritten_by_check(&item.prompt.text)?;
+            let rewritten = self.workspace.rewritten_by_check(&item.instructions)?;
             if rewritten.is_empty() && needed.is_empty() {
                 return Ok(verdict);
             }

@@ -139,6 +139,8 @@ pub struct Prompt {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ItemJob {
     pub prompt: Prompt,
+    /// What the caller asked for, without the output of checks that a repair's prompt quotes.
+    pub instructions: String,
     pub resumption: Option<Resumption>,
     pub schema: Option<Value>,
     pub verify: Option<Script>,

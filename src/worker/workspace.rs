@@ -153,7 +153,7 @@ impl Workspace {
             run_dir: &self.setup.run_dir,
             masker,
             protected: &protected,
-            task: &item.prompt.text,
+            task: &item.instructions,
             known: &self.job.known,
         };
         let Captured {

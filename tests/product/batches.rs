@@ -214,3 +214,13 @@ fn a_live_batch_is_handed_over_and_its_summary_is_made_without_the_host() {
     reply.assert_finished(4, 0);
     assert_eq!([&reply.data["summary"]["covers"], &reply.data["subagents"]], [4, 3]);
 }
+
+#[test]
+fn items_that_leave_their_batches_are_counted_in_a_warning() {
+    let project = project("echo {}");
+
+    let reply = project.serve().call(call(6, 3, json!({})));
+
+    reply.assert_finished(6, 0);
+    assert_mentions(&reply.warnings(), &["6 items", "6 ran alone", "batch_size"]);
+}

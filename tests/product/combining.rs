@@ -246,3 +246,29 @@ fn a_summary_is_told_what_became_of_a_diff_and_is_spared_binary_contents() {
     assert_mentions(&parts(&project)[0], &[r#"edits="held""#, "b/image"]);
     assert_eq!(run.data["summary"]["launched"], 1);
 }
+
+#[test]
+fn a_summary_that_overflows_the_models_context_is_made_in_smaller_parts() {
+    let project = project(":", ":");
+    project.script(
+        "small",
+        r#"prompt=$(cat)
+        if [ ${#prompt} -gt 30000 ]; then cat "$SCRATCH/error"; exit; fi
+        answer=$(printf %s "$prompt" | fake | sed 's/$/\\n/' | while read -r line; do printf %s "$line"; done)
+        printf '{"type":"result","subtype":"success","is_error":false,"result":"%s"}\n' "$answer""#,
+    );
+    project.configure("[agents.small]\ncommand = ['small']\nformat = 'claude'");
+    let mut error = transcripts::result_record("Prompt is too long");
+    error["is_error"] = true.into();
+    error["api_error_status"] = 400.into();
+    project.write("error", transcripts::lines(&[error]));
+    project.script(
+        "fake",
+        r#"if [ "$PARALLEL_STAGE" = combine ]; then grep -o 'M[0-9]*M'
+        else printf 'M%sM %0800d\n' "$PARALLEL_ITEM_INDEX" 0; fi"#,
+    );
+    let mut arguments = call(80);
+    arguments["agent"] = json!("small");
+
+    assert_covers(&project.serve().call(arguments), 80);
+}

@@ -49,6 +49,8 @@ mod manual;
 mod mcp_servers;
 mod meant_results;
 mod merging;
+mod needed_edits;
+mod outages;
 mod output;
 mod packaging;
 mod paging;

@@ -113,7 +113,12 @@ fn sixteen_changelog_entries_cost_sixteen_subagents_and_land_in_item_order() {
 fn a_check_that_fails_and_then_passes_is_flaky_and_blames_no_item() {
     for count in [1, 4] {
         let project = library();
-        project.script("flaky", r#"[ ! -e made-0 ] || [ -e "$SCRATCH/failed" ] || { touch "$SCRATCH/failed"; echo timed-out; exit 1; }"#);
+        project.script(
+            "flaky",
+            &format!(
+                r#"[ $(ls | grep -c made) != {count} ] || [ -e "$SCRATCH/failed" ] || {{ touch "$SCRATCH/failed"; echo timed-out; exit 1; }}"#
+            ),
+        );
         let items: Vec<_> =
             (0..count).map(|n| format!("touch made-{n}; mark edited; gate go")).collect();
 
@@ -127,7 +132,9 @@ fn a_check_that_fails_and_then_passes_is_flaky_and_blames_no_item() {
 
 #[test]
 fn a_check_that_is_red_before_any_edit_is_said_at_once_and_run_again_at_the_end() {
-    for (second, expected) in [("touch b", "passed"), ("touch c", "failed")] {
+    for (second, edits, expected) in
+        [("touch b", "applied", "passed"), ("touch c", "held", "failed")]
+    {
         let project = Project::committed(&[]);
         let mut server = project.serve_with(&[("PARALLEL_WAIT", "1")]);
         let items = ["mark working; gate go; touch a", second];
@@ -140,7 +147,7 @@ fn a_check_that_is_red_before_any_edit_is_said_at_once_and_run_again_at_the_end(
         project.open("go");
         let reply = server.collect(run.run_id());
 
-        assert_eq!((reply.edits(), status(&reply)), (vec!["applied"; 2], expected));
+        assert_eq!((reply.edits(), status(&reply)), (vec![edits; 2], expected));
         assert_eq!(
             string(&reply.data["next"]).contains("Every item completed"),
             expected == "passed"
@@ -153,7 +160,7 @@ fn a_terminal_exits_with_1_if_the_edits_fail_together() {
     let project = Project::committed(&[]);
     let shown = project.cli(&["run", "--edit", "--verify-all", "ls a b", "touch a"]).expect_code(1);
     assert_mentions(&shown.stdout, &["verify_all: failed", "No such file"]);
-    project.cli(&["run", "--edit", "--verify-all", "ls a b", "touch b"]).expect_code(0);
+    project.cli(&["run", "--edit", "--verify-all", "ls a b", "touch a b"]).expect_code(0);
 }
 
 #[test]

@@ -306,3 +306,15 @@ fn a_restored_build_can_be_run_and_is_older_than_its_source() {
 
     assert_eq!(project.text("ok"), "built\n");
 }
+
+#[test]
+fn thirty_like_warnings_are_one_that_names_every_item() {
+    let project = Project::committed(&[]);
+    let items: Vec<_> = (0..30).map(|n| format!("touch made-{n}; mkdir empty-{n}")).collect();
+
+    let reply = project.edit(&items.iter().map(String::as_str).collect::<Vec<_>>(), json!({}));
+
+    assert_eq!(array(&reply.data["warnings"]).len(), 1, "{}", reply.text);
+    assert_mentions(&reply.warnings(), &["items 0-29", "empty folders"]);
+    assert_mentions(&reply.results()[29]["warnings"].to_string(), &["empty-29"]);
+}

@@ -173,8 +173,9 @@ fn attempt(
         })
     };
     let mut protect: Vec<_> = spec.protect.iter().map(protected).collect();
+    let mut instructions = String::new();
     if spec.edit {
-        let mut instructions = prompt::for_item(&spec, &placeholders, &item);
+        instructions = prompt::for_item(&spec, &placeholders, &item);
         for exchange in &exchanges {
             instructions.extend(["\n", &placeholders.fill(&exchange.message, &item)]);
         }
@@ -194,6 +195,7 @@ fn attempt(
     let shared_bytes = if ledger.items.len() > 1 { opening.shared_bytes } else { 0 };
     Ok(ItemJob {
         prompt: Prompt { model, text, shared_bytes },
+        instructions,
         resumption: resumption.map(|(conversation, message)| Resumption { conversation, message }),
         schema: spec.result_schema.clone(),
         verify: spec.verify.as_ref().map(|command| verify::script(command, &placeholders, &item)),

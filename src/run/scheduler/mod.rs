@@ -19,7 +19,7 @@ mod spending;
 mod tests;
 mod throttle;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -43,6 +43,7 @@ use crate::domain::attempt::AttemptId;
 use crate::domain::changes::Edits;
 use crate::domain::counts::{Status, StopReason};
 use crate::domain::outcome::{Budget, Usage};
+use crate::domain::request::is_selected;
 use crate::store::event::Event as JournalEvent;
 use crate::store::ledger::Ledger;
 
@@ -94,6 +95,8 @@ pub struct Scheduler {
     quota: QuotaWait,
     /// The run has items that are pending or held, and that are not in this pass.
     has_items_outside: bool,
+    /// The items whose held edits join this pass although no caller named them. They are not launched.
+    unasked: HashSet<usize>,
     has_cancelled_attempt: bool,
     /// Once this is set, nothing more is launched.
     halt: Option<StopReason>,
@@ -132,6 +135,7 @@ impl Scheduler {
             outage: Outage::default(),
             quota: QuotaWait::default(),
             has_items_outside: false,
+            unasked: HashSet::new(),
             has_cancelled_attempt: false,
             halt: None,
             cancel_at: None,
@@ -146,6 +150,9 @@ impl Scheduler {
             scheduler.enqueue(item, Lane::Back);
         }
         for index in backlog.merge {
+            if !is_selected(&ledger.pass.only, index) {
+                scheduler.unasked.insert(index);
+            }
             scheduler.items[index].state = State::Merging;
             scheduler.enter(index, State::Merging);
         }
@@ -287,6 +294,7 @@ impl Scheduler {
     }
 
     fn enqueue(&mut self, item: QueuedItem, lane: Lane) {
+        self.unasked.remove(&item.index);
         let lifecycle = &mut self.items[item.index];
         lifecycle.restart(item.profile, lane);
         match item.first_job {

@@ -364,7 +364,8 @@ impl Scheduler {
     fn leave_merge_queue(&mut self, index: usize, merged: MergeOutcome) {
         let input = match &merged {
             MergeOutcome::Refused(failure) => {
-                Input::Fail { failure, may_retry: self.kind == PassKind::Items }
+                let may_retry = self.kind == PassKind::Items && !self.unasked.contains(&index);
+                Input::Fail { failure, may_retry }
             }
             _ => Input::LeaveMergeQueue,
         };

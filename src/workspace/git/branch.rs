@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::command::Git;
+use super::repository::top_of;
 use crate::domain::text::{list, shorten};
 use crate::workspace::error::WorkspaceError;
 
@@ -80,6 +81,8 @@ impl<'a> Branch<'a> {
                     .ok(),
             )
         };
+        // A repository that git will not read has its own error, with git's reason.
+        top_of(project)?;
         let head = commit("HEAD")?.ok_or(BranchError::NoRepository)?;
         let shown = || shorten(reference, 80).into_owned();
         let Some(other) = commit(reference)? else {
