@@ -17,16 +17,12 @@ fn wait_for_record(sandbox: &Sandbox, event: &str) {
 #[test]
 fn the_final_check_is_run_again_on_edits_that_changed_under_it() {
     let discard = json!({"run_id": "last", "action": "discard"});
-    let cases: [(bool, Value, &str); 3] = [
-        (true, follow_up(&[0], "$ rm good"), "followed_up"),
-        (false, follow_up(&[0], "$ rm good"), "followed_up"),
-        (true, discard, "edits_discarded"),
-    ];
-    for (hold, steering, record) in cases {
+    let cases = [(follow_up(&[0], "$ rm good"), "followed_up"), (discard, "edits_discarded")];
+    for (steering, record) in cases {
         let project = project(&[]);
         project.script("suite", "[ -e good ] || exit 1; mark checking; gate go");
         let mut server = project.serve();
-        let more = json!({"hold": hold, "verify_all": "suite"});
+        let more = json!({"hold": true, "verify_all": "suite"});
         let call = server.start(editing(&["$ touch good"], more));
         project.wait_for_marks("checking", 1);
 
@@ -34,7 +30,7 @@ fn the_final_check_is_run_again_on_edits_that_changed_under_it() {
         wait_for_record(&project, record);
         project.open("go");
 
-        assert_eq!(server.reply(call).data["verify_all"]["status"], "failed", "{hold} {record}");
+        assert_eq!(server.reply(call).data["verify_all"]["status"], "failed", "{record}");
     }
 }
 

@@ -163,6 +163,7 @@ fn a_failed_verify_all_is_run_again_and_a_new_summary_sees_reused_diffs() {
     let task = "echo from-{{item}} >{{item}}.out; echo done";
     server
         .call(json!({"task": task, "items": ["a", "b"], "edit": true, "verify_all": "test -e ok"}));
+    server.call(json!({"run_id": "last", "action": "apply"}));
     let reply = server.call(refresh(json!({})));
     assert_launched(&reply, 0, 2);
     assert_eq!(reply.data["verify_all"]["status"], "failed");

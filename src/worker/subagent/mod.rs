@@ -258,10 +258,11 @@ impl Subagent<'_> {
         Ok(running)
     }
 
-    /// A plain command may use no model, so its tokens are estimated only where a limit needs them.
+    /// A plain command may use no model, and a reported cost needs no estimate. So their tokens are
+    /// estimated only where a limit needs them.
     fn reported_or_estimate(&self, parsed: &Parsed, tool_calls: u64) -> Usage {
-        let is_plain = self.agent.format == Format::Text;
-        if self.agent.is_builtin() || (is_plain && self.job.allowance.tokens.is_none()) {
+        let is_optional = self.agent.format == Format::Text || parsed.usage.cost_usd > Some(0.0);
+        if self.agent.is_builtin() || (is_optional && self.job.allowance.tokens.is_none()) {
             return parsed.usage;
         }
         let added = if self.agent.preset.is_some() { estimate::CLI_OPENING_BYTES } else { 0 };
