@@ -1,6 +1,6 @@
 //! Steering that meets work under way: a check, another pass, or the same call sent before.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::follow_ups::{follow_up, project};
 use crate::support::project::editing;

@@ -71,13 +71,14 @@ fn a_held_rename_with_one_wrong_edit_stays_held_and_lands_after_a_follow_up() {
 
     let applied = project.act(&held, "apply", &[]);
     applied.assert_finished(8, 0);
-    assert_eq!((applied.edits(), status(&applied)), (vec!["held"; 8], "failed"));
+    assert_eq!(status(&applied), "failed");
+    assert_mentions(&applied.text, &["8 held"]);
     assert_eq!(project.sh("cat part-*"), "old\n".repeat(8));
 
     project.write("told", "");
     let follow_up = json!({"run_id": "last", "action": "continue", "only": [5], "task": "Typo"});
     assert_eq!(status(&project.serve().call(follow_up)), "passed");
-    assert_eq!(project.act(&held, "apply", &[]).edits(), ["applied"; 8]);
+    assert_mentions(&project.act(&held, "apply", &[]).text, &["8 applied"]);
     assert_eq!(project.sh("cat part-*"), "new\n".repeat(8));
     assert_eq!(project.launches().len(), 9);
 }

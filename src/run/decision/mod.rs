@@ -83,6 +83,14 @@ impl Agenda {
     }
 }
 
+impl Effect {
+    /// The items that must be at rest before a live run carries this out.
+    pub fn items<'a>(&'a self, command: &'a Command) -> impl Iterator<Item = usize> {
+        let launch = if let Self::Launch(agenda) = self { &agenda.launch[..] } else { &[] };
+        command.only.iter().chain(launch).copied()
+    }
+}
+
 impl Decision {
     fn only_note(note: &str) -> Self {
         Self { note: Some(note.to_owned()), ..Self::default() }

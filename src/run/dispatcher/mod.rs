@@ -377,7 +377,7 @@ impl Dispatcher {
             self.record(JournalEvent::Declined { request: request.id.clone() });
             return true;
         }
-        let is_settled = command.only.iter().all(|index| self.scheduler.is_settled(*index));
+        let is_settled = effect.items(&command).all(|index| self.scheduler.is_settled(index));
         if !is_settled || (matches!(effect, Effect::Launch(_)) && !self.scheduler.takes_items()) {
             return false;
         }

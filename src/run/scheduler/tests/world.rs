@@ -103,7 +103,8 @@ impl World {
             return true;
         }
         let is_open = self.scheduler.takes_items() && self.scheduler.kind == PassKind::Items;
-        let is_settled = command.only.iter().all(|index| self.scheduler.is_settled(*index));
+        let is_settled =
+            decision.effect.items(command).all(|index| self.scheduler.is_settled(index));
         match decision.effect {
             Effect::Launch(_) | Effect::Discard(_) if !is_settled => return false,
             Effect::Launch(_) if !is_open || self.ledger.pass.only_combines => return false,
