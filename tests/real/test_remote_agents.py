@@ -56,9 +56,9 @@ def test_the_budget_stops_an_item_and_keeps_the_finished_one(
 
     def behave(request: Request) -> Reply:
         # It goes first, and leaves room for the other two at once.
-        if "a-free-item" in request.text:
+        if "a-cheap-item" in request.text:
             choice = {"message": {"role": "assistant", "content": "Done."}, "finish_reason": "stop"}
-            usage = {"prompt_tokens": 0, "completion_tokens": 0}
+            usage = {"prompt_tokens": 1, "completion_tokens": 1}
             return Verbatim({"choices": [choice], "usage": usage})
         if not request.tool_results:
             both_asked.wait()
@@ -73,11 +73,11 @@ def test_the_budget_stops_an_item_and_keeps_the_finished_one(
     add_builtin(scratch, model)
 
     with scratch.serve(PARALLEL_WAIT="0.2") as server:
-        reply = server.run(items=["a-free-item", "parcel-0", "parcel-1"])
+        reply = server.run(items=["a-cheap-item", "parcel-0", "parcel-1"])
         while reply["state"] == "running":
             if reply["completed"] == 2:
                 first_ended.set()
             reply = server.run(run_id=reply["run_id"])
 
     assert (reply["stop_reason"], reply["completed"], reply["cancelled"]) == ("budget", 2, 1), reply
-    assert reply["usage"]["input_tokens"] + reply["usage"]["output_tokens"] == 2 * turn
+    assert reply["usage"]["input_tokens"] + reply["usage"]["output_tokens"] == 2 * turn + 2

@@ -128,7 +128,8 @@ impl Ledger {
                 self.add_usage(index, None);
             }
         }
-        self.items.iter_mut().for_each(ItemState::end_pass);
+        // An item whose follow-up was never sent gets its earlier result back.
+        self.update(&Vec::from_iter(0..self.items.len()), ItemState::end_pass);
         self.summary.parts.iter_mut().for_each(|part| part.state.end_pass());
     }
 
