@@ -1,9 +1,5 @@
-"""An endpoint that fails for a while in the middle of a run costs the run no item.
+"""An endpoint that fails for a while in the middle of a run costs the run no item."""
 
-PARALLEL_OUTAGE_ITEMS sets how many items the CLI gets.
-"""
-
-import os
 import threading
 import time
 
@@ -15,7 +11,7 @@ from support.scratch import Scratch, results
 from support.wires import Raw, Reply, Request
 
 OUTAGE_SECONDS = 20
-ITEMS = {"builtin": 200, "codex": int(os.environ.get("PARALLEL_OUTAGE_ITEMS", "16"))}
+ITEMS = 200
 
 
 class Outage:
@@ -39,9 +35,9 @@ class Outage:
         return next(word for word in request.text.split() if word.startswith("parcel-"))
 
 
-@pytest.mark.parametrize("preset", ITEMS)
+@pytest.mark.parametrize("preset", ["builtin", "codex"])
 def test_an_outage_loses_no_item(scratch: Scratch, model: MockModel, preset: str) -> None:
-    items = [f"parcel-{number}" for number in range(ITEMS[preset])]
+    items = [f"parcel-{number}" for number in range(ITEMS)]
     outage = model.behaviour = Outage(after=len(items) // 2)
     if preset == "builtin":
         Builtin(scratch, model, "openai").configure({"max_parallel": 4})
