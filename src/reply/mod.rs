@@ -186,7 +186,7 @@ impl Reply {
             omits_items: false,
             is_batched: ledger.pass.spec.items_per_subagent() > 1,
             edits_are_in_order: !has_refused_edits(journal)?
-                && warnings::hold_cause(ledger).is_none()
+                && ledger.hold_cause().is_none()
                 && ledger.merges.check.status != CheckStatus::Failed,
             owes_follow_ups: ledger.items.iter().any(|item| item.is_owed_follow_up()),
             delivers: is_final.then(|| ledger.header.fingerprint.clone()),

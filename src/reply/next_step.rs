@@ -1,7 +1,6 @@
 //! What the caller should do next, as calls that it can copy.
 
 use super::Reply;
-use super::warnings::hold_cause;
 use crate::domain::TOOL;
 use crate::domain::changes::Edits;
 use crate::domain::check::CheckStatus;
@@ -115,7 +114,7 @@ fn about_items(reply: &Reply, ledger: &Ledger, only: &str) -> String {
         None if ledger.merges.check.status == CheckStatus::Failed => {
             "Each item passed on its own.".into()
         }
-        None if hold_cause(ledger).is_some() => {
+        None if ledger.hold_cause().is_some() => {
             "Every item passed, but not all edits have landed.".into()
         }
         None => "Every item completed.".into(),
@@ -146,7 +145,7 @@ fn add_steps_for_edits(steps: &mut Vec<String>, reply: &Reply, ledger: &Ledger) 
             "verify_all FAILED, so the job is not done: read its output, and fix the cause.";
         steps.insert(0, failed.into());
     }
-    if hold_cause(ledger).is_some() {
+    if ledger.hold_cause().is_some() {
         steps.push("First remove the cause that the warning names.".into());
     }
     if any(|item| item.held_turn().is_some() && item.failure_reason() == Some(Reason::Conflict)) {

@@ -33,7 +33,7 @@ pub fn to_show(
             ));
         }
     }
-    all.extend(hold_cause(ledger).map(|cause| format!("Edits that passed are held: {cause}.")));
+    all.extend(ledger.hold_cause().map(|cause| format!("Edits that passed are held: {cause}.")));
     let owed = ledger.indexes_where(|item| item.is_owed_follow_up());
     if !owed.is_empty() {
         all.push(format!(
@@ -65,10 +65,6 @@ pub fn to_show(
         ));
     }
     shown
-}
-
-pub fn hold_cause(ledger: &Ledger) -> Option<&str> {
-    ledger.hold_cause()
 }
 
 /// A batch that fails its items costs many times what its caller expects.
