@@ -38,7 +38,8 @@ def test_a_named_key_pays_and_no_warning_joins_the_answer(
 
     assert (row["status"], row["answer"]) == ("completed", "done"), row
     assert {request.key for request in model.requests} == {KEY}
-    assert model.requests[0].model == "unknown-model"
+    # The adapter asks another model for a title, and that request can come first.
+    assert "unknown-model" in {request.model for request in model.requests}
     assert contents(own) == before
     assert not [name for name, (_, data) in contents(scratch.home).items() if KEY.encode() in data]
 
