@@ -1,5 +1,7 @@
 //! The built-in agent's settings, which its preset passes as `--tuning`.
 
+use std::path::PathBuf;
+
 use serde::{Deserialize, Serialize};
 
 use super::pricing::Pricing;
@@ -17,6 +19,8 @@ pub struct BuiltinSettings {
     pub pricing: Pricing,
     /// What the run had left when the attempt began.
     pub allowance: Budget,
+    /// What the file tools must not read.
+    pub hidden: Vec<PathBuf>,
 }
 
 pub fn key_variable(api: Api) -> &'static str {

@@ -35,8 +35,8 @@ pub struct Invocation<'a> {
     pub env: &'a Environment,
     /// Where a confined agent may write, besides its own state.
     pub writable: Option<&'a [PathBuf]>,
-    /// Where the agent's MCP servers may write, if they are confined.
-    pub servers_may_write: Option<&'a [PathBuf]>,
+    /// The files and folders that the agent's tools must not read, whether it is confined or not.
+    pub hidden: &'a [PathBuf],
     /// Whether the conversation is to be kept.
     pub is_recorded: bool,
     pub earlier: Option<ResumedSession<'a>>,
@@ -58,6 +58,8 @@ pub struct Launch<'a> {
     pub state: Option<TempDir>,
     /// The state folder, and the other paths that the CLI has to write to.
     pub own_paths: Vec<PathBuf>,
+    /// The user's files that the state folder links to.
+    pub linked: Vec<PathBuf>,
     pub conversation: TranscriptPaths,
 }
 
@@ -69,6 +71,7 @@ impl<'a> Launch<'a> {
             stdin: invocation.prompt.into(),
             state: None,
             own_paths: Vec::new(),
+            linked: Vec::new(),
             conversation: TranscriptPaths::default(),
         };
         let mut copies = Vec::new();
@@ -155,10 +158,14 @@ impl<'a> Launch<'a> {
         for (name, text) in &layer.files {
             std::fs::write(context.fresh_path(name)?, context.fill(text))?;
         }
-        for (name, target) in &layer.links {
-            let target = PathBuf::from(context.fill(target));
+        for (name, written) in &layer.links {
+            let target = PathBuf::from(context.fill(written));
             if target.exists() {
-                std::os::unix::fs::symlink(target, context.fresh_path(name)?)?;
+                std::os::unix::fs::symlink(&target, context.fresh_path(name)?)?;
+                // A project's rule file may be a link to any login.
+                if written.starts_with("{{own}}") {
+                    self.linked.push(target);
+                }
             }
         }
         Ok(())
@@ -190,7 +197,7 @@ impl LayerContext<'_> {
                 own.any(|arg| arg.starts_with(start))
             }
             ("base_url", _) => self.agent.base_url.is_some(),
-            ("command", cli) => self.runs(cli),
+            ("command", cli) => self.agent.runs(cli),
             ("confined", _) => self.invocation.writable.is_some(),
             ("endpoint", _) => self.agent.given_endpoint().is_some(),
             ("key", "model") => self.agent.has_key_for(self.invocation.model),
@@ -209,16 +216,6 @@ impl LayerContext<'_> {
             ("tool", name) => self.tools(true).iter().any(|tool| tool == name),
             (level, _) => level == wire_name(self.agent.access),
         }
-    }
-
-    /// Whether the agent's command names this CLI, as `gemini` and `npx @google/gemini-cli@1` do.
-    fn runs(&self, cli: &str) -> bool {
-        let names_cli = |word: &String| {
-            let name = word.rsplit('/').next().unwrap_or(word);
-            name.split(['-', '@', '.']).next() == Some(cli)
-        };
-        let first_operand = self.agent.args_before.iter().find(|word| !word.starts_with('-'));
-        names_cli(&self.agent.program) || first_operand.is_some_and(names_cli)
     }
 
     fn is_apart(&self) -> bool {
@@ -254,6 +251,10 @@ impl LayerContext<'_> {
             "tools" => Some(self.tools(true)),
             "denied_tools" => Some(self.tools(false)),
             "credentials" => Some(self.agent.credentials.keys().cloned().collect()),
+            "hidden" => {
+                let paths = self.invocation.hidden.iter();
+                Some(paths.map(|path| path.to_string_lossy().into_owned()).collect())
+            }
             "writable" => {
                 let paths = self.invocation.writable?.iter();
                 let folders = paths.filter(|path| path.is_dir() && !path.starts_with("/dev"));

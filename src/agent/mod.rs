@@ -16,6 +16,7 @@ pub mod pricing;
 pub mod provider;
 mod resolve;
 pub mod route;
+pub mod secret_paths;
 pub mod spec;
 pub mod transcript;
 pub mod writable;

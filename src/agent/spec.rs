@@ -21,12 +21,12 @@ use super::preset::{self, Preset};
 use super::pricing::table::{self, PriceQuery, Tier};
 use super::pricing::{self, Pricing};
 use super::route::Route;
-use super::{acp, environment};
+use super::{acp, environment, secret_paths};
 use crate::config::{Confine, Prices};
 use crate::domain::mask::{MaskError, Masker};
 use crate::domain::secret::Secret;
 use crate::domain::text::list;
-use crate::domain::{Access, digest};
+use crate::domain::{Access, digest, wire_name};
 use crate::sys::files::{find_program, path_for};
 use crate::sys::{capture, process};
 
@@ -56,6 +56,7 @@ pub struct AgentSpec {
     pub confine: Confine,
     /// These paths are not expanded, since `~` is the home on the machine where the agent runs.
     pub writable: Vec<PathBuf>,
+    pub readable: Vec<PathBuf>,
     pub builtin_settings: BuiltinSettings,
     /// An agent with no route runs on this machine.
     #[serde(skip)]
@@ -93,6 +94,27 @@ impl AgentSpec {
 
     pub fn is_remote(&self) -> bool {
         !self.routes.is_empty()
+    }
+
+    /// Whether the agent's command names this CLI, as `gemini` and `npx @google/gemini-cli@1` do.
+    pub(super) fn runs(&self, cli: &str) -> bool {
+        let names_cli = |word: &String| {
+            let name = word.rsplit('/').next().unwrap_or(word);
+            name.split(['-', '@', '.']).next() == Some(cli)
+        };
+        let first_operand = self.args_before.iter().find(|word| !word.starts_with('-'));
+        names_cli(&self.program) || first_operand.is_some_and(names_cli)
+    }
+
+    /// The clouds and CLIs whose stored logins the agent needs, besides those that its preset names.
+    pub fn own_logins(&self, model: Option<&str>) -> Vec<String> {
+        let cloud = self.paying_cloud(model).map(|cloud| wire_name(cloud.provider));
+        let mut owners = Vec::from_iter(cloud);
+        if self.preset.is_none() || self.is_acp() {
+            let run = secret_paths::login_owners().filter(|cli| self.runs(cli));
+            owners.extend(run.map(str::to_owned));
+        }
+        owners
     }
 
     /// The program's absolute path on this machine.

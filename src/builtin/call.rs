@@ -27,6 +27,10 @@ pub enum ToolError {
     Outside(String),
     #[error("{0} belongs to git")]
     Repository(String),
+    #[error(
+        "{0} is a secret file, which this agent may read only if its `readable` setting names it"
+    )]
+    Hidden(String),
     #[error("wrong arguments: {0}")]
     Arguments(#[from] serde_json::Error),
     #[error(transparent)]
@@ -39,7 +43,7 @@ pub enum ToolError {
 
 impl ToolError {
     pub fn is_denial(&self) -> bool {
-        matches!(self, Self::NotAllowed | Self::Outside(_) | Self::Repository(_))
+        matches!(self, Self::NotAllowed | Self::Outside(_) | Self::Repository(_) | Self::Hidden(_))
     }
 }
 

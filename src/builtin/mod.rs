@@ -77,7 +77,7 @@ pub fn run(args: &Args) -> Result<(), BuiltinError> {
         (None, Some(config)) => Servers::start(config, &secrets, Role::Subagent)?,
         (None, None) => Servers::default(),
     };
-    let toolbox = Toolbox::new(&args.tools, servers)?;
+    let toolbox = Toolbox::new(&args.tools, servers, settings.hidden.clone())?;
     // A project's rules are about changing it, and would be paid for on each row of a table.
     let follows_rules = toolbox.can_change_files() || args.mcp_config.is_some();
     let rules = if follows_rules { toolbox.rules() } else { None };

@@ -45,11 +45,13 @@ pub struct AgentConfig {
     pub launcher: Option<Launcher>,
     /// Gives it a throwaway token in place of its key.
     pub relay: bool,
-    /// Limits where it can write. On by default for a preset.
+    /// Limits where it can write, and hides secret files. On by default.
     #[schemars(schema_with = "confine_schema")]
     pub confine: Option<Confine>,
     /// More paths that it may write to when confined.
     pub writable: Vec<PathBuf>,
+    /// Secret files or folders that it may read.
+    pub readable: Vec<PathBuf>,
     /// For the builtin preset.
     pub api: Option<Api>,
     /// For the builtin preset.
@@ -116,8 +118,8 @@ impl TryFrom<f64> for Price {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "toml::Value", into = "toml::Value")]
 pub enum Confine {
-    #[default]
     Off,
+    #[default]
     IfPossible,
     Required,
 }

@@ -170,7 +170,7 @@ fn run(argv: &[String], base: &Path) -> Result<String, CredentialError> {
     String::from_utf8(output).map_err(|_| CredentialError::NotText)
 }
 
-pub(super) fn has_credential_name(path: &Path) -> bool {
+pub fn has_credential_name(path: &Path) -> bool {
     const NAMES: &[&str] = &[
         ".env",
         ".envrc",

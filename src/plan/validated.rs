@@ -2,6 +2,7 @@
 
 use std::borrow::Borrow;
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -40,6 +41,8 @@ pub struct Plan {
     pub pairings: BTreeSet<Pairing>,
     pub roles: Roles,
     pub max_cost_usd: Option<f64>,
+    /// The project's own secret files, which are looked for when a pass opens.
+    pub secret_files: Vec<PathBuf>,
     value_sizes: ValueSizes,
 }
 
@@ -212,6 +215,7 @@ impl Plan {
             masker,
             warnings,
             pairings,
+            secret_files: Vec::new(),
             value_sizes,
         };
         // This comes before any refusal that quotes a model's name.

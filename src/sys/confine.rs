@@ -1,14 +1,29 @@
-//! Starting a process that can write only under some paths, with Landlock.
+//! Starting a process that can write only under some paths and cannot read some others, with Landlock.
 
 use std::io;
 use std::path::PathBuf;
 use std::process::{Child, Command};
 
+pub use self::platform::{Sandbox, is_available};
+
 pub const UNAVAILABLE: &str =
     "this system has no Landlock (Linux 5.19 or later, with it turned on)";
 
+#[derive(Debug, Clone, Default)]
+pub struct Policy {
+    pub writable: Vec<PathBuf>,
+    /// Files and folders that cannot be read, with their links resolved.
+    pub hidden: Vec<PathBuf>,
+    /// Paths that can be read though a folder above them is hidden, or cannot be listed.
+    pub readable: Vec<PathBuf>,
+}
+
 #[cfg(target_os = "linux")]
-mod landlocked {
+mod platform {
+    use std::collections::{BTreeSet, HashSet};
+    use std::os::unix::fs::MetadataExt;
+    use std::path::Path;
+
     use landlock::{
         ABI, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreated,
         RulesetCreatedAttr, RulesetError, path_beneath_rules,
@@ -17,10 +32,11 @@ mod landlocked {
     use super::*;
 
     /// Before version 2 a rename between folders always fails, which breaks every build tool.
+    /// Listing is left alone, since a folder that holds a secret could not be listed at all.
     fn ruleset() -> Result<RulesetCreated, RulesetError> {
         Ruleset::default()
             .set_compatibility(CompatLevel::HardRequirement)
-            .handle_access(AccessFs::from_write(ABI::V2))?
+            .handle_access(AccessFs::from_write(ABI::V2) | AccessFs::ReadFile)?
             .set_compatibility(CompatLevel::BestEffort)
             .handle_access(AccessFs::Truncate)?
             .create()
@@ -30,29 +46,79 @@ mod landlocked {
         ruleset().is_ok()
     }
 
-    /// Landlock binds a thread and its children, so a thread is spent on each process.
-    pub fn spawn(command: &mut Command, writable: &[PathBuf]) -> io::Result<Child> {
-        let restrict = || {
-            let rules = path_beneath_rules(writable, AccessFs::from_write(ABI::V3));
-            ruleset()?.add_rules(rules)?.restrict_self()
-        };
-        std::thread::scope(|scope| {
-            let confined = || restrict().map_err(io::Error::other).and_then(|_| command.spawn());
-            let thread = std::thread::Builder::new().spawn_scoped(scope, confined)?;
-            thread.join().unwrap_or_else(|_| Err(io::Error::other("confinement failed")))
-        })
+    /// A policy as the kernel holds it. Its rules are bound to the files that existed when it was made.
+    pub struct Sandbox(RulesetCreated);
+
+    impl Sandbox {
+        pub fn new(policy: &Policy) -> io::Result<Self> {
+            let writes = path_beneath_rules(&policy.writable, AccessFs::from_write(ABI::V3));
+            let reads = path_beneath_rules(all_but_hidden(policy), AccessFs::ReadFile);
+            let rules = ruleset().and_then(|set| set.add_rules(writes)?.add_rules(reads));
+            rules.map(Self).map_err(io::Error::other)
+        }
+
+        /// Landlock binds a thread and its children, so a thread is spent on each process.
+        pub fn spawn(&self, command: &mut Command) -> io::Result<Child> {
+            let rules = self.0.try_clone()?;
+            std::thread::scope(|scope| {
+                let thread = std::thread::Builder::new().spawn_scoped(scope, || {
+                    rules.restrict_self().map_err(io::Error::other)?;
+                    command.spawn()
+                })?;
+                thread.join().unwrap_or_else(|_| Err(io::Error::other("confinement failed")))
+            })
+        }
+    }
+
+    /// Landlock can only allow, so this lists every neighbour on the way down to each hidden path.
+    fn all_but_hidden(policy: &Policy) -> Vec<PathBuf> {
+        let hidden: HashSet<&Path> = policy.hidden.iter().map(PathBuf::as_path).collect();
+        let on_the_way: BTreeSet<&Path> =
+            hidden.iter().flat_map(|path| path.ancestors().skip(1)).collect();
+        // A rule on another hard link to a hidden file would open the file under both names.
+        let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+        let has_links =
+            |path: &&Path| path.metadata().is_ok_and(|it| it.is_file() && it.nlink() > 1);
+        let linked: HashSet<_> = hidden.iter().copied().filter(has_links).map(identity).collect();
+
+        let named = policy.readable.iter().chain(&policy.writable);
+        let mut allowed = vec![PathBuf::from("/")];
+        allowed.extend(named.filter_map(|path| path.canonicalize().ok()));
+        for folder in &on_the_way {
+            if folder.ancestors().any(|above| hidden.contains(above)) {
+                continue;
+            }
+            // A rule on a link would open its target, which has a rule of its own unless it is hidden.
+            let entries = folder.read_dir().into_iter().flatten().flatten();
+            let real = entries.filter(|entry| entry.file_type().is_ok_and(|it| !it.is_symlink()));
+            allowed.extend(real.map(|entry| entry.path()));
+        }
+        allowed.retain(|path| {
+            !hidden.contains(path.as_path())
+                && !on_the_way.contains(path.as_path())
+                && (linked.is_empty() || !linked.contains(&identity(path)))
+        });
+        allowed
     }
 }
 
-#[cfg(target_os = "linux")]
-pub use self::landlocked::{is_available, spawn};
-
 #[cfg(not(target_os = "linux"))]
-pub fn is_available() -> bool {
-    false
-}
+mod platform {
+    use super::*;
 
-#[cfg(not(target_os = "linux"))]
-pub fn spawn(_: &mut Command, _: &[PathBuf]) -> io::Result<Child> {
-    Err(io::Error::other(UNAVAILABLE))
+    pub fn is_available() -> bool {
+        false
+    }
+
+    pub enum Sandbox {}
+
+    impl Sandbox {
+        pub fn new(_: &Policy) -> io::Result<Self> {
+            Err(io::Error::other(UNAVAILABLE))
+        }
+
+        pub fn spawn(&self, _: &mut Command) -> io::Result<Child> {
+            match *self {}
+        }
+    }
 }

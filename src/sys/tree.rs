@@ -8,7 +8,6 @@ use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
-use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 
@@ -17,9 +16,10 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{Pid, getsid};
 
+use super::confine::Sandbox;
 use super::lineage::{Lineage, Tracker};
+use super::process;
 use super::table::{children, descendants};
-use super::{confine, process};
 
 /// Short, because hosts kill a server about a second after asking it to stop.
 const GRACE: Duration = Duration::from_millis(400);
@@ -50,12 +50,11 @@ pub struct Pipes {
 }
 
 impl ProcessTree {
-    /// With `writable`, the process is confined to those paths.
-    pub fn spawn(command: &mut Command, writable: Option<&[PathBuf]>) -> io::Result<(Self, Pipes)> {
+    pub fn spawn(command: &mut Command, sandbox: Option<&Sandbox>) -> io::Result<(Self, Pipes)> {
         process::adopt_orphans();
         let tracker = if process::is_subreaper() { None } else { Some(Tracker::start(command)?) };
-        let child = match writable {
-            Some(paths) => confine::spawn(command, paths)?,
+        let child = match sandbox {
+            Some(sandbox) => sandbox.spawn(command)?,
             None => command.spawn()?,
         };
         let root = Pid::from_raw(child.id().cast_signed());

@@ -11,6 +11,7 @@ use serde_json::Value;
 
 use super::file_chunk::FileChunk;
 use crate::agent::route::Route;
+use crate::agent::secret_paths::SecretPath;
 use crate::agent::spec::AgentSpec;
 use crate::domain::attempt::AttemptId;
 use crate::domain::changes::FileChange;
@@ -39,6 +40,10 @@ pub struct Setup {
     /// The run's folder, for conversations. Absent where none is kept.
     pub run_dir: Option<PathBuf>,
     pub agents: BTreeMap<String, AgentSpec>,
+    /// What no subagent may read, unless its own settings or account open it.
+    pub secrets: Vec<SecretPath>,
+    /// The project's paths that every workspace links to, which may be read even if secret.
+    pub shared_paths: Vec<PathBuf>,
     /// The longest that any job may take.
     pub timeout: Duration,
     /// The user's own limit, which the server has raised for itself.

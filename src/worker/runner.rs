@@ -9,7 +9,8 @@ use tracing::{Span, debug, error_span};
 
 use super::answer::{check_result, mask_outcome};
 use super::batch;
-use super::confinement::Confinement;
+use super::confinement::{Confinement, Subject};
+use super::denial;
 use super::item_check::ItemCheck;
 use super::protocol::{
     BatchJob, CheckJob, CheckName, Finished, ItemJob, Job, JobKind, Prompt, Resumption, Script,
@@ -41,6 +42,7 @@ pub struct JobRunner {
     schema: Option<(Value, ResultSchema)>,
     base_env: Environment,
     workspace: Option<Workspace>,
+    confinement: Option<Confinement>,
     run_span: Span,
 }
 
@@ -54,14 +56,20 @@ struct Execution<'a> {
     workspace: Option<&'a mut Workspace>,
     paths: PathMap,
     shell: Shell<'a>,
-    confinement: Option<&'a Confinement>,
     supervisor: &'a mut Supervisor,
 }
 
 impl JobRunner {
     pub fn new(setup: Setup, masker: Masker, run_span: Span) -> Self {
-        let base_env = environment::base();
-        Self { setup, masker: masker.into(), schema: None, base_env, workspace: None, run_span }
+        Self {
+            setup,
+            masker: masker.into(),
+            schema: None,
+            base_env: environment::base(),
+            workspace: None,
+            confinement: None,
+            run_span,
+        }
     }
 
     pub fn run(&mut self, job: &Job, supervisor: &mut Supervisor) -> Finished {
@@ -73,6 +81,7 @@ impl JobRunner {
         };
         let _in_job = span.enter();
         let mut finished = self.try_run(job, supervisor).unwrap_or_else(Finished::from);
+        self.confinement = self.confinement.take().and_then(Confinement::release);
         mask_outcome(&mut finished.outcome, &self.masker);
         if finished.each.is_empty() {
             log_verdict(&finished.outcome.verdict);
@@ -96,24 +105,31 @@ impl JobRunner {
             cwd = self.workspace.insert(workspace).checkout.project();
             debug!(path = %cwd.display(), snapshot = %job.snapshot, "workspace ready");
         }
-        let mut shell = Shell {
-            cwd: &cwd,
-            env: self.environment(agent, job, &cwd),
-            masker: &self.masker,
-            timeout: job.timeout.unwrap_or(self.setup.timeout).min(self.setup.timeout),
-            writable: None,
+        let mut env = self.environment(agent, job, &cwd);
+        let timeout = job.timeout.unwrap_or(self.setup.timeout).min(self.setup.timeout);
+        let masker = &self.masker;
+        let confine = |workspace: Option<&Path>, env: &mut Environment, kept| {
+            let workspace = workspace.map(Path::to_owned);
+            let subject = Subject { agent: job.agent.clone(), access: agent.access, workspace };
+            Confinement::renew(kept, subject, agent, &self.setup, env)
+                .map_err(|cause| cannot_start(job, cause))
         };
         let mut writable_tree = None;
         if let Some(workspace) = &mut self.workspace {
-            workspace.run_setup_once(&job.snapshot, &shell, supervisor)?;
+            if workspace.needs_setup() {
+                let mut env = env.clone();
+                let own =
+                    confine(Some(&workspace.checkout.tree), &mut env, self.confinement.take())?;
+                let shell = Shell { cwd: &cwd, env, masker, timeout, confinement: &own };
+                workspace.run_setup(&job.snapshot, &shell, supervisor)?;
+            }
             if agent.access > Access::Read || agent.is_unrestricted() {
                 writable_tree = Some(workspace.checkout.tree.as_path());
             }
         }
-        let confinement =
-            Confinement::begin(agent, &self.setup.project, writable_tree, &mut shell.env)
-                .map_err(|cause| cannot_start(job, cause))?;
-        shell.writable = confinement.as_ref().and_then(Confinement::for_shell);
+        let confinement = confine(writable_tree, &mut env, self.confinement.take())?;
+        let confinement = &*self.confinement.insert(confinement);
+        let shell = Shell { cwd: &cwd, env, masker, timeout, confinement };
 
         let mut execution = Execution {
             job,
@@ -124,7 +140,6 @@ impl JobRunner {
             paths: self.workspace.as_ref().map(Workspace::path_map).unwrap_or_default(),
             workspace: self.workspace.as_mut(),
             shell,
-            confinement: confinement.as_ref(),
             supervisor,
         };
         match &job.kind {
@@ -347,6 +362,7 @@ impl<'a> Execution<'a> {
         store: Option<&ConversationStore>,
     ) -> Result<Finished, Verdict> {
         let Self { job, agent, masker, .. } = *self;
+        let Shell { confinement, timeout, .. } = self.shell;
         let text = self.paths.to_workspace(&prompt.text);
         let shared = self.paths.to_workspace(head(&prompt.text, prompt.shared_bytes));
         let invocation = Invocation {
@@ -356,15 +372,15 @@ impl<'a> Execution<'a> {
             schema,
             cwd: self.shell.cwd,
             env: &self.shell.env,
-            writable: self.confinement.map(|confinement| &confinement.writable[..]),
-            servers_may_write: self.shell.writable,
+            writable: confinement.writable(),
+            hidden: &confinement.policy.hidden,
             is_recorded: store.is_some(),
             earlier: None,
         };
-        let subagent =
-            Subagent { job, agent, invocation, masker, timeout: self.shell.timeout, store };
+        let subagent = Subagent { job, agent, invocation, confinement, masker, timeout, store };
         let mut finished =
             subagent.run(self.supervisor).map_err(|cause| cannot_start(job, cause))?;
+        denial::explain(&mut finished.outcome.verdict, &finished.output.stderr, confinement);
         // The server cannot tell whether another machine's kernel confines the agent.
         if self.setup.lease.is_some()
             && let Ok(Some(warning)) = agent.check_confinement(&job.agent)

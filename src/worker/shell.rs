@@ -1,6 +1,6 @@
 //! Running the user's shell commands: the checks and a workspace's `setup`. They get no credentials.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 use std::{fmt, fs, io};
@@ -8,6 +8,8 @@ use std::{fmt, fs, io};
 use tempfile::TempDir;
 
 use super::capture::Capture;
+use super::confinement::Confinement;
+use super::denial;
 use super::protocol::Script;
 use super::supervisor::{Ending, Running, Supervisor};
 use super::verdict::{interrupted, with_tail};
@@ -44,8 +46,7 @@ pub struct Shell<'a> {
     pub env: Environment,
     pub masker: &'a Masker,
     pub timeout: Duration,
-    /// Absent if the shell is not confined.
-    pub writable: Option<&'a [PathBuf]>,
+    pub confinement: &'a Confinement,
 }
 
 impl Shell<'_> {
@@ -59,7 +60,7 @@ impl Shell<'_> {
     ) -> (Verdict, String) {
         let mut capture = Capture::new(self.masker, MAX_OUTPUT_BYTES);
         let ending = self.command(script).and_then(|(mut command, _files)| {
-            let running = Running::spawn(&mut command, self.writable)?;
+            let running = Running::spawn(&mut command, self.confinement.sandbox.as_ref())?;
             tracing::debug!(pid = running.tree.root_id(), "{kind} started");
             let ending =
                 supervisor.supervise(running, stdin.as_bytes(), self.timeout, &mut capture)?;
@@ -87,6 +88,9 @@ impl Shell<'_> {
         {
             failure.cause = Some(Cause::CheckTimeout);
         }
+        if self.confinement.sandbox.is_some() {
+            denial::explain(&mut verdict, &output, self.confinement);
+        }
         (verdict, output)
     }
 
@@ -99,7 +103,11 @@ impl Shell<'_> {
             command.arg(format!("exec 2>&1; {}", script.text)).envs(script.values.iter().cloned());
             return Ok((command, None));
         }
-        let dir = files::private_temp_dir("ps-verify-")?;
+        let dir = match self.confinement.temp_dir() {
+            // A confined shell may be unable to read a new folder anywhere else.
+            Some(temp) => TempDir::with_prefix_in("ps-verify-", temp)?,
+            None => files::private_temp_dir("ps-verify-")?,
+        };
         let mut text = String::from("exec 2>&1; ");
         for (name, value) in &script.values {
             // The full stop keeps the value's last line feeds.

@@ -5,12 +5,12 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::BorrowedFd;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use super::inbox::{Inbox, Received};
 use super::protocol::ToWorker;
+use crate::sys::confine::Sandbox;
 use crate::sys::poll::{is_transient, readable, wait, writable};
 use crate::sys::process;
 use crate::sys::signals::SignalPipe;
@@ -91,12 +91,11 @@ pub struct Running {
 }
 
 impl Running {
-    /// With `writable`, the process is confined to those paths.
-    pub fn spawn(command: &mut Command, writable: Option<&[PathBuf]>) -> io::Result<Self> {
+    pub fn spawn(command: &mut Command, sandbox: Option<&Sandbox>) -> io::Result<Self> {
         // In a group of its own, the child's `kill 0` does not reach the worker.
         command.process_group(0);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let (tree, Pipes { stdin, stdout, stderr }) = ProcessTree::spawn(command, writable)?;
+        let (tree, Pipes { stdin, stdout, stderr }) = ProcessTree::spawn(command, sandbox)?;
         [&stdin, &stdout, &stderr].into_iter().flatten().try_for_each(process::set_nonblocking)?;
         Ok(Self { tree, stdin, outputs: [stdout, stderr] })
     }

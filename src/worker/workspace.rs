@@ -80,8 +80,12 @@ impl Workspace {
         Ok(Self { checkout, setup: setup.clone(), job, pending_setup })
     }
 
+    pub fn needs_setup(&self) -> bool {
+        self.pending_setup.is_some()
+    }
+
     /// Runs the user's `[workspace] setup` command, if this workspace has not had it yet.
-    pub fn run_setup_once(
+    pub fn run_setup(
         &mut self,
         snapshot: &str,
         shell: &Shell,

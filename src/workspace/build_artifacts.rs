@@ -78,11 +78,13 @@ pub fn is_package_folder(dir: &Path) -> bool {
     PACKAGE_FOLDERS.iter().any(|name| dir.ends_with(name)) || is_environment(dir)
 }
 
+pub fn is_cache_folder(dir: &Path) -> bool {
+    CACHES.iter().any(|name| dir.ends_with(name)) || dir.join("CACHEDIR.TAG").is_file()
+}
+
 /// Whether an ignored file is one that a build or a test run would simply make again.
 pub fn is_rebuildable(tree: &Path, path: &Path) -> bool {
-    path.ancestors().filter(|part| part.file_name().is_some()).any(|part| {
-        CACHES.iter().any(|name| part.ends_with(name))
-            || has_extension(part, COMPILED)
-            || tree.join(part).join("CACHEDIR.TAG").is_file()
-    })
+    path.ancestors()
+        .filter(|part| part.file_name().is_some())
+        .any(|part| has_extension(part, COMPILED) || is_cache_folder(&tree.join(part)))
 }

@@ -15,6 +15,7 @@ pub mod git;
 pub mod merge;
 pub mod protect;
 pub mod relocate;
+pub mod secret_files;
 pub mod snapshot;
 mod task_text;
 mod toolchain;

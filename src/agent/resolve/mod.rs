@@ -82,7 +82,10 @@ impl AgentSpec {
             return Err(SettingError::NoConfinement.of(name));
         }
         let who = if self.has_own_sandbox() { "`verify` under " } else { "" };
-        Ok(Some(format!("Writes by {who}{name} are not confined: {}.", confine::UNAVAILABLE)))
+        Ok(Some(format!(
+            "Reads and writes by {who}{name} are not confined: {}.",
+            confine::UNAVAILABLE
+        )))
     }
 
     /// Relative paths are passed over, since only some projects may have them.
@@ -131,7 +134,6 @@ fn build(
             return Err(SettingError::UnknownTool { tool: unknown.clone(), known });
         }
     }
-    let by_default = if preset.is_some() { Confine::IfPossible } else { Confine::Off };
     Ok(AgentSpec {
         preset,
         program,
@@ -145,8 +147,9 @@ fn build(
         env: config.env.iter().map(|(name, value)| (name.0.clone(), value.clone())).collect(),
         routes: config.launcher.as_ref().map_or(Ok(Vec::new()), |given| routes(given, settings))?,
         prices: config.prices,
-        confine: config.confine.unwrap_or(by_default),
+        confine: config.confine.unwrap_or_default(),
         writable: config.writable.clone(),
+        readable: config.readable.clone(),
         ..AgentSpec::default()
     })
 }

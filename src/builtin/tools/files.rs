@@ -53,12 +53,13 @@ pub struct Replace {
 
 pub struct Files {
     root: PathBuf,
+    hidden: Vec<PathBuf>,
     pub used: RefCell<Vec<FileUse>>,
 }
 
 impl Files {
-    pub fn here() -> io::Result<Self> {
-        Ok(Self { root: Path::new(".").canonicalize()?, used: RefCell::default() })
+    pub fn here(hidden: Vec<PathBuf>) -> io::Result<Self> {
+        Ok(Self { root: Path::new(".").canonicalize()?, hidden, used: RefCell::default() })
     }
 
     pub fn read(&self, Read { path, line }: Read) -> CallResult {
@@ -128,7 +129,17 @@ impl Files {
 
     fn inside(&self, given: &str) -> Result<PathBuf, ToolError> {
         let real = files::resolve_links(&self.root.join(given))?;
-        if real.starts_with(&self.root) { Ok(real) } else { Err(ToolError::Outside(given.into())) }
+        if !real.starts_with(&self.root) {
+            return Err(ToolError::Outside(given.into()));
+        }
+        if self.is_hidden(&real) {
+            return Err(ToolError::Hidden(given.into()));
+        }
+        Ok(real)
+    }
+
+    fn is_hidden(&self, real: &Path) -> bool {
+        self.hidden.iter().any(|hidden| real.starts_with(hidden))
     }
 
     /// Git runs commands that its own files name, which would be a shell where none is allowed.
@@ -158,7 +169,8 @@ impl Files {
             let names = [path, entry.path().strip_prefix(&start).ok()?, entry.file_name().as_ref()];
             let is_wanted =
                 glob.as_ref().is_none_or(|glob| names.iter().any(|name| glob.is_match(name)));
-            (entry.file_type()?.is_file() && is_wanted).then(|| path.to_owned())
+            (entry.file_type()?.is_file() && is_wanted && !self.is_hidden(entry.path()))
+                .then(|| path.to_owned())
         }))
     }
 }

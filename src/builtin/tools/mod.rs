@@ -6,6 +6,7 @@ mod shell;
 mod text_file;
 
 use std::io;
+use std::path::PathBuf;
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -26,12 +27,12 @@ pub struct Toolbox {
 }
 
 impl Toolbox {
-    pub fn new(allowed: &[String], servers: Servers) -> io::Result<Self> {
+    pub fn new(allowed: &[String], servers: Servers, hidden: Vec<PathBuf>) -> io::Result<Self> {
         let all: Vec<Value> = serde_json::from_str(DEFINITIONS)?;
         let (mut offered, withheld): (Vec<_>, _) =
             all.into_iter().partition(|tool| allowed.iter().any(|name| tool["name"] == *name));
         offered.extend(servers.tools());
-        Ok(Self { offered, withheld, files: Files::here()?, servers })
+        Ok(Self { offered, withheld, files: Files::here(hidden)?, servers })
     }
 
     pub fn can_change_files(&self) -> bool {

@@ -3,7 +3,6 @@
 
 use super::{Context, accounts};
 use crate::agent::spec::AgentSpec;
-use crate::config::Confine;
 use crate::domain::Access;
 use crate::domain::counts::Status;
 use crate::domain::request::{Action, Command, TaskSpec};
@@ -18,6 +17,7 @@ use crate::run::scheduler::PassKind;
 use crate::store::event::{self, AgentSummary, Event, Header};
 use crate::store::journal::{Journal, OwnedJournal};
 use crate::workspace::git::position;
+use crate::workspace::secret_files;
 use crate::workspace::snapshot::Snapshot;
 
 /// Stores a new run. The items that `known` has results for are not launched.
@@ -25,14 +25,14 @@ pub fn open_first_pass(
     context: &Context,
     header: Header,
     table: Table,
-    plan: Plan,
+    mut plan: Plan,
     only: Vec<usize>,
     known: impl Iterator<Item = Event>,
 ) -> Result<OpenPass, RunError> {
     let Table { items, columns, reading, needs_bom, .. } = table;
     let total = items.len();
     let mut launch = plan::selected(&only, total);
-    let (mut record, snapshot) = prepare(context, &plan, only)?;
+    let (mut record, snapshot) = prepare(context, &mut plan, only)?;
     record.combines = plan.spec.combine.is_some();
     let project = context.settings.project.clone();
     let header = Header { project, total, columns, reading, needs_bom, ..header };
@@ -59,7 +59,7 @@ pub fn open_later_pass(
     }
     check_follow_up(&mut plan, &journal, command)?;
 
-    let (mut record, snapshot) = prepare(context, &plan, agenda.only.clone())?;
+    let (mut record, snapshot) = prepare(context, &mut plan, agenda.only.clone())?;
     if !agenda.only.is_empty() {
         let (run_wide, _) = agenda.overrides.clone().split();
         record.spec = ledger.pass.spec.clone().overridden_by(run_wide);
@@ -101,7 +101,7 @@ pub fn open_summary_pass(
     plan.spec.output_file = None;
     accounts::check_unchanged(context, &journal.ledger, &plan, &agenda.overrides)?;
 
-    let (own, snapshot) = prepare(context, &plan, Vec::new())?;
+    let (own, snapshot) = prepare(context, &mut plan, Vec::new())?;
     let mut record = journal.ledger.pass.carried_over();
     add_agents(&mut record, &own.agents);
     record.spec = record.spec.overridden_by(run_wide);
@@ -125,7 +125,7 @@ pub fn open_apply_pass(
     let mut plan = plan_for(context, &journal, &agenda)
         .or_else(|_| plan_for(context, &journal, &Agenda::default()))?;
     ensure_checking_agent(context, &mut plan);
-    let (_, snapshot) = prepare(context, &plan, Vec::new())?;
+    let (_, snapshot) = prepare(context, &mut plan, Vec::new())?;
     let record =
         event::Pass { merging: agenda.merge.clone(), ..journal.ledger.pass.carried_over() };
     journal.append(Event::PassStarted(Box::new(record)))?;
@@ -169,11 +169,12 @@ pub fn check_follow_up(plan: &mut Plan, run: &Journal, command: &Command) -> Res
 /// Takes the snapshot, if the plan needs one, and drafts the pass's record.
 fn prepare(
     context: &Context,
-    plan: &Plan,
+    plan: &mut Plan,
     only: Vec<usize>,
 ) -> Result<(event::Pass, Option<Snapshot>), RunError> {
     let settings = context.settings;
     let mut record = plan.pass(only, settings.variant_name());
+    plan.secret_files = secret_files::find(settings, &mut record.warnings);
     if plan.spec.edit {
         record.position = position::of(&settings.project);
     }
@@ -209,7 +210,6 @@ fn ensure_checking_agent(context: &Context, plan: &mut Plan) {
     let known = context.catalog.config(&name).ok().and_then(|config| {
         AgentSpec::without_variables(&name, &config, Access::Run, context.settings).ok()
     });
-    let unknown =
-        || AgentSpec { access: Access::Run, confine: Confine::IfPossible, ..AgentSpec::default() };
+    let unknown = || AgentSpec { access: Access::Run, ..AgentSpec::default() };
     plan.agents.insert(name, known.unwrap_or_else(unknown));
 }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use super::fleet::Fleet;
 use super::workers::Workers;
+use crate::agent::secret_paths::{self, SecretPath};
 use crate::config::Settings;
 use crate::domain::outcome::Budget;
 use crate::plan::Plan;
@@ -45,11 +46,17 @@ pub(super) fn workers(
         keeps_changes: plan.spec.edit,
         run_dir: journal.dir.clone(),
     });
+    let mut secrets = secret_paths::all(settings);
+    secrets.extend(plan.secret_files.iter().cloned().map(SecretPath::from));
+    let shared_paths =
+        if snapshot.is_some() { settings.workspace.link.clone() } else { Vec::new() };
     let local = Setup {
         run_id: Some(journal.id.clone()),
         project: project.clone(),
         workspace,
         agents: plan.agents.clone(),
+        secrets,
+        shared_paths,
         timeout: settings.limits.timeout,
         open_files,
         ..Setup::default()

@@ -25,6 +25,7 @@ use crate::domain::head_tail::HeadTail;
 use crate::domain::outcome::{Failure, Outcome, Reason, Verdict};
 use crate::domain::text::tail;
 use crate::store::jsonl;
+use crate::sys::confine::Sandbox;
 use crate::sys::drain::Drain;
 use crate::sys::process;
 use crate::sys::tree::ProcessTree;
@@ -45,6 +46,7 @@ impl<'a> Keeper<'a> {
         agent: &'a AgentSpec,
         invocation: &Invocation,
         launch: &Launch,
+        sandbox: Option<&Sandbox>,
     ) -> io::Result<Option<Self>> {
         let servers = &agent.mcp_servers;
         let state = match &launch.state {
@@ -59,7 +61,7 @@ impl<'a> Keeper<'a> {
         command.arg(keeper::COMMAND).current_dir(invocation.cwd);
         command.env_clear().envs(environment::base()).envs(env);
         command.process_group(0).stdin(Stdio::piped()).stdout(socket).stderr(Stdio::piped());
-        let (tree, pipes) = ProcessTree::spawn(&mut command, invocation.servers_may_write)?;
+        let (tree, pipes) = ProcessTree::spawn(&mut command, sandbox)?;
         let (mut stdin, stderr) = pipes.stdin.zip(pipes.stderr).ok_or(io::ErrorKind::BrokenPipe)?;
         stdin.write_all(&jsonl::encode(servers)?)?;
         let events = Drain::start(stderr, HeadTail::new(MAX_EVENTS_BYTES))?;

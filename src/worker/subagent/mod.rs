@@ -15,6 +15,7 @@ use self::conversation::{CliFiles, Conversation};
 pub use self::driver::MAX_ANSWER_BYTES;
 use self::driver::{Driver, MAX_STORED_STREAM_BYTES};
 use super::capture::Capture;
+use super::confinement::Confinement;
 use super::mcp::Keeper;
 use super::protocol::{Finished, Job, JobEvent, JobKind, Resumption, notify};
 use super::reads::ReadTracker;
@@ -36,6 +37,7 @@ use crate::domain::outcome::{
 use crate::domain::reads::Reads;
 use crate::domain::text::{cut_middle, one_line};
 use crate::domain::{cannot_do, schema};
+use crate::sys::confine::Sandbox;
 use crate::sys::files;
 
 const MAX_STORED_EXCHANGES: usize = 1000;
@@ -45,6 +47,7 @@ pub struct Subagent<'a> {
     pub job: &'a Job,
     pub agent: &'a AgentSpec,
     pub invocation: Invocation<'a>,
+    pub confinement: &'a Confinement,
     pub masker: &'a Arc<Masker>,
     pub timeout: Duration,
     /// Absent if the job's conversation is not kept.
@@ -112,6 +115,9 @@ impl Subagent<'_> {
         let mut launched = relay.as_ref().map_or(agent, |relay| &relay.agent).clone();
         launched.builtin_settings.allowance = job.allowance;
         launched.builtin_settings.pricing = pricing.clone();
+        // The built-in agent's file tools reach nothing outside its working folder.
+        let inside = invocation.hidden.iter().filter(|path| path.starts_with(invocation.cwd));
+        launched.builtin_settings.hidden = inside.cloned().collect();
         let is_batch = matches!(job.kind, JobKind::Batch(_));
         let offers_way_out =
             is_batch || invocation.schema.is_some_and(|schema| !cannot_do::is_own_field(schema));
@@ -139,7 +145,7 @@ impl Subagent<'_> {
             report_launch();
             return Ok(Launched { finished: verdict.into(), has_called_a_tool: false });
         }
-        let keeper = Keeper::start(agent, invocation, &launch)?;
+        let keeper = Keeper::start(agent, invocation, &launch, self.confinement.sandbox.as_ref())?;
         let running = self.spawn(&launch, &launch.args)?;
         report_launch();
 
@@ -240,19 +246,24 @@ impl Subagent<'_> {
 
     fn spawn(&self, launch: &Launch, args: &[String]) -> io::Result<Running> {
         let program = self.agent.locate().map_err(io::Error::other)?;
-        let writable = match self.invocation.writable {
-            Some(shared) if !self.agent.has_own_sandbox() => {
-                Some([shared, &launch.own_paths].concat())
-            }
-            _ => None,
-        };
+        let widened;
+        let mut sandbox = self.confinement.sandbox.as_ref();
+        if self.agent.has_own_sandbox() {
+            sandbox = None;
+        } else if sandbox.is_some()
+            && let Some(policy) =
+                self.confinement.widened(self.agent, launch, self.invocation.model)
+        {
+            widened = Sandbox::new(&policy)?;
+            sandbox = Some(&widened);
+        }
         let mut command = self.agent.command(&program, self.invocation.model)?;
         command.args(args).env_clear().envs(&launch.env).current_dir(self.invocation.cwd);
         if let Some(path) = launch.env.get("PATH") {
             command.env("PATH", files::path_for(&program, path));
         }
         let program = program.display();
-        let running = Running::spawn(&mut command, writable.as_deref())
+        let running = Running::spawn(&mut command, sandbox)
             .map_err(|error| io::Error::other(format!("{program}: {error}")))?;
         debug!(pid = running.tree.root_id(), agent = %self.job.agent, %program, "launched");
         Ok(running)

@@ -80,17 +80,20 @@ impl Sandbox {
         sandbox
     }
 
-    /// Adds a `command` agent that records its launch and then runs `body`.
+    /// Adds a `command` agent that records its launch and then runs `body`. It may write to `$SCRATCH`.
     pub fn agent(&self, name: &str, body: &str) {
         let record = r#"echo "$PARALLEL_ITEM_INDEX" >>"$SCRATCH/launches""#;
         let program = self.script(name, &format!("{record}\n{body}"));
         let program = program.display();
-        self.configure(&format!("[agents.{name}]\ncommand = ['{program}']"));
+        let scratch = self.scratch.display();
+        self.configure(&format!(
+            "[agents.{name}]\ncommand = ['{program}']\nwritable = ['{scratch}']"
+        ));
     }
 
-    /// Makes the agent that was added last a preset, whose script may still write to `$SCRATCH`.
+    /// Makes the agent that was added last a preset.
     pub fn use_preset(&self, name: &str) {
-        self.configure(&format!("preset = '{name}'\nwritable = ['{}']", self.scratch.display()));
+        self.configure(&format!("preset = '{name}'"));
     }
 
     /// Puts a shell script on `PATH`. It may call the functions in `prelude.sh`.
