@@ -108,9 +108,11 @@ impl From<PathBuf> for SecretPath {
     }
 }
 
-/// The usual stores, every CLI's login, and the files of every configured credential. Most do not exist.
-pub fn all(settings: &Settings) -> Vec<SecretPath> {
+/// The usual stores, every login, the files of every configured credential, and `project_files`.
+/// Most of these do not exist.
+pub fn all(settings: &Settings, project_files: &[PathBuf]) -> Vec<SecretPath> {
     let mut paths = BTreeSet::from([SecretPath::from(PathBuf::from(MOUNTED_SECRETS))]);
+    paths.extend(project_files.iter().cloned().map(SecretPath::from));
     for (owner, places) in LOGINS {
         let found = places.iter().flat_map(|place| expand(place, settings));
         paths.extend(found.map(|path| SecretPath { path, login_of: Some((*owner).to_owned()) }));

@@ -14,6 +14,7 @@ mod hidden;
 mod inbox;
 mod item_check;
 pub mod mcp;
+pub mod probe;
 pub mod protocol;
 pub mod reads;
 pub mod relay;

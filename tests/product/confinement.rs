@@ -9,11 +9,9 @@ use crate::support::process::Finished;
 use crate::support::project::{Project, contents};
 use crate::support::*;
 
-/// A project whose agent is confined, and may use `$SCRATCH` as the harness needs.
-fn project_with(writable: &str) -> Project {
+fn project_with(writable: &[&str]) -> Project {
     let project = Project::committed(&[("kept", "kept\n"), (".gitignore", "data/\n")]);
-    project.configure("confine = true");
-    project.configure(&format!("writable = ['{}', {writable}]", project.scratch.display()));
+    project.allow_writes(writable);
     project.configure("[limits]\nattempts = 1");
     // A path in a prompt would be turned into the workspace's.
     project.write("project", project.project.to_str().unwrap());
@@ -29,7 +27,7 @@ fn trying(writes: &[(&str, &str)]) -> String {
 
 #[test]
 fn an_editing_subagent_changes_its_workspace_and_neither_the_project_nor_the_home() {
-    let project = project_with("");
+    let project = project_with(&[]);
     let (home, repository) = (contents(&project.home), project.repository());
     let mut writes = vec![
         ("workspace", "mkdir new && echo x >new/file && mv new/file made && rm -r new".to_owned()),
@@ -54,7 +52,7 @@ fn an_editing_subagent_changes_its_workspace_and_neither_the_project_nor_the_hom
 
 #[test]
 fn a_read_only_run_writes_only_to_a_temp_folder_that_is_its_own_and_is_removed() {
-    let project = project_with("");
+    let project = project_with(&[]);
     let before = project.tree();
     let item = trying(&[("project", "echo x >new"), ("shared", r#"echo x >"$HOME/../new""#)])
         + r#"mkdir "$TMPDIR/locked"; chmod 500 "$TMPDIR/locked"; echo "$TMPDIR""#;
@@ -71,7 +69,7 @@ fn a_read_only_run_writes_only_to_a_temp_folder_that_is_its_own_and_is_removed()
 
 #[test]
 fn verify_is_confined_like_its_agent() {
-    let project = project_with("");
+    let project = project_with(&[]);
     let verify = r#"echo x >checked && echo wrote inside && echo x >"$HOME/new""#;
 
     let reply = project.edit(&["true"], json!({"verify": verify}));
@@ -83,7 +81,7 @@ fn verify_is_confined_like_its_agent() {
 
 #[test]
 fn writable_opens_a_folder_a_file_and_the_target_of_a_link() {
-    let project = project_with("'~/notes', '~/kept', 'data/open', 'missing'");
+    let project = project_with(&["~/notes", "~/kept", "data/open", "missing"]);
     project.configure("[workspace]\nlink = ['data']");
     put(&project.home.join("notes/old"), "");
     ["data/open/old", "data/shut/old"].iter().for_each(|path| project.put(path, ""));
@@ -101,7 +99,7 @@ fn writable_opens_a_folder_a_file_and_the_target_of_a_link() {
 
 #[test]
 fn an_installed_tools_cache_is_writable_and_its_programs_are_not() {
-    let project = project_with("");
+    let project = project_with(&[]);
     project.script("cargo", "");
     put(&project.home.join(".cargo/bin/old"), "");
     let item = trying(&[
@@ -127,12 +125,13 @@ fn straying(preset: Option<&str>, settings: &str) -> Sandbox {
 }
 
 #[test]
-fn a_preset_is_confined_unless_told_otherwise_and_a_command_is_not() {
+fn every_agent_is_confined_unless_told_otherwise() {
     for (preset, settings, strays) in [
         (Some("claude"), "", false),
         (Some("claude"), "confine = 'required'", false),
         (Some("claude"), "confine = false", true),
-        (None, "", true),
+        (None, "", false),
+        (None, "confine = false", true),
     ] {
         let sandbox = straying(preset, settings);
         let reply = sandbox.serve().call(json!({"items": ["a"]}));
@@ -220,7 +219,7 @@ fn a_refreshed_login_can_be_saved_unless_the_agent_has_an_endpoint_of_its_own() 
 
 #[test]
 fn a_writable_path_that_does_not_exist_is_named_unless_it_is_the_projects() {
-    let warnings = project_with("'~/absent', 'elsewhere'").edit(&["true"], json!({})).warnings();
+    let warnings = project_with(&["~/absent", "elsewhere"]).edit(&["true"], json!({})).warnings();
     assert_mentions(&warnings, &["~/absent", "does not exist"]);
     assert_omits(&warnings, &["elsewhere"]);
 }

@@ -1,21 +1,24 @@
 //! Checks that depend on the server's own environment. For a registered host they run in a
 //! child process that has exactly what that host would give the server.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::findings::Findings;
-use super::launcher;
+use super::{launcher, protection};
 use crate::agent::account::Payer;
 use crate::agent::catalog::Catalog;
 use crate::agent::spec::AgentSpec;
-use crate::agent::{AgentError, environment};
+use crate::agent::{AgentError, environment, secret_paths};
 use crate::cli::{Success, say_json};
 use crate::config::credentials::CredentialSource;
-use crate::config::{AgentConfig, Confine, Settings};
+use crate::config::{AgentConfig, Settings};
 use crate::domain::Access;
+use crate::worker::protocol::Setup;
+use crate::workspace::secret_files;
 
 pub const COMMAND: &str = "__check-agents";
 
@@ -41,11 +44,17 @@ pub(super) fn check(settings: &Settings, host: Option<&str>) -> Report {
     let mut report =
         Report { wait: settings.wait, state_dir: settings.state_dir.clone(), ..Report::default() };
     let configs: Vec<_> = names.iter().map(|name| (name, catalog.config(name))).collect();
+    let mut resolved = BTreeMap::new();
     for (name, config) in &configs {
-        if let Ok(config) = config {
-            check_credentials(name, config, settings, &mut report);
+        if let Ok(config) = config
+            && let Some(agent) = check_credentials(name, config, settings, &mut report)
+        {
+            resolved.insert(*name, agent);
         }
     }
+    let project_files = secret_files::find(settings, &mut Vec::new());
+    let secrets = secret_paths::all(settings, &project_files);
+    let setup = Setup { project: settings.project.clone(), secrets, ..Setup::default() };
     let findings = &mut report.findings;
     if names.is_empty() {
         add_refusal(catalog.no_default(), findings);
@@ -54,11 +63,11 @@ pub(super) fn check(settings: &Settings, host: Option<&str>) -> Report {
         let build = |config| AgentSpec::without_variables(name, &config, Access::Read, settings);
         match config.and_then(build) {
             Ok(agent) if agent.is_remote() => launcher::check(name, &agent, findings),
-            Ok(agent) => {
-                check_program(name, &agent, findings);
-                check_confinement(name, &agent, findings);
-            }
+            Ok(agent) => check_program(name, &agent, findings),
             Err(error) => add_refusal(error, findings),
+        }
+        if let Some(agent) = resolved.get(name) {
+            protection::check(name, agent, &setup, findings);
         }
     }
     report
@@ -68,7 +77,13 @@ fn add_refusal(error: AgentError, findings: &mut Findings) {
     findings.fail("agent", &error, error.fix());
 }
 
-fn check_credentials(agent: &str, config: &AgentConfig, settings: &Settings, report: &mut Report) {
+/// Returns the agent, unless it cannot be resolved.
+fn check_credentials(
+    agent: &str,
+    config: &AgentConfig,
+    settings: &Settings,
+    report: &mut Report,
+) -> Option<AgentSpec> {
     let Report { findings, lost_variables, .. } = report;
     let mut warnings = Vec::new();
     let resolved = AgentSpec::resolve(agent, config.clone(), Access::Read, settings, &mut warnings);
@@ -90,8 +105,8 @@ fn check_credentials(agent: &str, config: &AgentConfig, settings: &Settings, rep
             findings.ok("credential", format!("{credential}, reaches the server"));
         }
     }
-    match resolved {
-        Ok(spec) => check_account(agent, config, &spec, findings),
+    match &resolved {
+        Ok(spec) => check_account(agent, config, spec, findings),
         // These two kinds of error are reported above, or with the agent's program.
         Err(AgentError::Credential { .. }) if has_failed_source => {}
         Err(_) if AgentSpec::without_variables(agent, config, Access::Read, settings).is_err() => {}
@@ -100,6 +115,7 @@ fn check_credentials(agent: &str, config: &AgentConfig, settings: &Settings, rep
     for warning in warnings {
         findings.warn("account", warning, "Correct the agent's `credentials` or `pass_env`.");
     }
+    resolved.ok()
 }
 
 /// Says who pays, unless the findings on the agent's credentials do.
@@ -125,20 +141,6 @@ fn check_account(name: &str, config: &AgentConfig, agent: &AgentSpec, findings: 
         (Payer::Cloud, _) => {
             findings.ok("account", format!("{paid}; only --live tries that login"))
         }
-    }
-}
-
-fn check_confinement(name: &str, agent: &AgentSpec, findings: &mut Findings) {
-    const CHECK: &str = "confinement";
-    let limit = if agent.has_own_sandbox() { "its own sandbox" } else { "Landlock's rules" };
-    match agent.check_confinement(name) {
-        Ok(None) if agent.confine == Confine::Off => {}
-        Ok(None) => findings.ok(CHECK, format!("{name} writes within {limit}")),
-        Ok(Some(warning)) => {
-            let fix = "Run the server in a container or virtual machine of its own.";
-            findings.warn(CHECK, warning, fix);
-        }
-        Err(error) => findings.fail(CHECK, &error, error.fix()),
     }
 }
 

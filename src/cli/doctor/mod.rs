@@ -6,6 +6,7 @@ mod findings;
 mod history;
 mod host;
 mod launcher;
+mod protection;
 
 pub use self::agents::{COMMAND as AGENTS_COMMAND, report as report_agents};
 use self::findings::Findings;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::fleet::Fleet;
 use super::workers::Workers;
-use crate::agent::secret_paths::{self, SecretPath};
+use crate::agent::secret_paths;
 use crate::config::Settings;
 use crate::domain::outcome::Budget;
 use crate::plan::Plan;
@@ -46,8 +46,6 @@ pub(super) fn workers(
         keeps_changes: plan.spec.edit,
         run_dir: journal.dir.clone(),
     });
-    let mut secrets = secret_paths::all(settings);
-    secrets.extend(plan.secret_files.iter().cloned().map(SecretPath::from));
     let shared_paths =
         if snapshot.is_some() { settings.workspace.link.clone() } else { Vec::new() };
     let local = Setup {
@@ -55,7 +53,7 @@ pub(super) fn workers(
         project: project.clone(),
         workspace,
         agents: plan.agents.clone(),
-        secrets,
+        secrets: secret_paths::all(settings, &plan.secret_files),
         shared_paths,
         timeout: settings.limits.timeout,
         open_files,

@@ -96,6 +96,13 @@ impl Sandbox {
         self.configure(&format!("preset = '{name}'"));
     }
 
+    /// Adds paths to the `writable` of every agent so far.
+    pub fn allow_writes(&self, paths: &[&str]) {
+        let added: String = paths.iter().map(|path| format!("'{path}', ")).collect();
+        let config = text_of(&self.config).replace("writable = [", &format!("writable = [{added}"));
+        fs::write(&self.config, config).unwrap();
+    }
+
     /// Puts a shell script on `PATH`. It may call the functions in `prelude.sh`.
     pub fn script(&self, name: &str, body: &str) -> PathBuf {
         let path = self.bin.join(name);
