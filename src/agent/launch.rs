@@ -9,12 +9,13 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::account::Payer;
+use super::deny_rules;
 use super::environment::Environment;
 use super::mcp_servers::{BRIDGE_COMMAND, SOCKET};
 use super::preset::{Layer, Preset};
 use super::spec::AgentSpec;
 use super::transcript::TranscriptPaths;
-use crate::config::PROGRAM;
+use crate::config::{PROGRAM, resolve_path};
 use crate::domain::layout::{LONG_TEXT_BYTES, Layout};
 use crate::domain::{Access, schema, template, wire_name};
 use crate::sys::files::{self, StableTempName};
@@ -200,6 +201,9 @@ impl LayerContext<'_> {
             ("command", cli) => self.agent.runs(cli),
             ("confined", _) => self.invocation.writable.is_some(),
             ("endpoint", _) => self.agent.given_endpoint().is_some(),
+            ("hidden_here", _) => {
+                self.invocation.hidden.iter().any(|path| path.starts_with(self.invocation.cwd))
+            }
             ("key", "model") => self.agent.has_key_for(self.invocation.model),
             ("mcp", _) => !self.agent.mcp_servers.is_empty(),
             ("moved", _) => self.agent.account.login.is_some(),
@@ -239,7 +243,8 @@ impl LayerContext<'_> {
         template::fill(text, |placeholder| {
             let (name, filter) = placeholder.split_once('|').unwrap_or((placeholder, ""));
             let filled = match self.list(name) {
-                Some(items) => filtered_list(items, filter),
+                Some(items) => deny_rules::spell(&items, filter, self.invocation.cwd)
+                    .or_else(|| filtered_list(items, filter)),
                 None => filter.split('|').try_fold(self.text(name)?, filtered_text),
             };
             filled.map(Cow::Owned)
@@ -252,8 +257,11 @@ impl LayerContext<'_> {
             "denied_tools" => Some(self.tools(false)),
             "credentials" => Some(self.agent.credentials.keys().cloned().collect()),
             "hidden" => {
-                let paths = self.invocation.hidden.iter();
-                Some(paths.map(|path| path.to_string_lossy().into_owned()).collect())
+                let named = self.agent.readable.iter().chain(&self.agent.writable);
+                let named = named.map(|path| resolve_path(path, self.invocation.cwd));
+                let opened: Vec<_> = named.filter_map(|path| path.canonicalize().ok()).collect();
+                let paths = deny_rules::denied_paths(self.invocation.hidden, &opened);
+                Some(paths.iter().map(|path| path.to_string_lossy().into_owned()).collect())
             }
             "writable" => {
                 let paths = self.invocation.writable?.iter();
@@ -309,6 +317,7 @@ impl LayerContext<'_> {
             "earlier_file" => Path::new(&self.fill(&self.preset.conversation.as_ref()?.folder))
                 .join(self.invocation.earlier?.file),
             "state" => self.state.to_owned(),
+            "state_from_cwd" => deny_rules::relative_to(self.invocation.cwd, self.state),
             "cwd" => self.invocation.cwd.to_owned(),
             "own" => own()?,
             "login" => account.login.clone().map(|(folder, _)| folder).or_else(own)?,

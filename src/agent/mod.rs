@@ -4,6 +4,7 @@ pub mod account;
 pub mod acp;
 pub mod builtin_settings;
 pub mod catalog;
+mod deny_rules;
 pub mod environment;
 mod error;
 pub mod json;

@@ -184,8 +184,8 @@ fn without_landlock_codex_keeps_its_own_sandbox() {
         let reply = sandbox.serve().call(json!({"items": ["a"], "edit": true, "verify": "true"}));
 
         reply.assert_finished(1, 0);
-        let scratch = format!("\"{}\"", sandbox.scratch.display());
-        assert_mentions(&sandbox.read("argv"), &["--sandbox=workspace-write", &scratch]);
+        let scratch = format!(r#""{}"={{"."="write"}}"#, sandbox.scratch.display());
+        assert_mentions(&sandbox.read("argv"), &["default_permissions=", &scratch]);
         assert_mentions(&reply.warnings(), &["`verify` under fake are not confined"]);
     });
 }
