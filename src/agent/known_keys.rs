@@ -5,11 +5,8 @@ use super::spec::AgentSpec;
 use crate::config::credentials::{self, CredentialSource};
 use crate::config::{self, Settings, VariableName};
 use crate::domain::Access;
-use crate::domain::mask::Masker;
+use crate::domain::mask::{MIN_KEY_BYTES, Masker};
 use crate::domain::secret::Secret;
-
-/// A shorter value in a key's variable is taken for a placeholder.
-pub const MIN_KEY_BYTES: usize = 12;
 
 /// Masks the messages that are written before a call's agents are known.
 pub fn masker(settings: &Settings) -> Masker {

@@ -13,6 +13,7 @@ use super::deny_rules;
 use super::environment::Environment;
 use super::mcp_servers::{BRIDGE_COMMAND, SOCKET};
 use super::preset::{Layer, Preset};
+use super::relaying::vendor_of;
 use super::spec::AgentSpec;
 use super::transcript::TranscriptPaths;
 use crate::config::{PROGRAM, resolve_path};
@@ -208,6 +209,7 @@ impl LayerContext<'_> {
             ("mcp", _) => !self.agent.mcp_servers.is_empty(),
             ("moved", _) => self.agent.account.login.is_some(),
             ("recorded", _) => self.invocation.is_recorded,
+            ("relayed", _) => self.agent.relay_url.is_some(),
             ("resumed", _) => self.invocation.earlier.is_some(),
             ("setting", name) => self.agent.account.settings.contains_key(name),
             ("key", _) => self.agent.given_key().is_some(),
@@ -308,6 +310,7 @@ impl LayerContext<'_> {
             "prompt" => return Some(self.invocation.prompt.to_owned()),
             "base_url" => return self.agent.base_url.clone(),
             "endpoint" => return self.agent.given_endpoint().map(str::to_owned),
+            "relay" => return self.agent.relay_url.clone(),
             "schema" => return self.invocation.schema.map(Value::to_string),
             "shared" => return Some(self.invocation.shared.to_owned()),
             "shared_bytes" => return Some(self.shared_bytes().to_string()),
@@ -360,6 +363,7 @@ fn filtered_text(text: String, filter: &str) -> Option<String> {
             let kept = |unit| u8::try_from(unit).ok().filter(u8::is_ascii_alphanumeric);
             Some(text.encode_utf16().map(|unit| kept(unit).map_or('-', char::from)).collect())
         }
+        ("vendor", _) => vendor_of(&text).map(str::to_owned),
         ("prefix", prefix) => {
             Some(if text.starts_with(prefix) { text } else { format!("{prefix}{text}") })
         }

@@ -37,6 +37,8 @@ pub struct Preset {
     pub keys: Vec<String>,
     /// Where the CLI sends each key when there is no `base_url`.
     pub endpoints: BTreeMap<String, String>,
+    /// Where the CLI sends a model of each vendor when there is no `base_url`.
+    pub vendors: BTreeMap<String, String>,
     pub prompt_prefix: String,
     pub escape_at: bool,
     pub layout: Layout,

@@ -20,10 +20,10 @@ use super::parse::Format;
 use super::preset::{self, Preset};
 use super::pricing::table::{self, PriceQuery, Tier};
 use super::pricing::{self, Pricing};
+use super::relaying::Relaying;
 use super::route::Route;
 use super::{acp, environment, secret_paths};
 use crate::config::{Confine, Prices};
-use crate::domain::mask::{MaskError, Masker};
 use crate::domain::secret::Secret;
 use crate::domain::text::list;
 use crate::domain::{Access, digest, wire_name};
@@ -51,8 +51,7 @@ pub struct AgentSpec {
     pub auth_hint: String,
     pub prices: Option<Prices>,
     pub pricing_by_model: BTreeMap<String, Pricing>,
-    /// The one URL that the relay forwards to, if the relay is on.
-    pub upstream: Option<String>,
+    pub relaying: Relaying,
     pub confine: Confine,
     /// These paths are not expanded, since `~` is the home on the machine where the agent runs.
     pub writable: Vec<PathBuf>,
@@ -63,6 +62,8 @@ pub struct AgentSpec {
     pub routes: Vec<Route>,
     /// The relay sets these variables, over whatever the user gave.
     pub forced_env: Vec<(String, String)>,
+    /// The relay's own address, in an agent that is launched behind it.
+    pub relay_url: Option<String>,
 }
 
 impl AgentSpec {
@@ -139,7 +140,7 @@ impl AgentSpec {
     /// The command that runs `program`, still without the agent's own arguments.
     pub fn command(&self, program: &Path, model: Option<&str>) -> io::Result<Command> {
         if self.is_acp() {
-            acp::client_command(program, self.access, model, self.upstream.is_some())
+            acp::client_command(program, self.access, model, self.is_relayed(model))
         } else {
             Ok(Command::new(program))
         }
@@ -290,7 +291,7 @@ impl AgentSpec {
             (Payer::Key, Some(key)) => self.account_rules().subscription_keys.contains(key),
             _ => false,
         };
-        let counts_tokens = self.format != Format::Text || self.upstream.is_some();
+        let counts_tokens = self.format != Format::Text || self.is_relayed(model);
         match (self.prices, model) {
             (Some(prices), _) => Pricing::Configured(prices),
             _ if is_on_subscription => Pricing::Subscription,
@@ -307,7 +308,7 @@ impl AgentSpec {
     pub fn reports_cost(&self, model: Option<&str>) -> bool {
         match (self.pricing(model), self.format) {
             (Pricing::Configured(_) | Pricing::Listed(_), format) => {
-                self.upstream.is_some() || format != Format::Text
+                self.is_relayed(model) || format != Format::Text
             }
             (Pricing::Unknown, Format::Claude) => true,
             // For an alias, Gemini CLI picks one of Google's models and says which.
@@ -317,12 +318,4 @@ impl AgentSpec {
             (Pricing::Unknown | Pricing::Subscription, _) => false,
         }
     }
-}
-
-/// A masker for the credentials of these agents and of their MCP servers.
-pub fn masker_for(agents: &BTreeMap<String, AgentSpec>) -> Result<Masker, MaskError> {
-    Masker::new(agents.values().flat_map(|agent| {
-        let of_servers = agent.mcp_servers.values().flat_map(|server| &server.credentials);
-        agent.credentials.iter().chain(of_servers)
-    }))
 }

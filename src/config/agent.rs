@@ -43,8 +43,8 @@ pub struct AgentConfig {
     /// Runs it on other machines.
     #[schemars(schema_with = "super::launcher::schema")]
     pub launcher: Option<Launcher>,
-    /// Gives it a throwaway token in place of its key.
-    pub relay: bool,
+    /// Gives it a throwaway token in place of its key. On by default, where the endpoint is known.
+    pub relay: Option<bool>,
     /// Limits where it can write, and hides secret files. On by default.
     #[schemars(schema_with = "confine_schema")]
     pub confine: Option<Confine>,

@@ -17,6 +17,9 @@ use crate::sys::logging::{self, MaskGuard};
 /// A shorter value is a placeholder such as `none`, and masking it would garble answers.
 pub const MIN_MASKED_BYTES: usize = 6;
 
+/// A shorter value may be an ordinary word too, as `ollama` is.
+pub const MIN_KEY_BYTES: usize = 12;
+
 /// No encoding below spends more than this on one byte of the value.
 const MAX_EXPANSION: usize = 12;
 
@@ -30,10 +33,17 @@ pub struct MaskError(String);
 #[derive(Clone, Default)]
 pub struct Masker {
     /// Longer values come first and parts of values last, so a value inside another cannot break it up.
-    rules: Vec<(String, Regex)>,
+    rules: Vec<Rule>,
     longest_match: usize,
     /// The most lines that any one value has.
     most_lines: usize,
+}
+
+#[derive(Clone)]
+struct Rule {
+    name: String,
+    regex: Regex,
+    value_bytes: usize,
 }
 
 impl Masker {
@@ -52,10 +62,10 @@ impl Masker {
                 .map(|shift| base64_pattern(value, shift))
                 .chain([escaped_pattern(value)])
                 .collect();
-            masker.rules.push(rule(name, &forms)?);
+            masker.rules.push(rule(name, value, &forms)?);
             let parts: Vec<String> = key_material(value).into_iter().map(escaped_pattern).collect();
             if !parts.is_empty() {
-                part_rules.push(rule(name, &parts)?);
+                part_rules.push(rule(name, value, &parts)?);
             }
             masker.longest_match = masker.longest_match.max(value.len() * MAX_EXPANSION);
             masker.most_lines = masker.most_lines.max(1 + value.matches(['\n', '\r']).count());
@@ -66,11 +76,21 @@ impl Masker {
 
     /// The name of a credential that `bytes` holds.
     pub fn find(&self, bytes: &[u8]) -> Option<&str> {
-        self.rules.iter().find(|(_, regex)| regex.is_match(bytes)).map(|(name, _)| name.as_str())
+        self.rules.iter().find(|rule| rule.regex.is_match(bytes)).map(|rule| rule.name.as_str())
     }
 
     pub fn mask_bytes<'a>(&self, bytes: &'a [u8]) -> Cow<'a, [u8]> {
-        self.rules.iter().fold(Cow::Borrowed(bytes), |bytes, (name, regex)| {
+        self.mask_values_of(MIN_MASKED_BYTES, bytes)
+    }
+
+    /// Masks only the values that are too long to be placeholders.
+    pub fn mask_real<'a>(&self, bytes: &'a [u8]) -> Cow<'a, [u8]> {
+        self.mask_values_of(MIN_KEY_BYTES, bytes)
+    }
+
+    fn mask_values_of<'a>(&self, min_bytes: usize, bytes: &'a [u8]) -> Cow<'a, [u8]> {
+        let rules = self.rules.iter().filter(|rule| rule.value_bytes >= min_bytes);
+        rules.fold(Cow::Borrowed(bytes), |bytes, Rule { name, regex, .. }| {
             if !regex.is_match(&bytes) {
                 return bytes;
             }
@@ -130,7 +150,7 @@ impl MaskStream<'_> {
         }
         // A match that starts before the cut is whole, so the cut can move to its end.
         let mut cut = self.held.len() - 2 * self.masker.longest_match;
-        for (_, regex) in &self.masker.rules {
+        for Rule { regex, .. } in &self.masker.rules {
             let across = regex.find_iter(&self.held).find(|found| found.end() > cut);
             if let Some(found) = across.filter(|found| found.start() < cut) {
                 cut = found.end();
@@ -145,10 +165,11 @@ impl MaskStream<'_> {
     }
 }
 
-fn rule(name: &str, patterns: &[String]) -> Result<(String, Regex), MaskError> {
+fn rule(name: &str, value: &str, patterns: &[String]) -> Result<Rule, MaskError> {
     // The error of the regex crate quotes the pattern, so it is dropped.
     let regex = RegexBuilder::new(&patterns.join("|")).size_limit(1 << 28).build();
-    Ok((name.to_owned(), regex.map_err(|_| MaskError(name.to_owned()))?))
+    let regex = regex.map_err(|_| MaskError(name.to_owned()))?;
+    Ok(Rule { name: name.to_owned(), regex, value_bytes: value.len() })
 }
 
 /// What is secret by itself in a value of several lines, longest first. Armour lines, certificates, field

@@ -43,7 +43,7 @@ impl HostSetup {
             host.trial_preset().map_err(|error| ExperimentError::TrialPreset(name, error))?;
         let mut spec = AgentSpec::resolve_with(
             name,
-            config.clone(),
+            AgentConfig { relay: config.relay.or(Some(false)), ..config.clone() },
             Some(preset),
             Access::Run,
             settings,
@@ -77,7 +77,9 @@ impl HostSetup {
         if mock.is_none_or(|server| server.consults) {
             let own_cli = AgentConfig { preset: Some(name.into()), args: vec![], ..config.clone() };
             let mut subagent = plan.subagent.clone().unwrap_or(own_cli);
-            subagent.relay |= mock.is_some();
+            if mock.is_some() {
+                subagent.relay = Some(true);
+            }
             setup.add_subagent(subagent, plan, settings)?;
         }
         Ok(setup)
@@ -127,7 +129,8 @@ impl HostSetup {
             "preset": config.preset, "preset_file": config.preset_file.map(|path| config::resolve_path(&path, &plan.dir)),
             "command": command, "args": config.args, "format": config.format, "model": config.model, "base_url": config.base_url,
             "tools": config.tools, "env": agent.env, "credentials": sources, "prices": config.prices, "relay": config.relay,
-            "confine": config.confine, "writable": config.writable, "api": config.api, "max_turns": config.max_turns,
+            "confine": config.confine, "writable": config.writable, "readable": config.readable,
+            "api": config.api, "max_turns": config.max_turns,
             "max_output_tokens": config.max_output_tokens, "reasoning_effort": config.reasoning_effort, "stream": config.stream,
             "mcp_servers": (!servers.is_empty()).then_some(servers),
         }));

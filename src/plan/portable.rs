@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::error::PlanError;
 use super::validated::Plan;
+use crate::agent::masking::masker_for;
 use crate::agent::route::Route;
-use crate::agent::spec::masker_for;
 
 #[derive(Serialize, Deserialize)]
 pub struct PortablePlan {
@@ -27,7 +27,7 @@ impl TryFrom<PortablePlan> for Plan {
         for (agent, routes) in plan.agents.values_mut().zip(routes) {
             agent.routes = routes;
         }
-        plan.masker = masker_for(&plan.agents)?;
+        plan.masker = masker_for(&plan.agents, &plan.other_keys)?;
         Ok(plan)
     }
 }

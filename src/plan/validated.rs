@@ -15,7 +15,8 @@ use super::roles::{Pairing, Roles};
 use super::selection::check_launches;
 use super::{checks, near_miss, paths, rounds, screening, verify};
 use crate::agent::catalog::Catalog;
-use crate::agent::spec::{AgentSpec, masker_for};
+use crate::agent::masking::{self, NamedSecrets, masker_for};
+use crate::agent::spec::AgentSpec;
 use crate::config::Settings;
 use crate::domain::Access;
 use crate::domain::item::Item;
@@ -31,6 +32,8 @@ pub struct Plan {
     /// The call's settings, with the default agent filled in.
     pub spec: TaskSpec,
     pub agents: BTreeMap<String, AgentSpec>,
+    /// What is masked besides these agents' own credentials.
+    pub other_keys: NamedSecrets,
     pub max_parallel: usize,
     pub timeout: Duration,
     #[serde(skip)]
@@ -195,7 +198,8 @@ impl Plan {
                 warnings.push(format!("max_cost_usd may not hold for {name}, whose cost is not known beforehand. Give it `prices`, or set max_tokens."));
             }
         }
-        let masker = masker_for(&agents)?;
+        let other_keys = masking::other_keys(&agents, settings);
+        let masker = masker_for(&agents, &other_keys)?;
         let limits = &settings.limits;
         let max_parallel =
             capped("max_parallel", spec.max_parallel, limits.max_parallel.get(), &mut warnings);
@@ -212,6 +216,7 @@ impl Plan {
             spec,
             roles,
             agents,
+            other_keys,
             masker,
             warnings,
             pairings,
@@ -257,7 +262,8 @@ impl Plan {
         self.pairings.extend(other.pairings);
         self.roles.absorb(other.roles);
         self.value_sizes.absorb(other.value_sizes);
-        self.masker = masker_for(&self.agents)?;
+        self.other_keys.extend(other.other_keys);
+        self.masker = masker_for(&self.agents, &self.other_keys)?;
         for warning in other.warnings {
             if !self.warnings.contains(&warning) {
                 self.warnings.push(warning);

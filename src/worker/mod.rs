@@ -32,7 +32,7 @@ use self::protocol::{FromWorker, ToWorker, report};
 use self::remote::node::{self, NodeStore};
 use self::runner::JobRunner;
 use self::supervisor::Supervisor;
-use crate::agent::spec::masker_for;
+use crate::agent::masking::masker_for;
 use crate::sys::{logging, process, table};
 
 /// The first argument of a worker process.
@@ -57,7 +57,7 @@ pub fn serve() -> io::Result<()> {
     if let Some(limit) = setup.open_files {
         process::restore_open_files(limit);
     }
-    let masker = masker_for(&setup.agents).map_err(io::Error::other)?;
+    let masker = masker_for(&setup.agents, &setup.other_keys).map_err(io::Error::other)?;
     let _masked_logs = masker.mask_logs();
     // The pipe follows a run that is handed over and leads back from a node. Stderr does neither.
     logging::redirect(|line| report(&FromWorker::Log(line)));

@@ -75,7 +75,14 @@ pub fn run(name: &str, agent: &AgentSpec, setup: &Setup) -> io::Result<Probe> {
 pub fn held_credentials(agent: &AgentSpec, project: &Path) -> io::Result<Vec<String>> {
     let env = environment::base();
     let budget = BudgetTracker { allowance: Budget::default(), is_spent: Arc::default() };
-    let relay = Relay::open(agent, &env, &Arc::default(), &budget, &Pricing::default())?;
+    let relay = Relay::open(
+        agent,
+        agent.model.as_deref(),
+        &env,
+        &Arc::default(),
+        &budget,
+        &Pricing::default(),
+    )?;
     let launch = prepare(relay.as_ref().map_or(agent, |relay| &relay.agent), project, &env)?;
     let is_held = |value: &Secret| launch.env.values().any(|given| given == value.expose());
     let held = agent.credentials.iter().filter(|(_, value)| is_held(value));

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::file_chunk::FileChunk;
+use crate::agent::masking::NamedSecrets;
 use crate::agent::route::Route;
 use crate::agent::secret_paths::SecretPath;
 use crate::agent::spec::AgentSpec;
@@ -40,6 +41,8 @@ pub struct Setup {
     /// The run's folder, for conversations. Absent where none is kept.
     pub run_dir: Option<PathBuf>,
     pub agents: BTreeMap<String, AgentSpec>,
+    /// What is masked besides these agents' own credentials. A bridge keeps it from its node.
+    pub other_keys: NamedSecrets,
     /// What no subagent may read, unless its own settings or account open it.
     pub secrets: Vec<SecretPath>,
     /// The project's paths that every workspace links to, which may be read even if secret.

@@ -32,6 +32,7 @@ mod experiments;
 mod file_forms;
 mod follow_ups;
 mod formats;
+mod held_keys;
 mod hidden_secrets;
 mod imports;
 mod inspection;

@@ -1,9 +1,11 @@
 //! Where an agent's key goes: the built-in agent's endpoint, and the relay's upstream.
 
-use super::key_checks::ACP_REDIRECTED_KEYS;
+use super::key_checks::{ACP_REDIRECTED_KEYS, has_endpoint_argument};
+use crate::agent::account::is_on;
 use crate::agent::builtin_settings::{BuiltinSettings, key_variable};
 use crate::agent::error::SettingError;
 use crate::agent::provider::client;
+use crate::agent::relaying::Relaying;
 use crate::agent::spec::AgentSpec;
 use crate::config::{AgentConfig, Api};
 
@@ -17,15 +19,56 @@ pub fn choose(agent: &mut AgentSpec, config: &AgentConfig) -> Result<(), Setting
     {
         return Err(SettingError::BuiltinOnly);
     }
-    if config.relay {
-        agent.upstream = Some(endpoint(agent, "relay")?);
-    } else if agent.is_acp()
-        && agent.key_variable().is_some_and(|key| ACP_REDIRECTED_KEYS.contains(&key))
-    {
-        // The relay sees how an answer ends. With no `base_url` that it can use, the client checks that.
-        agent.upstream = endpoint(agent, "relay").ok();
-    }
     Ok(())
+}
+
+/// `relay = true` refuses an agent that the default would run with its real key.
+pub fn choose_relaying(agent: &AgentSpec, relay: Option<bool>) -> Result<Relaying, SettingError> {
+    let has_key = agent.key_variable().is_some_and(|key| agent.credentials.contains_key(key));
+    let may_use_vendor_key = !agent.preset_or_default().vendors.is_empty();
+    match relay {
+        Some(true) => relaying(agent),
+        None if has_key || may_use_vendor_key => Ok(relaying(agent).unwrap_or_default()),
+        Some(false) | None => Ok(Relaying::Off),
+    }
+}
+
+fn relaying(agent: &AgentSpec) -> Result<Relaying, SettingError> {
+    let unknown = SettingError::NoEndpoint { needed_by: "relay", implied_by: None };
+    if agent.is_acp() && agent.key_variable().is_some_and(|key| !ACP_REDIRECTED_KEYS.contains(&key))
+    {
+        return Err(SettingError::AcpEndpoint);
+    }
+    if agent.base_url.is_none() && chooses_own_endpoint(agent) {
+        return Err(unknown);
+    }
+    if agent.given_endpoint().is_some() || agent.preset_or_default().vendors.is_empty() {
+        return endpoint(agent, "relay").map(Relaying::To);
+    }
+    // With no model of its own, the CLI runs under its stored settings, which may name an endpoint.
+    if agent.model.is_none() && agent.account.settings.contains_key("base_url") {
+        return Err(unknown);
+    }
+    Ok(Relaying::ByVendor)
+}
+
+/// Whether the agent's own arguments or variables take it to an endpoint that is not known here.
+fn chooses_own_endpoint(agent: &AgentSpec) -> bool {
+    let rules = agent.account_rules();
+    let mut switches = rules.clouds.values().flatten().flat_map(|probe| &probe.variable);
+    let mut arguments = agent.args_before.iter().chain(&agent.args_after);
+    let is_other_endpoint = |name: &String| {
+        let names_endpoint = name.ends_with("_BASE_URL") || name.ends_with("_API_BASE");
+        let vendor = name.split('_').next().unwrap_or(name);
+        names_endpoint && agent.key_names().iter().any(|key| key.starts_with(vendor))
+    };
+    has_endpoint_argument(agent)
+        || arguments.any(|arg| arg.contains("model_provider") || arg == "--oss")
+        || switches.any(|name| agent.env.get(name).is_some_and(|value| is_on(value)))
+        || agent.env.contains_key("OPENCODE_CONFIG")
+        || agent.env.contains_key("OPENCODE_CONFIG_CONTENT")
+        || rules.endpoint_variable.iter().any(|name| agent.credentials.contains_key(name))
+        || (agent.given_endpoint().is_none() && agent.env.keys().any(is_other_endpoint))
 }
 
 fn configure_builtin(agent: &mut AgentSpec, config: &AgentConfig) -> Result<(), SettingError> {
@@ -55,9 +98,9 @@ fn configure_builtin(agent: &mut AgentSpec, config: &AgentConfig) -> Result<(), 
 
 fn endpoint(agent: &AgentSpec, needed_by: &'static str) -> Result<String, SettingError> {
     let key = agent.key_variable().ok_or(SettingError::RelayKeyUnknown)?;
-    let url = match (&agent.base_url, agent.preset_or_default().endpoints.get(key)) {
+    let url = match (agent.given_endpoint(), agent.preset_or_default().endpoints.get(key)) {
         (Some(url), _) => url,
-        (None, Some(usual)) if agent.has_variable(key) => usual,
+        (None, Some(usual)) if agent.has_variable(key) => usual.as_str(),
         (None, usual) => {
             let implied_by = usual.map(|_| key.to_owned());
             return Err(SettingError::NoEndpoint { needed_by, implied_by });

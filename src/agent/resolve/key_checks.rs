@@ -3,6 +3,7 @@
 use super::account::stored_endpoint;
 use crate::agent::environment;
 use crate::agent::error::SettingError;
+use crate::agent::relaying::vendor_of;
 use crate::agent::spec::AgentSpec;
 use crate::config::{AgentConfig, Settings, VariableName};
 
@@ -40,10 +41,7 @@ pub fn check_destination(
     }
     if !agent.is_acp() {
         let Some(key) = agent.given_key() else { return Ok(()) };
-        let has_argument =
-            agent.args_after.iter().any(|arg| arg.contains("base-url") || arg.contains("base_url"));
-        // The relay goes by `base_url` alone.
-        if (has_argument || has_endpoint_variable(agent)) && !config.relay {
+        if has_endpoint_argument(agent) || has_endpoint_variable(agent) {
             return Ok(());
         }
         if agent.account_rules().key_needs_endpoint {
@@ -76,10 +74,15 @@ fn check_acp(agent: &AgentSpec, config: &AgentConfig) -> Result<(), SettingError
     }
     let can_redirect = agent.credentials.is_empty()
         || ACP_REDIRECTED_KEYS.iter().any(|key| agent.has_variable(key));
-    if (agent.base_url.is_some() || config.relay) && !can_redirect {
+    if (agent.base_url.is_some() || config.relay == Some(true)) && !can_redirect {
         return Err(SettingError::AcpEndpoint);
     }
     Ok(())
+}
+
+/// Such arguments send the key to an endpoint that only the CLI knows.
+pub fn has_endpoint_argument(agent: &AgentSpec) -> bool {
+    agent.args_after.iter().any(|arg| arg.contains("base-url") || arg.contains("base_url"))
 }
 
 fn has_endpoint_variable(agent: &AgentSpec) -> bool {
@@ -121,14 +124,5 @@ pub fn check_vendor(agent: &AgentSpec, model: Option<&str>) -> Result<(), Settin
             Err(SettingError::OtherVendor { meant: meant.into(), other: other.into() })
         }
         _ => Ok(()),
-    }
-}
-
-fn vendor_of(model: &str) -> Option<&str> {
-    match model.split_once('/') {
-        Some((vendor, _)) => Some(vendor),
-        None if model.starts_with("claude") => Some("anthropic"),
-        None if ["gpt", "o1", "o3", "o4"].iter().any(|it| model.starts_with(it)) => Some("openai"),
-        None => None,
     }
 }

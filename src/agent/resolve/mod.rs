@@ -42,6 +42,8 @@ impl AgentSpec {
         key_checks::check_destination(&agent, &config, settings).map_err(of_agent)?;
         endpoint::choose(&mut agent, &config).map_err(of_agent)?;
         account::discover(&mut agent).map_err(of_agent)?;
+        // This comes after the account, which may hold a key that the CLI stored.
+        agent.relaying = endpoint::choose_relaying(&agent, config.relay).map_err(of_agent)?;
         warnings.extend(account::unnamed_keys_warning(&agent, name));
         mcp_servers::add(&mut agent, name, &config, settings, warnings)?;
         agent.auth_hint = variables::auth_hint(&agent);

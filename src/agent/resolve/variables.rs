@@ -1,11 +1,10 @@
 //! Resolving the variables and credentials that the user named for an agent.
 
 use crate::agent::error::AgentError;
-use crate::agent::known_keys::MIN_KEY_BYTES;
 use crate::agent::spec::AgentSpec;
 use crate::config::credentials::{self, CredentialSource};
 use crate::config::{AgentConfig, Settings, VariableName};
-use crate::domain::mask::MIN_MASKED_BYTES;
+use crate::domain::mask::{MIN_KEY_BYTES, MIN_MASKED_BYTES};
 use crate::domain::secret::Secret;
 
 pub fn add(

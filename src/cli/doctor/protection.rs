@@ -100,8 +100,8 @@ fn check_keys(name: &str, agent: &AgentSpec, project: &Path, findings: &mut Find
     } else {
         format!("the real value of {}", list(&held, MAX_LIST_BYTES))
     };
-    let token = match &agent.upstream {
-        Some(upstream) => format!("a throwaway token for {upstream}, and "),
+    let token = match agent.relay_target(agent.model.as_deref()) {
+        Some(target) => format!("a throwaway token for {}, and ", target.url),
         None => String::new(),
     };
     findings.ok(HOLDS, format!("{name} gets {token}{real}"));

@@ -53,6 +53,7 @@ pub(super) fn workers(
         project: project.clone(),
         workspace,
         agents: plan.agents.clone(),
+        other_keys: plan.other_keys.clone(),
         secrets: secret_paths::all(settings, &plan.secret_files),
         shared_paths,
         timeout: settings.limits.timeout,

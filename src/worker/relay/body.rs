@@ -14,7 +14,7 @@ use crate::domain::secret::Secret;
 pub struct MeteredBody {
     pub meter: Arc<Meter>,
     pub masker: Arc<Masker>,
-    pub key: Option<Secret>,
+    pub keys: Vec<Secret>,
     pub exchange: usize,
     pub status: u16,
     /// `None` once the body has ended.
@@ -45,8 +45,8 @@ impl MeteredBody {
     /// How many of the last bytes may be a key that the next read completes. An event ends in a
     /// blank line, which no key starts with, so a whole event is never held back.
     fn key_start_at_end(&self, bytes: &[u8]) -> usize {
-        let key = self.key.as_ref().map_or("", Secret::expose).as_bytes();
-        (1..key.len()).rfind(|length| bytes.ends_with(&key[..*length])).unwrap_or(0)
+        let start_of = |key: &[u8]| (1..key.len()).rfind(|length| bytes.ends_with(&key[..*length]));
+        self.keys.iter().filter_map(|key| start_of(key.expose().as_bytes())).max().unwrap_or(0)
     }
 }
 

@@ -1,5 +1,7 @@
 //! One request through the relay.
 
+use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -46,8 +48,8 @@ type Answer = Response<Either<Full<Bytes>, MeteredBody>>;
 pub struct Forwarder {
     pub http: reqwest::Client,
     pub upstream: Upstream,
-    pub token: String,
-    pub key: Option<Secret>,
+    /// By token, the key that takes its place. A local endpoint may need none.
+    pub keys: BTreeMap<String, Option<Secret>>,
     pub masker: Arc<Masker>,
     pub meter: Arc<Meter>,
     pub checks_endings: bool,
@@ -70,7 +72,11 @@ impl Forwarder {
     async fn forward(&self, head: Parts, body: &mut Incoming) -> Result<Answer, RelayError> {
         let mut headers = self.with_key(&head.headers)?;
         let url = self.upstream.resolve(&head.uri).ok_or(RelayError::OutsideBaseUrl)?;
-        let body = read_whole(body).await?;
+        let mut body = read_whole(body).await?;
+        // A tool may have printed a secret, and the model has no use for one.
+        if let Cow::Owned(masked) = self.masker.mask_real(&body) {
+            body = masked.into();
+        }
         // Some servers want the length of an empty POST too.
         if !head.method.is_safe() {
             headers.insert(CONTENT_LENGTH, body.len().into());
@@ -108,7 +114,7 @@ impl Forwarder {
         MeteredBody {
             meter: self.meter.clone(),
             masker: self.masker.clone(),
-            key: self.key.clone(),
+            keys: self.keys.values().flatten().cloned().collect(),
             exchange,
             status: response.status().as_u16(),
             source: Some(response.into_body()),
@@ -125,14 +131,15 @@ impl Forwarder {
         for (name, value) in forwarded(given) {
             if !KEY_HEADERS.contains(&name.as_str()) {
                 headers.append(name, value.clone());
-            } else if let Some(scheme @ ("" | "Bearer ")) =
-                value.to_str().ok().and_then(|value| value.strip_suffix(&self.token))
-            {
-                has_token = true;
-                if let Some(key) = &self.key {
-                    let real = HeaderValue::try_from(format!("{scheme}{}", key.expose()));
-                    headers.insert(name, real.map_err(|_| RelayError::UnusableKey)?);
-                }
+                continue;
+            }
+            let value = value.to_str().unwrap_or_default();
+            let token = value.strip_prefix("Bearer ").unwrap_or(value);
+            let Some(key) = self.keys.get(token) else { continue };
+            has_token = true;
+            if let Some(key) = key {
+                let real = HeaderValue::try_from(value.replace(token, key.expose()));
+                headers.insert(name, real.map_err(|_| RelayError::UnusableKey)?);
             }
         }
         if has_token { Ok(headers) } else { Err(RelayError::WrongToken) }

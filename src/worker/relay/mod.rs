@@ -8,6 +8,7 @@ mod meter;
 mod server;
 pub mod upstream;
 
+use std::collections::BTreeMap;
 use std::io::{self, PipeReader};
 use std::net::{Ipv4Addr, TcpListener};
 use std::sync::Arc;
@@ -37,38 +38,39 @@ impl Relay {
     /// Returns `None` for an agent that is not relayed.
     pub fn open(
         agent: &AgentSpec,
+        model: Option<&str>,
         env: &Environment,
         masker: &Arc<Masker>,
         budget: &BudgetTracker,
         pricing: &Pricing,
     ) -> io::Result<Option<Self>> {
-        let Some(upstream) = &agent.upstream else { return Ok(None) };
+        let Some(target) = agent.relay_target(model) else { return Ok(None) };
         let missing = || io::Error::other("the relay has no upstream");
-        let (uri, variable) =
-            client::endpoint(upstream).zip(agent.key_variable()).ok_or_else(missing)?;
+        let uri = client::endpoint(target.url).ok_or_else(missing)?;
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         let address = listener.local_addr()?;
         let (alarm, alarm_writer) = io::pipe()?;
         let meter = Arc::new(Meter::new(budget.clone(), pricing.clone(), alarm_writer));
-        let credential = agent.credentials.get(variable).cloned();
+        let upstream = Upstream::new(&uri).ok_or_else(missing)?;
+
+        let mut launched =
+            agent.behind_relay(&target, format!("http://{address}{}", upstream.prefix));
+        launched.forced_env.extend(no_proxy_variables(env));
+        let mut keys = BTreeMap::new();
+        for variable in target.variables {
+            let token = format!("relay-{}", uuid::Uuid::new_v4().simple());
+            let credential = agent.credentials.get(&variable).cloned();
+            keys.insert(token.clone(), credential.or(agent.env.get(&variable).map(Secret::new)));
+            launched.credentials.insert(variable, Secret::new(token));
+        }
         let forwarder = Forwarder {
-            http: client::asynchronous(&uri).map_err(io::Error::other)?,
-            upstream: Upstream::new(&uri).ok_or_else(missing)?,
-            token: format!("relay-{}", uuid::Uuid::new_v4().simple()),
-            key: credential.or(agent.env.get(variable).map(Secret::new)),
+            http: client::asynchronous(&uri, env).map_err(io::Error::other)?,
+            upstream,
+            keys,
             meter: meter.clone(),
             masker: masker.clone(),
             checks_endings: agent.is_acp(),
         };
-
-        let mut launched = agent.clone();
-        launched.base_url = Some(format!("http://{address}{}", forwarder.upstream.prefix));
-        launched.credentials.retain(|name, value| {
-            !agent.key_names().contains(name) && Some(&*value) != forwarder.key.as_ref()
-        });
-        launched.credentials.insert(variable.to_owned(), Secret::new(&forwarder.token));
-        launched.forced_env = no_proxy_variables(env);
-
         let _server = Server::start(listener, forwarder)?;
         Ok(Some(Self { agent: launched, alarm, meter, _server }))
     }

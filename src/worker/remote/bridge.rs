@@ -1,5 +1,6 @@
 //! The bridge: to the server it is the worker, and to the remote worker it is the server.
 
+use std::borrow::Cow;
 use std::io;
 use std::path::Path;
 use std::sync::mpsc;
@@ -38,6 +39,7 @@ enum Ending {
 struct Bridge {
     route: Route,
     link: Link,
+    masker: &'static Masker,
     /// Kept here until the remote worker has greeted.
     setup: Option<Setup>,
     workspace: Option<(WorkspaceSetup, Receiver)>,
@@ -83,9 +85,10 @@ pub fn serve(
     };
     let mut bridge = Bridge {
         workspace: setup.workspace.clone().map(with_receiver),
-        setup: Some(Setup { lease: Some(route.lost_after), ..setup }),
+        setup: Some(Setup { lease: Some(route.lost_after), other_keys: Vec::new(), ..setup }),
         route,
         link,
+        masker,
         node: None,
         sent: Vec::new(),
         has_job: false,
@@ -94,7 +97,7 @@ pub fn serve(
     };
     let ending = bridge.forward_all(&inbox);
     drop(inbox);
-    bridge.end(ending, masker)
+    bridge.end(ending)
 }
 
 impl Bridge {
@@ -209,7 +212,7 @@ impl Bridge {
     }
 
     fn forward_to_server(&mut self, line: &[u8]) -> io::Result<()> {
-        let Ok(message) = serde_json::from_slice(line) else {
+        let Ok(mut message) = serde_json::from_slice(line) else {
             self.link.keep_stray_line(line);
             return Ok(());
         };
@@ -232,13 +235,17 @@ impl Bridge {
             }
             _ => return Err(io::Error::other("it sent something that no worker would")),
         }
+        // The node knows only its own agent's credentials.
+        if let Cow::Owned(masked) = self.masker.mask_real(line) {
+            message = serde_json::from_slice(&masked)?;
+        }
         // If the server is gone, its own event follows.
         let _ = report(&message);
         Ok(())
     }
 
     /// A launcher's exit code says nothing: `srun` may exit 0 when its node dies.
-    fn end(self, ending: Ending, masker: &Masker) -> io::Result<()> {
+    fn end(self, ending: Ending) -> io::Result<()> {
         let timeout = if matches!(ending, Ending::Closed) { EXIT_TIMEOUT } else { Duration::ZERO };
         let (how, stderr) = self.link.close(timeout);
         let cause = match ending {
@@ -251,7 +258,7 @@ impl Bridge {
             Some(node) => format!("the worker on {node} was lost: {cause}\n{stderr}"),
             None => format!("no worker could be started: {cause}\n{stderr}"),
         };
-        masker.mask(&mut detail);
+        self.masker.mask(&mut detail);
         let detail = detail.trim_end().to_owned();
         report(&match self.node {
             // With no job, this answers the one that may be on its way.

@@ -111,7 +111,9 @@ impl Subagent<'_> {
         let is_spent = supervisor.inbox.budget_is_spent.clone();
         let budget = BudgetTracker { allowance: job.allowance, is_spent };
         let pricing = agent.pricing(invocation.model);
-        let relay = Relay::open(agent, invocation.env, masker, &budget, &pricing)?;
+        let relay =
+            Relay::open(agent, invocation.model, invocation.env, masker, &budget, &pricing)?;
+        let is_relayed = relay.is_some();
         let mut launched = relay.as_ref().map_or(agent, |relay| &relay.agent).clone();
         launched.builtin_settings.allowance = job.allowance;
         launched.builtin_settings.pricing = pricing.clone();
@@ -166,11 +168,11 @@ impl Subagent<'_> {
         // An experiment's host is judged by its calls, and not by its answer.
         let is_host = matches!(job.kind, JobKind::Standalone(_));
         parsed.hides_ending &= !is_host;
-        if agent.is_acp() && agent.upstream.is_some() {
+        if agent.is_acp() && is_relayed {
             parsed.check_ending(response_tail::ending_of(&parsed.answer, traffic.words.values()));
         }
         let conversation = self.collect_conversation(&launch, earlier, &parsed, &stdout, &reads);
-        if agent.upstream.is_none() {
+        if !is_relayed {
             parsed.usage = self.reported_or_estimate(&parsed, driver.tool_calls);
         }
         parsed.usage = self.usage(&parsed, traffic.usage(), &pricing);

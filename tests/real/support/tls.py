@@ -4,7 +4,7 @@ import select
 import socket
 import ssl
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -20,7 +20,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 PROXIED_HOST = "model.invalid"
 
 
-def authority(file: Path) -> ssl.SSLContext:
+def authority(file: Path, hosts: Iterable[str] = (PROXIED_HOST,)) -> ssl.SSLContext:
     """Writes a new authority's certificate to `file`, and returns a server that it vouches for."""
     own_key, server_key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
     now, day = datetime.now(UTC), timedelta(days=1)
@@ -35,7 +35,7 @@ def authority(file: Path) -> ssl.SSLContext:
         return signed.public_bytes(Encoding.PEM)
 
     file.write_bytes(issue(file.stem, own_key, x509.BasicConstraints(ca=True, path_length=None)))
-    names = [x509.IPAddress(ip_address("127.0.0.1")), x509.DNSName(PROXIED_HOST)]
+    names = [x509.IPAddress(ip_address("127.0.0.1")), *map(x509.DNSName, hosts)]
     server = file.with_suffix(".server")
     server.write_bytes(
         issue("server", server_key, x509.SubjectAlternativeName(names))
