@@ -6,8 +6,10 @@ from typing import Any
 
 import pytest
 
+from support.calls import shell_call
 from support.model import MockModel
-from support.scratch import PRESETS, Scratch
+from support.scratch import PRESETS, Scratch, results
+from support.secrets import MARK, in_turn, leaks
 
 # For each preset: the variable, and the folder that it replaces.
 HOMES = {
@@ -94,6 +96,32 @@ def test_the_login_that_the_home_variable_names_is_the_one_sent(
     assert {request.key for request in model.requests} == {"made-up-second-login"}
     assert f"{second} ({variable})" in reply["agents"][0]["paid_by"]
     assert "may be cut" not in str(reply["warnings"])
+
+
+@pytest.mark.parametrize("preset", HOMES)
+def test_a_stored_login_works_while_the_others_are_hidden(
+    scratch: Scratch, model: MockModel, preset: str
+) -> None:
+    url = model.base_url(preset)
+    others: list[Path] = []
+    for cli, (_, usual) in HOMES.items():
+        files = login(cli, "made-up-own-login" if cli == preset else f"{MARK}-{cli}", url)
+        store(scratch.home / usual, files)
+        if cli != preset:
+            others += [scratch.home / usual / name for name in files]
+    script = scratch.root / "read.sh"
+    script.write_text("".join(f"cat {path} || echo read-refused\n" for path in others))
+    model.behaviour = in_turn([shell_call(preset, f"sh {script}")])
+    scratch.configure("limits", attempts=1)
+    scratch.configure("agents.sub", preset=preset, **way_to_mock(preset, url))
+
+    with scratch.serve() as server:
+        reply = server.run(items=["Read the logins."], edit=True)
+
+    assert reply["completed"] == 1, results(reply)
+    assert {request.key for request in model.requests} == {"made-up-own-login"}
+    assert leaks(scratch, model, reply) == set()
+    assert model.requests[-1].tool_results[0].count("read-refused") == len(others)
 
 
 def test_claude_goes_to_the_cloud_that_the_shell_chooses(

@@ -4,13 +4,16 @@ import json
 import os
 import re
 import shutil
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
 
 from support.calls import shell_call
 from support.model import MockModel
+from support.registries import registries
 from support.scratch import KEY, PRESETS, Scratch, contents, results
+from support.secrets import MARK, in_turn, leaks, plant
 from support.wires import Reply, Request
 
 SUITES = {
@@ -87,11 +90,7 @@ def test_cargo_pytest_and_npm_work_in_the_workspace(
 
     model.behaviour = behave
     scratch.configure("limits", attempts=1)
-    if preset == "builtin":
-        url = model.base_url(preset)
-        scratch.configure("agents.sub", preset=preset, model="mock-model", base_url=url)
-    else:
-        scratch.add_agent(preset, model)
+    scratch.add_agent(preset, model)
 
     with scratch.serve() as server:
         reply = server.run(items=["Run the tests."], edit=True, verify=suites)
@@ -102,6 +101,57 @@ def test_cargo_pytest_and_npm_work_in_the_workspace(
     passes = re.findall(r"ok\. 1 passed|^1 passed|^# pass 1", printed, re.M)
     assert passes == ["ok. 1 passed"] * 2 + ["1 passed", "# pass 1"], printed
     assert "warning" not in printed.lower()
+
+
+@pytest.mark.parametrize("preset", ["builtin", "codex"], ids=["landlock", "own-sandbox"])
+def test_cargo_npm_pip_and_git_fetch_while_their_logins_are_hidden(
+    scratch: Scratch, model: MockModel, tools: Path, preset: str
+) -> None:
+    manifest = SUITES["Cargo.toml"] + '[dependencies]\nsay = "1"\n'
+    scratch.write({"Cargo.toml": manifest, "src/lib.rs": "", "package.json": "{}"})
+    scratch.write({".gitignore": "node_modules/\nfetched/\n"})
+    scratch.git("add", ".")
+    scratch.git("commit", "--quiet", "--message=Add two manifests")
+    script = scratch.root / "fetch.sh"
+    model.behaviour = in_turn([shell_call(preset, f"sh {script}")])
+    scratch.add_agent(preset, model)
+    scratch.configure("limits", attempts=1)
+
+    with registries(scratch, tools / "wheels") as url, scratch.serve() as server:
+        host = urlsplit(url).netloc
+        logins = {
+            ".cargo/credentials.toml": f'[registry]\ntoken = "{MARK}-cargo"\n',
+            ".git-credentials": f"http://me:{MARK}-git@{host}\n",
+            ".netrc": f"machine 127.0.0.1 login me password {MARK}-netrc\n",
+            ".npmrc": f"registry={url}/npm/\n//{host}/npm/:_authToken={MARK}-npm\n",
+            ".ssh/id_ed25519": f"{MARK}-ssh\n",
+        }
+        settings = {
+            ".cargo/config.toml": '[source.crates-io]\nreplace-with = "own"\n'
+            f'[source.own]\nregistry = "sparse+{url}/cargo/"\n',
+            ".gitconfig": "[user]\nname = Me\nemail = me@example.invalid\n"
+            "[credential]\nhelper = store\n",
+        }
+        plant(scratch.home, settings)
+        script.write_text(f"""
+            export PATH={os.environ["PARALLEL_TEST_RUST"]}/bin:{os.environ["PATH"]}
+            cat {" ".join(map(str, plant(scratch.home, logins)))} 2>/dev/null
+            set -e
+            rm -rf fetched node_modules
+            cargo fetch
+            npm install --no-audit say
+            python3 -m pip download --no-index --find-links={url}/wheels/ -d fetched setuptools
+            git clone {url}/repository fetched/clone
+            git -C fetched/clone commit --allow-empty --message=More
+            echo all-fetched
+        """)
+        reply = server.run(items=["Fetch them."], edit=True, verify=f"sh {script}")
+
+    [printed] = model.requests[-1].tool_results
+    assert "all-fetched" in printed and "denied" not in printed, printed
+    assert reply["completed"] == 1, results(reply)
+    assert leaks(scratch, model, reply) == set()
+    assert all("say" in (scratch.project / it).read_text() for it in ("Cargo.lock", "package.json"))
 
 
 @pytest.mark.parametrize("preset", ["claude", "gemini", "qwen"])

@@ -27,22 +27,23 @@ def add_script(scratch: Scratch, then: str = ":", **settings: object) -> None:
     """Adds an agent that records its launch, runs `then` outside the project and names its item."""
     script = f"""
         item=$(grep -o 'parcel-[0-9]')
-        cd {shlex.quote(str(scratch.root))}
+        cd {shlex.quote(str(scratch.outbox))}
         echo "$item" >>launches
         {then}
         echo "saw $item"
     """
+    settings["writable"] = [str(scratch.outbox)]
     scratch.configure("agents.script", command=["sh", "-c", script], **settings)
 
 
 def add_gated_script(scratch: Scratch) -> Path:
     """The first item ends at once, and the others when the returned file exists."""
     add_script(scratch, 'until [ "$item" = parcel-0 ] || [ -e gate ]; do sleep 0.05; done')
-    return scratch.root / "gate"
+    return scratch.outbox / "gate"
 
 
 def launches(scratch: Scratch) -> list[str]:
-    return sorted((scratch.root / "launches").read_text().split())
+    return sorted((scratch.outbox / "launches").read_text().split())
 
 
 def read_reply(result: str) -> Json:
@@ -108,7 +109,7 @@ def test_install_is_all_that_a_host_needs(scratch: Scratch, model: MockModel, na
     assert assert_delivered(scratch, model)["description_variant"] == "default"
     assert launches(scratch) == ITEMS
     for item in ITEMS:
-        lines = (scratch.root / f"{item}.env").read_text().splitlines()
+        lines = (scratch.outbox / f"{item}.env").read_text().splitlines()
         assert f"SCALES_KEY={SECRETS['SCALES_API_KEY']}" in lines
         assert f"DEPOT_TOKEN={SECRETS['DEPOT_TOKEN']}" in lines
         assert "DEPOT=north" in lines
@@ -225,11 +226,11 @@ def test_a_key_that_copilot_withholds_is_named_and_arrives_under_another_name(
     call_once(host, model)
 
     assert "OPENAI_API_KEY" in model.requests[-1].tool_results[-1]
-    assert not (scratch.root / "launches").exists()
+    assert not (scratch.outbox / "launches").exists()
     assert "copilot never passes OPENAI_API_KEY on" in host.doctor(status=1)
 
     (scratch.home / ".copilot" / "mcp-config.json").unlink()
     host.install()
     call_once(host, model)
 
-    assert (scratch.root / "parcel-0.key").read_text().strip() == KEY
+    assert (scratch.outbox / "parcel-0.key").read_text().strip() == KEY

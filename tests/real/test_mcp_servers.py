@@ -19,8 +19,7 @@ SERVER = [sys.executable, str(Path(__file__).parent / "support" / "depot_server.
 
 def add_agent(scratch: Scratch, model: MockModel, preset: str, **server: object) -> Path:
     """Returns the file in which the server notes its starts. Any agent may write beside it."""
-    starts = scratch.root / "starts"
-    starts.mkdir()
+    starts = scratch.outbox
     if preset == "builtin":
         Builtin(scratch, model, "openai").configure(writable=[str(starts)])
     else:

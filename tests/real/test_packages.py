@@ -116,8 +116,9 @@ def wait_until(condition):
     "how", ["npx, end of input", "npx, end of input and SIGKILL", "launcher, SIGKILL"]
 )
 def test_nothing_outlives_a_server_behind_the_npm_launcher(how, packages, scratch, env, run):
-    started = scratch.root / "started"
-    scratch.configure("agents.slow", command=["sh", "-c", f"touch {started}; sleep 600"])
+    started = scratch.outbox / "started"
+    slow = ["sh", "-c", f"touch {started}; sleep 600"]
+    scratch.configure("agents.slow", command=slow, writable=[str(scratch.outbox)])
     if how.startswith("launcher"):
         run("npm", "install", "--global", packages[".tgz"])
     command = [NAME] if how.startswith("launcher") else npx(packages)

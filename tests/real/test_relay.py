@@ -118,9 +118,9 @@ def listening_ports() -> set[int]:
 
 
 def test_only_this_attempts_token_is_taken(scratch: Scratch, model: MockModel) -> None:
-    add_script(scratch, model.url)
+    add_script(scratch, model.url, writable=[str(scratch.outbox)])
     scratch.configure("limits", max_parallel=1)
-    kept = scratch.root / "token"
+    kept = scratch.outbox / "token"
     first = f"open('{kept}', 'w').write(TOKEN); print(post().status)"
     tokens = f"open('{kept}').read(), '', 'wrong', TOKEN[:-1], 'x' + TOKEN, TOKEN"
     second = f"print(*[post(token=token).status for token in ({tokens})])"

@@ -32,7 +32,8 @@ class Desk:
         self.scratch, self.terminal = scratch, terminal
 
     def add_agent(self, script: str = AGENT, edits: str = "", **settings: object) -> None:
-        env = {"GATES": str(self.scratch.root), "EDITS": edits}
+        env = {"GATES": str(self.scratch.outbox), "EDITS": edits}
+        settings["writable"] = [str(self.scratch.outbox)]
         self.scratch.configure("agents.sub", command=["sh", "-c", script], env=env, **settings)
         self.scratch.configure("limits", attempts=1, max_parallel=4, max_items=10_000)
 
@@ -48,14 +49,14 @@ class Desk:
         self.terminal.start(str(self.scratch.binary), "watch", *arguments)
 
     def open(self, gate: str) -> None:
-        (self.scratch.root / gate).touch()
+        (self.scratch.outbox / gate).touch()
 
     def watcher(self) -> int:
         shell = self.terminal.fact("pane_pid")
         return int(Path(f"/proc/{shell}/task/{shell}/children").read_text())
 
     def subagent(self, item: str) -> int:
-        return int((self.scratch.root / f"{item}.pid").read_text())
+        return int((self.scratch.outbox / f"{item}.pid").read_text())
 
     def edited(self) -> list[str]:
         return sorted(path.stem for path in self.scratch.project.glob("*.txt"))

@@ -20,6 +20,7 @@ PRESETS = {
     "codex": ("CODEX_API_KEY", "gpt-5.5"),
     "gemini": ("GEMINI_API_KEY", "gemini-2.5-pro"),
 }
+BUILTIN = ("OPENAI_API_KEY", "mock-model")
 
 
 class Scratch:
@@ -30,6 +31,9 @@ class Scratch:
         self.project = root / "project"
         self.state = root / "state"
         self.config = root / "config.toml"
+        # A folder that a test makes `writable`, to hear from its agent.
+        self.outbox = root / "outbox"
+        self.outbox.mkdir()
         self.home.mkdir()
         self.project.mkdir()
         self.config.touch()
@@ -72,7 +76,7 @@ class Scratch:
 
     def add_agent(self, preset: str, mock: MockModel, name: str = "sub", **settings: Any) -> None:
         """Adds an agent that runs the real CLI against `mock`, with `KEY`."""
-        variable, model = PRESETS[preset]
+        variable, model = BUILTIN if preset == "builtin" else PRESETS[preset]
         defaults = {
             "preset": preset,
             "model": model,
