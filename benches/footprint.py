@@ -36,6 +36,7 @@ def _config(script: str, parallel: int) -> str:
 
         [agents.script]
         command = ["/bin/sh", "-c", '{script}']
+        writable = ["."]
         credentials.KEY = {{ command = ["/bin/echo", "made-up-key-for-the-masker"] }}
     """
 

@@ -47,6 +47,7 @@ command = ["/bin/cat", "findings.json"]
 
 [agents.sleeper]
 command = ["/bin/sh", "-c", ": >arrived; exec sleep 3600"]
+writable = ["."]
 """
 
 

@@ -15,7 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -31,6 +31,8 @@ NO_OP = Path("/bin/echo")
 PARALLEL = 8
 STARTS = 41
 STORED_RUNS = 10_000
+HOME_ENTRIES = 500
+SECRET_FILES = [".ssh/id_ed25519", ".aws/credentials", ".netrc", ".config/gh/hosts.yml"]
 
 # The length is the last argument, or for "-" the prompt.
 SLEEPER = """#!/bin/sh
@@ -59,6 +61,24 @@ class Bench:
         yield Result(
             f"{title}: times xargs", self._race(title, NO_OP, items, self.repetitions), 1.25
         )
+
+    def full_home(self) -> Iterator[Result]:
+        """Each neighbour of a hidden path costs the kernel one more rule."""
+        title = f"1,000 no-op items, {HOME_ENTRIES} entries in the home folder"
+        items = [f"item-{index}" for index in range(1000)]
+        with harness.fresh_home(contenders.config_for(NO_OP, PARALLEL)) as home:
+            _fill_home(Path(home[1]["HOME"]))
+
+            def through_product() -> None:
+                with harness.connect([self.binary], *home) as client:
+                    harness.expect_completed(client.call({"items": items}), len(items))
+
+            racers: dict[str, Callable[[], None]] = {
+                "xargs": partial(contenders.through_xargs, NO_OP, items, PARALLEL),
+                PRODUCT: through_product,
+            }
+            ratio = _compare(title, harness.time_interleaved(racers, self.repetitions))
+        yield Result(f"{title}: times xargs", ratio, 1.25)
 
     def uneven(self) -> Iterator[Result]:
         title = f"64 items of 0.1 to 2 s, {PARALLEL} at a time"
@@ -153,6 +173,15 @@ def _time_starts(
     return {name: seconds[1:] for name, seconds in timings.items()}
 
 
+def _fill_home(home: Path) -> None:
+    for name in SECRET_FILES:
+        (home / name).parent.mkdir(parents=True, exist_ok=True)
+        (home / name).write_text("made-up-secret\n", encoding="utf-8")
+    for index in range(HOME_ENTRIES // 2):
+        (home / f"folder-{index}").mkdir()
+        (home / f"file-{index}").touch()
+
+
 def _multiply_records(state: Path) -> None:
     [run] = (state / "runs").iterdir()
     for copy in range(STORED_RUNS - 1):
@@ -162,7 +191,7 @@ def _multiply_records(state: Path) -> None:
 
 
 def main() -> int:
-    parts = ["no_op", "uneven", "start", "idle", "flood", "crowd", "stored"]
+    parts = ["no_op", "full_home", "uneven", "start", "idle", "flood", "crowd", "stored"]
     parser = harness.argument_parser(__doc__)
     parser.add_argument("--only", choices=parts, action="append", help="one part; repeatable")
     options = parser.parse_args()

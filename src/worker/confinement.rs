@@ -57,10 +57,16 @@ impl Confinement {
         setup: &Setup,
         env: &mut Environment,
     ) -> io::Result<Self> {
-        let kept = kept.filter(|it| it.subject == subject && it.stamps.iter().all(Stamp::holds));
         let confinement = match kept {
-            Some(kept) => kept,
-            None => Self::new(subject, agent, setup, env)?,
+            Some(kept) if kept.subject != subject => {
+                drop(kept);
+                Self::new(subject, agent, setup, env, None)?
+            }
+            Some(kept) if kept.stamps.iter().all(Stamp::holds) => kept,
+            // If a secret could lie under /tmp, a new folder there would outdate every other
+            // worker's rules, and theirs would outdate these in turn.
+            Some(mut kept) => Self::new(subject, agent, setup, env, kept.temp.take())?,
+            None => Self::new(subject, agent, setup, env, None)?,
         };
         if let Some(temp) = &confinement.temp {
             env.insert("TMPDIR".into(), temp.path().into());
@@ -78,6 +84,7 @@ impl Confinement {
         agent: &AgentSpec,
         setup: &Setup,
         env: &Environment,
+        mut temp: Option<TempDir>,
     ) -> io::Result<Self> {
         let has_landlock = agent.confine != Confine::Off && confine::is_available();
         if agent.confine == Confine::Required && !has_landlock {
@@ -85,9 +92,11 @@ impl Confinement {
             return Err(io::Error::other(cause));
         }
         let mut policy = Policy::default();
-        let mut temp = None;
         if has_landlock || (agent.confine != Confine::Off && agent.has_own_sandbox()) {
-            let folder = temp.insert(TEMP_FOLDER.private_temp_dir("ps-")?);
+            let folder = match &mut temp {
+                Some(folder) => folder,
+                None => temp.insert(TEMP_FOLDER.private_temp_dir("ps-")?),
+            };
             policy.writable = writable_paths(&subject, agent, &setup.project, env);
             policy.writable.push(folder.path().to_owned());
         }

@@ -47,7 +47,8 @@ class Submitter(Scratch):
 
     def script_agent(self, script: str, **settings: Any) -> None:
         command = ["/bin/sh", "-ec", f"signals={self.signals}{PRELUDE}{script}"]
-        self.configure("agents.script", command=command, **{"launcher": self.launcher()} | settings)
+        usual = {"launcher": self.launcher(), "writable": [str(self.signals)]}
+        self.configure("agents.script", command=command, **usual | settings)
 
     def serve(self, **env: str) -> McpClient:
         """A server that soon answers `running`, so that a test can act during a run."""

@@ -6,9 +6,10 @@ import hashlib
 from machines import process_files
 from submitter import SLOTS, Submitter, all_completed, collect, numbered
 
-from support.scratch import KEY
+from support.scratch import KEY, results
 
 CANARY = "canary-5e1d07b2"
+SECRET = "made-up-secret-on-a-node"
 
 
 def files_holding(user: Submitter, text: str) -> list[str]:
@@ -78,3 +79,24 @@ def test_a_variable_of_the_callers_reaches_no_job(user: Submitter) -> None:
     assert CANARY not in row["answer"]
     assert str(user.home) not in row["answer"]
     assert user.base_env["PATH"] not in row["answer"]
+
+
+def test_a_node_hides_the_secrets_in_its_own_home_and_takes_no_write_there(user: Submitter) -> None:
+    # The server's home has none of these.
+    secrets = [".aws/credentials", ".netrc", ".codex/auth.json"]
+    for node in user.cluster.nodes.values():
+        for name in [*secrets, "notes"]:
+            (node.home / name).parent.mkdir(exist_ok=True)
+            (node.home / name).write_text(SECRET if name in secrets else "public")
+    user.configure("limits", attempts=1)
+    user.script_agent('if [ "$item" = write ]; then echo x >~/notes; else cat ~/"$item"; fi')
+
+    reply = user.run(items=["notes", "write", *secrets])
+
+    public, write, *hidden = results(reply)
+    assert public["answer"] == "public"
+    assert "`writable` in [agents.script]" in write["detail"]
+    for name, row in zip(secrets, hidden, strict=True):
+        assert "`readable` in [agents.script]" in row["detail"], name
+    assert {(node.home / "notes").read_text() for node in user.cluster.nodes.values()} == {"public"}
+    assert [file for file in files_holding(user, SECRET) if str(user.root) in file] == []

@@ -113,6 +113,28 @@ fn an_installed_tools_cache_is_writable_and_its_programs_are_not() {
     assert!(!project.home.join(".npm").exists());
 }
 
+#[test]
+fn setup_may_fetch_a_toolchain_and_a_read_only_agent_may_not_change_it() {
+    let project = project_with(&[]);
+    for tool in ["uv", "npm", "corepack"] {
+        project.script(tool, "");
+    }
+    let folders = [".local/share/uv/python", ".cache/node-gyp", ".cache/node/corepack"];
+    let setup = folders.map(|folder| format!("mkdir -p ~/{folder}/fetched")).join(" && ");
+    project.configure(&format!("[workspace]\nsetup = '{setup}'"));
+
+    project.edit(&["true"], json!({})).assert_finished(1, 0);
+
+    for folder in folders {
+        assert!(project.home.join(folder).join("fetched").is_dir(), "{folder}");
+    }
+    let item = trying(&[
+        ("cache", "mkdir ~/.cache/uv/new"),
+        ("toolchain", "mkdir ~/.local/share/uv/python/new"),
+    ]);
+    assert_eq!(project.serve().call(json!({"items": [item]})).answers(), ["cache"]);
+}
+
 /// An agent that tries to write in the home folder, then answers as a preset's CLI would.
 fn straying(preset: Option<&str>, settings: &str) -> Sandbox {
     let sandbox = Sandbox::with_agent(
