@@ -1,18 +1,6 @@
 //! Which of an agent's requests go through the relay, and what the agent holds when they do.
 
-use serde::{Deserialize, Serialize};
-
-use super::spec::AgentSpec;
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub enum Relaying {
-    #[default]
-    Off,
-    /// Every request goes to this URL.
-    To(String),
-    /// A model's vendor picks one of the preset's `vendors`. Any other model is not relayed.
-    ByVendor,
-}
+use super::spec::{AgentSpec, Relaying};
 
 pub struct RelayTarget<'a> {
     pub url: &'a str,

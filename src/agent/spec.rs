@@ -20,7 +20,6 @@ use super::parse::Format;
 use super::preset::{self, Preset};
 use super::pricing::table::{self, PriceQuery, Tier};
 use super::pricing::{self, Pricing};
-use super::relaying::Relaying;
 use super::route::Route;
 use super::{acp, environment, secret_paths};
 use crate::config::{Confine, Prices};
@@ -64,6 +63,16 @@ pub struct AgentSpec {
     pub forced_env: Vec<(String, String)>,
     /// The relay's own address, in an agent that is launched behind it.
     pub relay_url: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub enum Relaying {
+    #[default]
+    Off,
+    /// Every request goes to this URL.
+    To(String),
+    /// A model's vendor picks one of the preset's `vendors`. Any other model is not relayed.
+    ByVendor,
 }
 
 impl AgentSpec {

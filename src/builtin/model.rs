@@ -14,6 +14,7 @@ use super::error::BuiltinError;
 use super::fallback::Fallback;
 use super::response::{self, BodyError};
 use crate::agent::builtin_settings::BuiltinSettings;
+use crate::agent::environment;
 use crate::agent::provider::client;
 use crate::agent::provider::errors::{ErrorKind, ProviderError, response_error};
 use crate::agent::provider::outage::names_own_fault;
@@ -49,7 +50,7 @@ impl Model {
         Ok(Self {
             protocol,
             usage: Usage::default(),
-            http: client::blocking(&endpoint)?,
+            http: client::blocking(&endpoint, &environment::base())?,
             url: protocol.url(base_url, endpoint.path() != "/"),
             name: name.to_owned(),
             key,

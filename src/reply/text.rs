@@ -178,7 +178,7 @@ pub fn file_access(ledger: &Ledger) -> String {
         (Some(_), _) => "a read-only run in throwaway workspaces, from which nothing is merged",
         (None, Some(_)) => "a read-only run, but verify ran in the project itself",
         _ if pass.agents.iter().any(|agent| agent.access.is_none()) => {
-            "a read-only run, which a command agent is trusted to respect"
+            "a read-only run, which a command agent is held to unless it is unconfined"
         }
         _ => "read-only, none could change",
     }

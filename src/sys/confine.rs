@@ -63,6 +63,7 @@ mod platform {
             std::thread::scope(|scope| {
                 let thread = std::thread::Builder::new().spawn_scoped(scope, || {
                     rules.restrict_self().map_err(io::Error::other)?;
+                    crate::sys::capabilities::drop_inspecting()?;
                     command.spawn()
                 })?;
                 thread.join().unwrap_or_else(|_| Err(io::Error::other("confinement failed")))

@@ -1,5 +1,7 @@
 //! Platform calls. What is for macOS alone is linted, but has never run.
 
+#[cfg(target_os = "linux")]
+mod capabilities;
 pub mod capture;
 pub mod confine;
 pub mod daemon;

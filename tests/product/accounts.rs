@@ -101,6 +101,8 @@ fn a_login_keeps_its_project_and_its_keyring() {
 fn a_key_that_claude_stored_is_used_and_masked() {
     let sandbox = Sandbox::with_preset("claude", r#"echo "$ANTHROPIC_API_KEY" >&2"#);
     put(&sandbox.home.join(".claude.json"), r#"{"primaryApiKey": "made-up-console-key"}"#);
+    assert_mentions(&run_under(&sandbox, &[]).0, &["ANTHROPIC_API_KEY=relay-"]);
+    sandbox.configure("relay = false");
     let (seen, paid_by) = run_under(&sandbox, &[]);
     assert_mentions(&seen, &["ANTHROPIC_API_KEY=made-up-console-key"]);
     assert_mentions(&paid_by, &[".claude.json"]);

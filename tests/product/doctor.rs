@@ -46,7 +46,7 @@ fn what_install_writes_passes_every_check_in_order() {
             .iter()
             .map(|finding| format!("{} {}", string(&finding["status"]), string(&finding["check"])))
             .collect();
-        let expected = "ok registered, ok starts, ok listed, ok deferred, ok permitted, ok timeout, ok credential, ok agent, warn last calls, ok live";
+        let expected = "ok registered, ok starts, ok listed, ok deferred, ok permitted, ok timeout, ok credential, ok agent, ok holds, ok confinement, ok reads, warn last calls, ok live";
         assert_eq!(found.join(", "), expected, "{host}");
         assert_eq!(sandbox.launches(), [0]);
     }

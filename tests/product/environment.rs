@@ -79,6 +79,9 @@ fn the_base_set_is_forwarded() {
         ("SSL_CERT_FILE", "/certificates/bundle.pem"),
         ("CARGO_HOME", "/toolchains/cargo"),
     ];
+    let private = environment_under(&sandbox, &base).remove("TMPDIR").unwrap();
+    assert_eq!(std::path::Path::new(&private).parent(), Some(&*sandbox.scratch));
+    sandbox.configure("confine = false");
     let seen = environment_under(&sandbox, &base);
     for (name, value) in base {
         assert_eq!(seen.get(name).map(String::as_str), Some(value), "{name}");
@@ -157,8 +160,9 @@ fn the_hosts_env_entry_is_enough_with_no_config_file() {
             ("UNNAMED_KEY", "decoy"),
         ],
     );
-    let named = ["OPENAI_API_KEY", "SECOND_KEY", "REGION", "ZONE"].map(|name| seen[name].as_str());
-    assert_eq!(named, ["made-up-first", "made-up-second", "north", "two"]);
+    let named = ["SECOND_KEY", "REGION", "ZONE"].map(|name| seen[name].as_str());
+    assert_eq!(named, ["made-up-second", "north", "two"]);
+    assert!(seen["OPENAI_API_KEY"].starts_with("relay-"));
     assert_eq!(seen.get("UNNAMED_KEY"), None);
 }
 

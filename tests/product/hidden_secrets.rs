@@ -322,6 +322,7 @@ fn doctor_tries_what_an_agent_can_read_and_write() {
     assert_eq!((project.tree(), contents(&project.home)), before);
 
     project.configure("confine = false");
+    let before = (project.tree(), contents(&project.home));
     let [writes, reads] = &doctors_findings(&project)[..] else { panic!("expected two findings") };
     assert_eq!((&writes["status"], &reads["status"]), (&json!("warn"), &json!("warn")));
     assert_mentions(string(&reads["detail"]), &["can read", "/.ssh"]);

@@ -129,6 +129,11 @@ fn claudes_endpoint_under_env_is_pinned_against_a_projects_settings() {
         "env.ANTHROPIC_BASE_URL = '{OTHER}'\ncredentials.ANTHROPIC_AUTH_TOKEN.env = 'K'"
     ));
     sandbox.serve_with(&[("K", KEY)]).call(json!({"items": ["a"]})).assert_finished(1, 0);
+    assert_mentions(&sandbox.read("settings"), &[r#""ANTHROPIC_BASE_URL": "http://127.0.0.1:"#]);
+    assert_omits(&sandbox.read("settings"), &[OTHER]);
+
+    sandbox.configure("relay = false");
+    sandbox.serve_with(&[("K", KEY)]).call(json!({"items": ["a"]})).assert_finished(1, 0);
     assert_mentions(&sandbox.read("settings"), &[OTHER]);
 }
 
@@ -136,7 +141,7 @@ fn claudes_endpoint_under_env_is_pinned_against_a_projects_settings() {
 fn opencode_masks_any_vendors_key_and_gives_an_endpoint_the_one_that_is_named_after_it() {
     let sandbox = Sandbox::with_preset("opencode", r#"echo "$GROQ_API_KEY" >&2"#);
     sandbox.configure(
-        "model = 'm'\nbase_url = 'http://openrouter.invalid/v1'\npass_env = ['GROQ_API_KEY']\nenv.SHOP_API_KEY = 'only-for-the-tests'\n\
+        "relay = false\nmodel = 'm'\nbase_url = 'http://openrouter.invalid/v1'\npass_env = ['GROQ_API_KEY']\nenv.SHOP_API_KEY = 'only-for-the-tests'\n\
          credentials = { OPENAI_API_KEY.env = 'K', OPENROUTER_API_KEY.env = 'K' }",
     );
     let mut server = sandbox.serve_with(&[("GROQ_API_KEY", KEY), ("K", "another-made-up-key")]);

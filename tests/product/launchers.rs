@@ -326,7 +326,7 @@ fn a_node_gets_no_credential_of_an_agent_that_runs_elsewhere() {
     let worker = project.script("tap", &format!(r#"tee -a "$SCRATCH/heard" | '{BINARY}' "$@""#));
     add_launcher(&project, "", &format!(", worker = '{}'", worker.display()));
     let key = |name: &str| {
-        let file = project.write(name, name);
+        let file = project.write(&name.replace("-of-the", ""), name);
         project.configure(&format!("credentials.API_KEY = {{ file = '{}' }}", file.display()));
     };
     key("key-of-the-far-agent");
@@ -362,7 +362,7 @@ fn a_bad_launcher_is_a_config_error_that_names_the_fault() {
         let refused = sandbox.cli(&["run", "--dry-run", "a"]);
         assert_eq!(refused.code, Some(2), "{launcher}: {refused:?}");
         assert_mentions(&refused.stderr, &[word]);
-        assert_points_at(&refused.stderr, &sandbox.config, 3);
+        assert_points_at(&refused.stderr, &sandbox.config, 4);
     }
 }
 

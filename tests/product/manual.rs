@@ -132,14 +132,14 @@ fn the_readmes_call_gets_the_readmes_reply() {
 }
 
 #[test]
-fn the_readmes_entry_hands_its_key_to_the_agent() {
+fn the_readmes_entry_gives_the_agent_a_token_for_its_key() {
     let entry: Value =
         serde_json::from_str(blocks(&checkout::text("README.md"), "json")[0]).unwrap();
     let sandbox = Sandbox::empty();
     let answer = success("claude", "it arrived");
     sandbox.script(
         "claude",
-        &format!("[ \"$ANTHROPIC_API_KEY\" = made-up-key ] && cat <<'END'\n{answer}\nEND"),
+        &format!("[ \"${{ANTHROPIC_API_KEY%%-*}}\" = relay ] && cat <<'END'\n{answer}\nEND"),
     );
     let expanded =
         |value| if string(value) == "${ANTHROPIC_API_KEY}" { "made-up-key" } else { string(value) };

@@ -177,8 +177,10 @@ fn the_ordinary_lines_of_a_service_account_are_no_secret() {
         "client_x509_cert_url": "https://www.googleapis.com/robot/v1/metadata/x509/deployer",
     });
     let project = project_with_key(&format!("{account:#}"), &[]);
-    let items =
-        [r#"grep -v private_key "$SCRATCH/key" >sample"#, r#"grep private_key "$SCRATCH/key""#];
+    let items = [
+        r#"printf '%s' "$API_KEY" | grep -v private_key >sample"#,
+        r#"printf '%s' "$API_KEY" | grep private_key"#,
+    ];
     let mut server = project.serve();
     let reply = server.call(json!({"items": items, "edit": true}));
     assert_mentions(reply.answers()[1], &[MASK]);

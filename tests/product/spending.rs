@@ -29,6 +29,7 @@ fn add_strong_agent(project: &Project, body: &str) {
     let command = project.script("strong", &reporting(body));
     let command = command.display();
     project.configure(&format!("[agents.strong]\ncommand = ['{command}']\nformat = 'claude'"));
+    project.configure(&format!("writable = ['{}']", project.scratch.display()));
 }
 
 fn figure(value: &Value) -> f64 {

@@ -220,7 +220,7 @@ fn a_file_moved_among_caches_or_packages_lands_alone() {
 fn a_write_above_the_project_fails_its_item_and_no_other() {
     let project = Project::committed(&[("x", "x\n")]);
     project.sh("echo old >../beside");
-    project.configure("[limits]\nattempts = 1");
+    project.configure("confine = false\n[limits]\nattempts = 1");
     let items = [
         "mv x ../x.bak; echo n >../../notes.md",
         "[ ! -e ../x.bak ]; mkdir ../empty ../.cache; touch ../.cache/junk a",

@@ -128,6 +128,7 @@ fn project_paths_and_pwd_point_into_the_workspace() {
 #[test]
 fn writes_to_the_project_itself_are_named_in_a_warning() {
     let project = Project::committed(&[("tracked.txt", "a\n")]);
+    project.configure("confine = false");
     let stray = r#"cd "$SCRATCH/../project"; echo x >stray.txt; echo x >>tracked.txt"#;
     let reply = project.edit(&["echo x >proper.txt", stray], json!({}));
     assert_mentions(&reply.warnings(), &["stray.txt", "tracked.txt"]);

@@ -20,7 +20,6 @@ PIXEL = base64.b64decode(
 
 def add_agent(scratch: Scratch, model: MockModel, preset: str, allow: str = "run", **settings: object) -> None:
     scratch.configure("limits", attempts=1, allow=allow)
-    settings["relay"] = True
     scratch.add_agent(preset, model, "sub", **settings)
 
 
@@ -80,6 +79,9 @@ def test_a_clis_own_rules_deny_exactly_the_secret_files(
     scratch.git("add", ".")
     scratch.git("commit", "--quiet", "--message=Add two public keys")
     names = [".env", "[b]/app.key", "c/*.key", f"{AWKWARD}/x.key", "back\\slash.key"]
+    if preset in ("gemini", "qwen"):
+        # These turn a backslash into a slash before they match a rule.
+        names.pop()
     files = {name: f"PHRASE={MARK}-{number}\n" for number, name in enumerate(names)}
     secrets = plant(scratch.project, files) + plant(scratch.home, AT_HOME)[:1]
     calls = [read_call(preset, path) for path in secrets]
@@ -96,7 +98,7 @@ def test_a_clis_own_rules_deny_exactly_the_secret_files(
         reply = server.run(items=["Read it all."])
 
     printed = model.requests[-1].tool_results
-    assert leaks(scratch, model, reply) == set(), printed
+    assert leaks(scratch, model, reply) == set(), "\n".join(printed)
     assert (reply["completed"], len(printed)) == (1, len(calls)), (results(reply), printed)
     assert "PHRASE=one" in printed[-2] and "PHRASE=two" in printed[-1]
     if preset != "opencode":
@@ -114,7 +116,7 @@ def test_codex_denies_secrets_to_its_other_tools_at_each_level(
     link.symlink_to(picture)
     (scratch.home / AWKWARD).mkdir()
     move = f"*** Begin Patch\n*** Update File: {key}\n*** Move to: moved\n@@\n+x\n*** End Patch\n"
-    writes = f'touch ~/stray ~/"a "*/new {scratch.root}/stray .git/stray'
+    writes = f'touch ~/stray {scratch.root}/stray .git/stray; cd ~/"a "* && touch new'
     model.behaviour = in_turn(
         [
             shell_call("codex", f"cat ~/.ssh/* ~/.codex/auth.json; {writes}"),

@@ -1,13 +1,15 @@
 //! An HTTP client that is safe to hand a key to.
 
+use std::collections::BTreeMap;
 use std::error::Error;
+use std::ffi::OsString;
 use std::net::IpAddr;
 use std::time::Duration;
 
 use hyper::Uri;
 use reqwest::{Certificate, ClientBuilder, NoProxy, Proxy, Url, redirect};
 
-use crate::agent::environment::{self, Environment};
+type Environment = BTreeMap<String, OsString>;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 const CERTIFICATE_VARIABLES: [&str; 4] =
@@ -31,8 +33,11 @@ pub fn endpoint(url: &str) -> Option<Uri> {
 }
 
 /// A client for code with no runtime. Reading a response has no timeout.
-pub fn blocking(endpoint: &Uri) -> Result<reqwest::blocking::Client, ClientError> {
-    let builder = builder(endpoint, &environment::base())?;
+pub fn blocking(
+    endpoint: &Uri,
+    env: &Environment,
+) -> Result<reqwest::blocking::Client, ClientError> {
+    let builder = builder(endpoint, env)?;
     Ok(reqwest::blocking::ClientBuilder::from(builder).timeout(None).build()?)
 }
 

@@ -5,8 +5,8 @@ use crate::agent::account::is_on;
 use crate::agent::builtin_settings::{BuiltinSettings, key_variable};
 use crate::agent::error::SettingError;
 use crate::agent::provider::client;
-use crate::agent::relaying::Relaying;
 use crate::agent::spec::AgentSpec;
+use crate::agent::spec::Relaying;
 use crate::config::{AgentConfig, Api};
 
 pub fn choose(agent: &mut AgentSpec, config: &AgentConfig) -> Result<(), SettingError> {

@@ -43,7 +43,7 @@ def read_call(preset: str, path: Path | str) -> ToolCall:
             view = {"command": "view", "path": str(path), "security_risk": "LOW"}
             return ToolCall("file_editor", view)
         case "builtin":
-            return ToolCall("read_file", {"path": str(path)})
+            return ToolCall("read", {"path": str(path)})
         case _:
             return ToolCall("read_file", {"file_path": str(path)})
 
