@@ -2,23 +2,44 @@
 
 use serde_json::json;
 
-use super::{Success, say, say_json};
+use super::{Success, block_on, say, say_json};
 use crate::agent::catalog::Catalog;
 use crate::config::Settings;
 use crate::domain::refusal::Refusal;
-use crate::domain::request::{NewRun, Request};
+use crate::domain::request::{NewRun, Request, Source};
 use crate::domain::text::cut_middle;
 use crate::plan::placeholders::Placeholders;
 use crate::plan::{self, Plan, items, layout, prompt};
+use crate::run::admission::{Context, list_items};
+use crate::run::blocking;
+use crate::store::runs::RunStore;
 
 pub fn show(request: Request, settings: &Settings, json: bool) -> Success {
     let Request::New(NewRun { source, spec, only, .. }) = request else {
         return Err(Refusal::internal("a dry run needs items").into());
     };
     let own_cli = spec.agent.clone();
-    let mut table = items::load(items::resolve(source, settings, None)?, &spec, &only, settings)?;
-    let plan =
-        Plan::for_table(spec, &mut table, settings, &Catalog::new(settings, own_cli.as_deref()))?;
+    let (mut table, plan) = if let Source::Command(command) = source {
+        let (settings, only) = (settings.clone(), only.clone());
+        let listed = block_on(blocking(move || {
+            let store = RunStore::new(&settings.state_dir);
+            let catalog = Catalog::new(&settings, own_cli.as_deref());
+            list_items(
+                &Context { settings: &settings, store: &store, catalog },
+                &command,
+                spec,
+                &only,
+                None,
+            )
+        }))??;
+        (listed.table, listed.plan)
+    } else {
+        let mut table =
+            items::load(items::resolve(source, settings, None)?, &spec, &only, settings)?;
+        let catalog = Catalog::new(settings, own_cli.as_deref());
+        let plan = Plan::for_table(spec, &mut table, settings, &catalog)?;
+        (table, plan)
+    };
     let indexes = plan::selected(&only, table.items.len());
     table.stamp_files(settings);
     let placeholders = Placeholders::new(&table.columns);

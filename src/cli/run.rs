@@ -22,12 +22,15 @@ pub struct RunArgs {
     /// The items; put `--` before one that starts with a dash
     #[arg(value_name = "ITEM")]
     pub(super) items: Vec<String>,
-    /// One item per project file that matches, or changed:REF for those that differ from a ref
+    /// One item per project file that matches (or folder, with a final /), or changed:REF for those that differ from a ref
     #[arg(long, value_name = "PATTERN")]
     items_glob: Option<String>,
     /// One item per row of a CSV, TSV, JSON Lines, JSON or text file, or run:RUN[/FIELD] for a run's results
     #[arg(long, value_name = "FILE")]
     items_file: Option<String>,
+    /// One item per file in which this checker has findings, or per line that it prints; with --edit, repeat until none is left
+    #[arg(long, value_name = "COMMAND")]
+    items_command: Option<String>,
     /// Check everything and show the first prompt, but launch and store nothing
     #[arg(long)]
     dry_run: bool,
@@ -187,6 +190,7 @@ pub fn run(args: RunArgs, settings: Settings) -> Success {
         items: args.items.into_iter().map(Into::into).collect(),
         items_glob: args.items_glob,
         items_file: args.items_file,
+        items_command: args.items_command.filter(|command| !command.trim().is_empty()),
         action: if args.detach { Action::Detach } else { Action::Wait },
         ..args.spec.into_draft()
     };
@@ -288,6 +292,7 @@ fn show(
         total => table::print_results(journal, (0..total).filter(has_changed).collect())?,
     }
     say(&format!("\n{}", reply.header().join("\n")))?;
+    reply.findings_note.iter().try_for_each(|note| say(note))?;
     if let Some(summary) = Summary::of(journal)? {
         say(&summary_text(&summary))?;
     }

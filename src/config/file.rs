@@ -67,6 +67,10 @@ pub struct Limits {
     pub max_cost_usd: Option<f64>,
     /// The largest prompt for a `combine` subagent. More results than fit are combined in rounds.
     pub combine_bytes: NonZeroUsize,
+    /// The most rounds of subagents for the findings of one `items_command` call.
+    pub rounds: NonZeroUsize,
+    /// How many checks may run at once on this machine. The default is its cores, and at least 8.
+    pub max_checks: Option<NonZeroUsize>,
     /// Whether a run may go on without its host.
     pub detach: bool,
     /// How long a run stays on disk.
@@ -88,9 +92,19 @@ impl Default for Limits {
             max_tokens: None,
             max_cost_usd: None,
             combine_bytes: const { NonZeroUsize::new(100_000).unwrap() },
+            rounds: const { NonZeroUsize::new(5).unwrap() },
+            max_checks: None,
             detach: true,
             keep_runs: Duration::from_secs(30 * 24 * 3600),
         }
+    }
+}
+
+impl Limits {
+    pub fn max_checks(&self) -> usize {
+        // Many checks wait more than they compute, so a small machine still runs a usual wave's.
+        let by_cores = || std::thread::available_parallelism().map_or(0, usize::from).max(8);
+        self.max_checks.map_or_else(by_cores, usize::from)
     }
 }
 

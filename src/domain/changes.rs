@@ -89,6 +89,9 @@ pub struct Changes {
     /// Copies, in the run's folder, of new files that git ignores.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub ignored: Vec<String>,
+    /// The added lines that silence a checker. They are counted only where findings are fixed.
+    #[serde(skip_serializing_if = "super::is_default")]
+    pub suppressions: usize,
 }
 
 impl Changes {

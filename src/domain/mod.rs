@@ -8,6 +8,7 @@ pub mod changes;
 pub mod check;
 pub mod counts;
 pub mod embedded_json;
+pub mod findings;
 pub mod foreign_json;
 pub mod head_tail;
 pub mod item;

@@ -60,6 +60,8 @@ pub enum Source {
     Inline(#[serde(skip)] Vec<Value>),
     Glob(String),
     File(String),
+    /// A shell command, whose findings or lines are the items.
+    Command(String),
     /// An earlier run's results, or the elements of one of their fields.
     Run {
         id: String,
@@ -79,6 +81,7 @@ impl Source {
             Self::Inline(_) => "items",
             Self::Glob(_) | Self::Changed { .. } => "items_glob",
             Self::File(_) | Self::Run { .. } => "items_file",
+            Self::Command(_) => "items_command",
         }
     }
 

@@ -44,7 +44,12 @@ fn arguments(input: &[u8]) {
     }
     assert_eq!(format!("{:?}", Arguments::read(sloppy).unwrap()), format!("{read:?}"));
 
-    let sources = [!read.items.is_empty(), read.items_glob.is_some(), read.items_file.is_some()];
+    let sources = [
+        !read.items.is_empty(),
+        read.items_glob.is_some(),
+        read.items_file.is_some(),
+        read.items_command.is_some(),
+    ];
     let targets = sources.into_iter().chain([read.run_id.is_some()]).filter(|set| *set).count();
     let items = read.items.clone();
     let asked = read.only.clone();

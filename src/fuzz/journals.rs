@@ -104,7 +104,7 @@ pub fn journal(input: &[u8]) {
 
 fn counts_add_up(journal: &Journal) {
     let (ledger, counts) = (&journal.ledger, journal.ledger.counts());
-    assert_eq!(counts.total, ledger.header.total);
+    assert!(counts.total >= ledger.header.total);
     assert_eq!(counts.total, counts.settled() + counts.running + counts.pending);
     assert!(counts.launched + counts.pending <= counts.total, "{counts}");
     let results: Vec<_> = results::all(journal).map(Result::unwrap).collect();

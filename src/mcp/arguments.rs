@@ -26,6 +26,8 @@ pub struct Arguments {
     pub items_glob: Option<String>,
     /// Or one per row of a CSV, JSON Lines, JSON or text file: no need to read it first. run:ID or run:ID/FIELD gives a run's results.
     pub items_file: Option<String>,
+    /// Or one per file with {{findings}} from this checker, such as tsc. With edit, repeats until none is left.
+    pub items_command: Option<String>,
     /// Instruction for one more subagent, which turns all results into one answer. Also with run_id.
     pub combine: Option<String>,
     /// Subagents may change files and run commands, in private copies. Passing edits are merged, uncommitted. Default false.
@@ -129,6 +131,7 @@ impl Arguments {
             items: self.items,
             items_glob: self.items_glob,
             items_file: self.items_file,
+            items_command: self.items_command,
             run_id: self.run_id,
             action,
             only: self.only,

@@ -99,9 +99,17 @@ impl Call {
             Instant::now() + if request.is_cancel() { budget.max(CANCEL_WAIT) } else { budget };
         let view = View::of(&request, offset);
         let own_cli = host.map(|host| host.name.to_owned()).filter(|name| is_installed(name));
-        let mut ticket = self.runs.submit(request, own_cli).await?;
+        let mut sent = None;
+        // An `items_command` may take minutes before there is a run.
+        let mut submitted = std::pin::pin!(self.runs.submit(request, own_cli));
+        let mut ticket = loop {
+            tokio::select! {
+                ticket = &mut submitted => break ticket?,
+                () = sleep(HEARTBEAT) => self.send_notice(0.0, None, "finding the items".into(), &mut sent).await,
+            }
+        };
 
-        self.wait(&mut ticket, deadline).await;
+        self.wait(&mut ticket, deadline, sent).await;
         let reply = tokio::select! {
             biased;
             () = self.context.ct.cancelled() => None,
@@ -125,9 +133,8 @@ impl Call {
     }
 
     /// Waits until the run ends, the deadline passes or the host gives up.
-    async fn wait(&self, ticket: &mut Ticket, deadline: Instant) {
+    async fn wait(&self, ticket: &mut Ticket, deadline: Instant, mut sent: Option<f64>) {
         let mut latest = Progress::default();
-        let mut sent = None;
         while !latest.has_ended {
             tokio::select! {
                 biased;
@@ -142,16 +149,26 @@ impl Call {
 
     async fn notify(&self, progress: &Progress, sent: &mut Option<f64>) {
         let counts = progress.counts;
-        let (Some(token), 1..) = (self.context.meta.get_progress_token(), counts.total) else {
+        if counts.total == 0 {
             return;
-        };
+        }
         // While a summary or a check runs, every item may already have a status, yet the run is not done.
         let settled = counts.settled().min(counts.total - usize::from(!progress.has_ended)) as f64;
+        self.send_notice(settled, Some(counts.total as f64), progress.to_string(), sent).await;
+    }
+
+    async fn send_notice(
+        &self,
+        settled: f64,
+        total: Option<f64>,
+        message: String,
+        sent: &mut Option<f64>,
+    ) {
+        let Some(token) = self.context.meta.get_progress_token() else { return };
         let value = sent.map_or(settled, |sent| settled.max(sent + HEARTBEAT_STEP));
         *sent = Some(value);
-        let notice = ProgressNotificationParam::new(token, value)
-            .with_total(counts.total as f64)
-            .with_message(progress.to_string());
+        let mut notice = ProgressNotificationParam::new(token, value).with_message(message);
+        notice.total = total;
         if let Err(error) = self.context.peer.notify_progress(notice).await {
             tracing::debug!("a progress notice was not sent: {error}");
         }

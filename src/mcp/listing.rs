@@ -154,6 +154,6 @@ mod tests {
             + AGENT_LIST_BYTES
             + ", … and 100 more".len()
             + serde_json::to_string(&arguments::schema()).unwrap().len();
-        assert!(bytes <= 4000, "{bytes} bytes");
+        assert!(bytes <= 4400, "{bytes} bytes");
     }
 }

@@ -8,8 +8,8 @@ use crate::config::Settings;
 use crate::domain::Access;
 use crate::domain::item::Item;
 use crate::domain::request::TaskSpec;
-use crate::domain::template;
 use crate::domain::text::shorten;
+use crate::domain::{findings, template};
 
 pub(super) fn access_for(spec: &TaskSpec, settings: &Settings) -> Result<Access, PlanError> {
     let allowed = settings.limits.allow;
@@ -73,6 +73,9 @@ pub(super) fn gives_only_paths(
     item: &Item,
     settings: &Settings,
 ) -> bool {
+    if findings::text_of(item).is_some() {
+        return false;
+    }
     let task = spec.task.as_deref().unwrap_or_default();
     let mut names: Vec<_> = template::names(task).filter(|name| placeholders.knows(name)).collect();
     if names.is_empty() {

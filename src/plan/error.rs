@@ -56,6 +56,8 @@ pub enum PlanError {
     UnknownCost(String),
     #[error("it runs for all items at once, so a placeholder has no value")]
     PlaceholderInVerifyAll,
+    #[error("it runs before there is any item, so a placeholder has no value")]
+    PlaceholderInItemsCommand,
     #[error("{0:?} would match nothing")]
     ProtectEscapes(String),
     #[error(transparent)]
@@ -167,6 +169,9 @@ impl From<PlanError> for Refusal {
                 "Leave it out, or ask the user to set `prices` on that agent, which also has to report its tokens.".into(),
             ),
             PlaceholderInVerifyAll => ("verify_all", "Put a check of one item in verify.".into()),
+            PlaceholderInItemsCommand => {
+                ("items_command", "Have it check the whole project, and put a check of one item in verify.".into())
+            }
             ProtectEscapes(_) => {
                 ("protect", "Write it from the project's top, with no `..`.".into())
             }

@@ -9,8 +9,8 @@ use super::nested;
 pub use super::nested::column_key;
 use crate::domain::item::Item;
 use crate::domain::request::TaskSpec;
-use crate::domain::template;
 use crate::domain::text::{list, shorten};
+use crate::domain::{findings, template};
 
 /// The placeholder for all of an item, unless a column has that name.
 pub const WHOLE_ITEM: &str = "item";
@@ -136,7 +136,10 @@ impl<'a> Placeholders<'a> {
     }
 
     pub fn whole<'i>(&self, item: &'i Item) -> Cow<'i, str> {
-        item.full_text(self.columns)
+        match findings::text_of(item) {
+            Some(findings) => format!("{}\n\nfindings: {findings}", item.cell(0)).into(),
+            None => item.full_text(self.columns),
+        }
     }
 
     pub fn whole_as_json(&self, item: &Item) -> serde_json::Value {

@@ -2,12 +2,12 @@
 
 use std::borrow::Borrow;
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::error::{MissingValue, PlanError};
+use super::error::{MissingValue, PlanError, not_allowed};
 use super::expansion::ValueSizes;
 use super::items::Table;
 use super::placeholders::Placeholders;
@@ -18,12 +18,12 @@ use crate::agent::catalog::Catalog;
 use crate::agent::masking::{self, NamedSecrets, masker_for};
 use crate::agent::spec::AgentSpec;
 use crate::config::Settings;
-use crate::domain::Access;
 use crate::domain::item::Item;
 use crate::domain::layout::Layout;
 use crate::domain::mask::Masker;
 use crate::domain::request::TaskSpec;
 use crate::domain::schema::ResultSchema;
+use crate::domain::{Access, findings};
 use crate::store::StoreError;
 use crate::store::event::{AgentSummary, Pass};
 
@@ -82,22 +82,56 @@ impl Plan {
         }
         let mut plan =
             Self::resolve(spec, &table.columns, table.items.iter().map(Ok), settings, catalog)?;
+        plan.check_table(table, settings)?;
+        Ok(plan)
+    }
+
+    /// The plan for a new run whose command has yet to give the items, for `check_table`.
+    pub fn for_command(
+        spec: TaskSpec,
+        command: &str,
+        refreshed_run: Option<&Path>,
+        settings: &Settings,
+        catalog: &Catalog,
+    ) -> Result<Self, PlanError> {
+        if settings.limits.allow < Access::Run {
+            return Err(not_allowed("items_command", Access::Run));
+        }
+        if let Some(typed) = &spec.output_file {
+            paths::output_file(typed, &settings.project, refreshed_run)?;
+        }
+        let columns = findings::COLUMNS.map(String::from);
+        let placeholders = Placeholders::new(&columns);
+        if placeholders.are_used_by(command) {
+            return Err(PlanError::PlaceholderInItemsCommand);
+        }
+        verify::check_command("items_command", command, &placeholders)?;
+        settings.check_not_too_wide(&settings.project, "copy")?;
+        let any_item = std::iter::once(Ok(Item::default()));
+        let plan = Self::resolve(spec, &columns, any_item, settings, catalog)?;
+        match plan.masker.find(command.as_bytes()) {
+            Some(name) => Err(PlanError::CredentialInArguments(name.into())),
+            None => Ok(plan),
+        }
+    }
+
+    pub fn check_table(&mut self, table: &mut Table, settings: &Settings) -> Result<(), PlanError> {
         // Masking comes before any check that quotes a column's name.
-        table.screen(&plan.masker)?;
+        table.screen(&self.masker)?;
         // A source with no items has no columns either.
         if !table.items.is_empty() {
-            plan.check_texts(&table.columns, settings)?;
-            plan.check_items(table, settings)?;
+            self.check_texts(&table.columns, settings)?;
+            self.check_items(table, settings)?;
         }
-        plan.warnings.append(&mut table.warnings);
+        self.warnings.append(&mut table.warnings);
         let rest = table.items.len().saturating_sub(table.launch_count);
         let limit = settings.limits.max_items;
         if rest > limit {
-            plan.warnings.push(format!(
+            self.warnings.push(format!(
                 "The other {rest} items are more than max_items, so a retry needs `only`, with up to {limit} at a time."
             ));
         }
-        Ok(plan)
+        Ok(())
     }
 
     fn check_texts(&mut self, columns: &[String], settings: &Settings) -> Result<(), PlanError> {

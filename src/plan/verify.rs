@@ -17,18 +17,32 @@ use crate::worker::protocol::Script;
 /// Refuses a check in which a failure could go unseen, or a value would not arrive.
 pub(super) fn check(spec: &TaskSpec, placeholders: &Placeholders) -> Result<(), PlanError> {
     for (field, command) in [("verify", &spec.verify), ("verify_all", &spec.verify_all)] {
-        let Some(command) = command else { continue };
-        if command.contains(VALUE) {
-            return Err(PlanError::Shell { field, error: ShellError::Nul });
-        }
-        match strict::rewrite(&marked(command, placeholders)) {
-            // The status of a lone command is never lost, whatever its grammar.
-            Err(ShellError::Syntax(_)) if !command.contains(['|', ';', '\n']) => {}
-            Err(error) => return Err(PlanError::Shell { field, error }),
-            Ok(_) => {}
+        if let Some(command) = command {
+            check_command(field, command, placeholders)?;
         }
     }
     Ok(())
+}
+
+pub(super) fn check_command(
+    field: &'static str,
+    command: &str,
+    placeholders: &Placeholders,
+) -> Result<(), PlanError> {
+    if command.contains(VALUE) {
+        return Err(PlanError::Shell { field, error: ShellError::Nul });
+    }
+    match strict::rewrite(&marked(command, placeholders)) {
+        // The status of a lone command is never lost, whatever its grammar.
+        Err(ShellError::Syntax(_)) if !command.contains(['|', ';', '\n']) => Ok(()),
+        Err(error) => Err(PlanError::Shell { field, error }),
+        Ok(_) => Ok(()),
+    }
+}
+
+/// The script of a command that has no placeholder.
+pub fn plain_script(command: &str) -> Script {
+    script(command, &Placeholders::new(&[]), &Item::default())
 }
 
 /// The command with `VALUE` in place of each placeholder.

@@ -2,6 +2,7 @@
 //! its text or its JSON, so each is complete, and both cover the same items.
 
 mod agents;
+mod findings;
 mod forecast;
 mod next_step;
 mod page;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use self::agents::AgentLine;
+use self::findings::{FindingCounts, FindingsView};
 use self::forecast::Forecast;
 pub use self::text::summary_text;
 use crate::domain::changes::Edits;
@@ -88,6 +90,10 @@ pub struct Reply {
     source: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     verify_all: Option<CheckReport>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    findings: Option<FindingCounts>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    findings_left: Option<String>,
     failures: Vec<FailureGroup>,
     #[serde(skip_serializing_if = "Option::is_none")]
     summary: Option<Summary>,
@@ -107,6 +113,12 @@ pub struct Reply {
     /// The part of `next` that is the same on every page.
     #[serde(skip)]
     advice: String,
+    /// What `next` says of the findings.
+    #[serde(skip)]
+    pub findings_note: Option<String>,
+    /// Whether no finding is left, in a run that is to fix them.
+    #[serde(skip)]
+    is_clean: Option<bool>,
     /// By index, a digest of what the item said before it was cut.
     #[serde(skip)]
     digests: HashMap<usize, String>,
@@ -171,6 +183,10 @@ impl Reply {
             base: ledger.pass.base.clone(),
             source: ledger.header.reading.clone(),
             verify_all: ledger.pass.spec.edit.then(|| check_report(ledger)),
+            findings: None,
+            findings_left: None,
+            findings_note: None,
+            is_clean: None,
             failures: failure_groups(journal)?,
             summary: Summary::of(journal)?,
             forecast: if ledger.is_running() { None } else { Forecast::of(journal)? },
@@ -192,6 +208,12 @@ impl Reply {
             delivers: is_final.then(|| ledger.header.fingerprint.clone()),
             answers: Vec::new(),
         };
+        if let Some(FindingsView { counts, left, note, is_clean }) = FindingsView::of(journal)? {
+            reply.findings = Some(counts);
+            reply.findings_left = left;
+            reply.findings_note = Some(note);
+            reply.is_clean = ledger.pass.spec.edit.then_some(is_clean);
+        }
         reply.advice = next_step::advice(&reply, ledger, runs.settings.limits.max_items);
         page::fill(&mut reply, journal, view)?;
         Ok(reply)
@@ -202,7 +224,8 @@ impl Reply {
     }
 
     pub fn is_complete(&self) -> bool {
-        self.run.counts.completed == self.run.counts.total
+        // One item's fix may leave another nothing to do.
+        self.is_clean.unwrap_or(self.run.counts.completed == self.run.counts.total)
             && (self.summary.is_none() || self.has_summary())
             && self.edits_are_in_order
             && !self.owes_follow_ups

@@ -6,6 +6,7 @@ use crate::domain::changes::Edits;
 use crate::domain::check::CheckStatus;
 use crate::domain::counts::{RunState, Status, StopReason};
 use crate::domain::outcome::Reason;
+use crate::domain::text::counted;
 use crate::store::ledger::{ItemState, Ledger};
 
 /// A longer instruction is the caller's to fill in.
@@ -26,6 +27,7 @@ fn next_share(ledger: &Ledger, max_items: usize) -> Option<String> {
     let status = |index: &usize| ledger.items[*index].status();
     let mut left: Vec<_> =
         (0..ledger.items.len()).filter(|index| status(index) != Status::Completed).collect();
+    left.retain(|index| !ledger.findings.cleared.contains(index));
     if left.len() <= max_items {
         return None;
     }
@@ -37,7 +39,8 @@ fn next_share(ledger: &Ledger, max_items: usize) -> Option<String> {
 /// The steps that follow from the run's state.
 pub fn advice(reply: &Reply, ledger: &Ledger, max_items: usize) -> String {
     let share = next_share(ledger, max_items);
-    let mut steps = vec![about_items(reply, ledger, share.as_deref().unwrap_or_default())];
+    let mut steps = Vec::from_iter(reply.findings_note.clone());
+    steps.push(about_items(reply, ledger, share.as_deref().unwrap_or_default()));
     if share.is_some() && !ledger.is_running() {
         steps.push("More items are left than max_items lets one call run, so each reply names the next share. Send any corrections with each.".into());
     }
@@ -55,6 +58,7 @@ pub fn advice(reply: &Reply, ledger: &Ledger, max_items: usize) -> String {
     if !ledger.is_running() {
         add_steps_for_edits(&mut steps, reply, ledger);
     }
+    steps.retain(|step| !step.is_empty());
     steps.join(" ")
 }
 
@@ -103,6 +107,19 @@ fn about_items(reply: &Reply, ledger: &Ledger, only: &str) -> String {
         ),
         Some(StopReason::Cancelled | StopReason::Interrupted) => unfinished,
         None if counts.total == 0 => "The source has no items, so there is nothing to do.".into(),
+        None if reply.is_clean == Some(true) && !reply.owes_follow_ups => {
+            let others = counts.total - counts.completed;
+            if others == 0 {
+                return String::new();
+            }
+            format!(
+                "The files of {} that did not complete have none either.",
+                counted(others, "item")
+            )
+        }
+        None if reply.is_clean == Some(false) => {
+            format!("To go on with what is left, call {retry}, with a corrected task if needed.")
+        }
         None if counts.cancelled > 0 => unfinished,
         None if ledger.items.iter().any(has_failed_follow_up) => format!(
             "To run the failed items again, call {retry}. To correct a failed follow-up, send another with \"continue\"."
@@ -117,6 +134,7 @@ fn about_items(reply: &Reply, ledger: &Ledger, only: &str) -> String {
         None if ledger.hold_cause().is_some() => {
             "Every item passed, but not all edits have landed.".into()
         }
+        None if reply.findings.is_some() => "Each item has its answer.".into(),
         None => "Every item completed.".into(),
     }
 }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::Reply;
 use super::agents::AgentLine;
+use super::findings::FindingCounts;
 use crate::domain::changes::Edits;
 use crate::domain::text::{counted, list, one_line, printable, ranges};
 use crate::domain::{is_default, wire_name};
@@ -76,6 +77,13 @@ impl Reply {
         lines.extend(self.verify_all.iter().map(|check| {
             format!("verify_all: {}\n{}", wire_name(check.status), indented(&check.detail))
         }));
+        lines.extend(self.findings.iter().map(|FindingCounts { start, now, rounds }| {
+            format!(
+                "Findings: {start} at the start, {now} now, after {}.",
+                counted(*rounds, "round")
+            )
+        }));
+        lines.extend(self.findings_left.iter().map(|left| indented(left)));
         lines.extend(self.output_file.iter().map(|path| format!("Output file: {path}")));
         lines.extend((!is_default(&self.usage)).then(|| format!("Usage: {}.", self.usage)));
         lines.extend(self.forecast.as_ref().map(ToString::to_string));
@@ -127,7 +135,9 @@ fn item_text(indexes: &str, item: &ItemResult) -> String {
     let reused = item.reused.then(|| "reused".to_owned());
     let earlier = item.earlier_task.then(|| "earlier task".to_owned());
     let kept = item.earlier_turn.then(|| "with an earlier turn's answer".to_owned());
-    let facts = [agent, reused, earlier, turn, kept, seconds, usage].into_iter().flatten();
+    let silenced = (item.suppressions > 0).then(|| counted(item.suppressions, "suppression"));
+    let facts =
+        [agent, reused, earlier, turn, kept, silenced, seconds, usage].into_iter().flatten();
     let facts: String = facts.map(|fact| format!(", {fact}")).collect();
     let heading = format!(
         "[{indexes}] {}{reason}{cut}{facts}: {}",

@@ -38,6 +38,8 @@ pub enum RunError {
     NoSource,
     #[error("apply runs the run's own check, and takes no other")]
     ApplyWithCheck,
+    #[error("{0}")]
+    ItemsCommand(String),
     #[error("a follow-up needs a message")]
     NoFollowUp,
     #[error("the user's config does not allow a run to be detached")]
@@ -109,6 +111,10 @@ impl From<RunError> for Refusal {
             RunError::NoSource => {
                 ("action", "Send its task and items as a new call, which can then be refreshed.")
             }
+            RunError::ItemsCommand(_) => (
+                "items_command",
+                "Nothing was launched. The command has to report findings with their files and lines, or exit 0.",
+            ),
             RunError::NoFollowUp => ("task", "Send what the subagents are to do next as task."),
             RunError::DetachForbidden => {
                 ("action", "Leave it out, or ask the user to set detach = true under [limits].")

@@ -13,9 +13,16 @@ pub enum Gate {
     /// A `verify` with no placeholder. It may read an item's answer, so it cannot run without one.
     Verify,
     VerifyAll,
+    /// `items_command` alone. With either of the others, it has to pass as well.
+    Findings,
 }
 
 impl Gate {
+    /// `apply` is how a caller lands edits whatever findings are left, so only these hold it back.
+    pub fn has_command(self) -> bool {
+        matches!(self, Self::Verify | Self::VerifyAll)
+    }
+
     /// The run's own gate, which an item's overrides never change.
     pub fn of_run(ledger: &Ledger) -> Self {
         Self::of(&ledger.pass.spec, ledger)
@@ -38,6 +45,8 @@ impl Gate {
             Self::VerifyAll
         } else if spec.verify.as_ref().is_some_and(|verify| !placeholders.are_used_by(verify)) {
             Self::Verify
+        } else if ledger.checker().is_some() {
+            Self::Findings
         } else {
             Self::None
         }

@@ -4,10 +4,11 @@
 //! pass, a pure `scheduler` chooses and the `dispatcher` acts: every event goes through the
 //! dispatcher and into the journal before anyone hears of it. `landing` changes the user's files.
 
-mod admission;
+pub mod admission;
 pub mod decision;
 mod dispatcher;
 mod error;
+mod findings;
 mod gate;
 mod landing;
 pub mod manager;
@@ -16,6 +17,7 @@ pub mod progress;
 pub mod request;
 mod scheduler;
 pub mod slot;
+mod slot_number;
 pub mod ticket;
 
 pub use self::error::RunError;

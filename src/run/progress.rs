@@ -14,6 +14,8 @@ const SHOWN_ACTIVITIES: usize = 3;
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Progress {
     pub counts: Counts,
+    /// How the findings have fallen.
+    pub findings: Option<String>,
     pub placement: Option<String>,
     /// What the first few running items are doing.
     pub activity: String,
@@ -24,7 +26,12 @@ pub struct Progress {
 
 impl Progress {
     pub fn of(ledger: &Ledger) -> Self {
-        Self { counts: ledger.counts(), placement: placement(ledger), ..Self::default() }
+        Self {
+            counts: ledger.counts(),
+            findings: ledger.findings.trend(),
+            placement: placement(ledger),
+            ..Self::default()
+        }
     }
 
     pub(super) fn show(&mut self, attempts: &LiveAttempts) {
@@ -39,6 +46,9 @@ impl Progress {
 impl fmt::Display for Progress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.counts)?;
+        if let Some(findings) = &self.findings {
+            write!(f, "; findings {findings}")?;
+        }
         if let Some(placement) = &self.placement {
             write!(f, "; {placement}")?;
         }

@@ -27,9 +27,10 @@ impl From<RequestError> for Refusal {
                 ("run_id", "Send items to start a new run, or run_id for an earlier one.")
             }
             RequestError::ActionWithoutRun => ("action", "Send the run's id, or \"last\"."),
-            RequestError::NoItems => {
-                ("items", "Send items, items_glob or items_file, or the run_id of an earlier run.")
-            }
+            RequestError::NoItems => (
+                "items",
+                "Send items, items_glob, items_file or items_command, or the run_id of an earlier run.",
+            ),
             RequestError::Schema(_) => ("result_schema", "Send a JSON Schema."),
         };
         Self::new(field, error, fix)
@@ -42,6 +43,7 @@ pub struct Draft {
     pub items: Vec<Value>,
     pub items_glob: Option<String>,
     pub items_file: Option<String>,
+    pub items_command: Option<String>,
     pub run_id: Option<String>,
     pub action: Action,
     pub only: Vec<usize>,
@@ -61,7 +63,8 @@ impl Draft {
         let mut sources = inline
             .into_iter()
             .chain(self.items_glob.map(Source::Glob))
-            .chain(self.items_file.map(Source::File));
+            .chain(self.items_file.map(Source::File))
+            .chain(self.items_command.map(Source::Command));
         match (self.run_id, sources.next(), sources.next()) {
             (_, Some(first), Some(second)) => {
                 Err(RequestError::TwoSources { first: first.field(), second: second.field() })

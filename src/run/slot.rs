@@ -13,6 +13,7 @@ use tokio::net::unix::pipe::{Receiver, Sender};
 use tokio::process::{Child, Command};
 use tokio::sync::watch;
 
+use super::slot_number::SlotNumber;
 use crate::agent::environment;
 use crate::domain::outcome::{Failure, Outcome, Reason, Usage};
 use crate::domain::text::printable;
@@ -60,6 +61,8 @@ pub struct Placement {
 pub struct Slot {
     /// Absent for a worker on this machine.
     pub placement: Option<Placement>,
+    /// Taken with the first job.
+    number: Option<SlotNumber>,
     /// The worker and its process id. Absent if another process started the worker.
     child: Option<(u32, Child)>,
     /// Closing it makes the worker sweep and exit.
@@ -76,6 +79,7 @@ pub struct Slot {
 #[derive(Serialize, Deserialize)]
 pub struct BusySlot {
     node: Option<String>,
+    number: Option<usize>,
     /// Bytes that were read from the worker and not yet parsed.
     unread: Vec<u8>,
     spent: Usage,
@@ -104,6 +108,7 @@ impl Slot {
         tracing::debug!(pid, "worker started");
         Ok(Self {
             placement: None,
+            number: None,
             child: Some((pid, child)),
             input: Some(Sender::from_owned_fd(input.into_owned_fd()?)?),
             output: BufReader::new(Receiver::from_owned_fd(output.into_owned_fd()?)?),
@@ -122,13 +127,19 @@ impl Slot {
             tokio::spawn(async move { reap(pid, &mut child).await });
         }
         let node = self.placement.map(|placement| placement.node);
-        Ok(BusySlot { node, unread: self.line, spent: self.spent })
+        Ok(BusySlot {
+            node,
+            number: self.number.map(|number| number.0),
+            unread: self.line,
+            spent: self.spent,
+        })
     }
 
     pub fn adopt(busy: BusySlot, input: OwnedFd, output: OwnedFd) -> io::Result<Self> {
         let placement = |node| Placement { agent: String::new(), node, _held: Arc::default() };
         Ok(Self {
             placement: busy.node.map(placement),
+            number: busy.number.map(SlotNumber::take_from),
             child: None,
             input: Some(Sender::from_owned_fd(input)?),
             output: BufReader::new(Receiver::from_owned_fd(output)?),
@@ -136,6 +147,10 @@ impl Slot {
             setup: None,
             spent: busy.spent,
         })
+    }
+
+    pub fn number(&mut self, lowest: usize) -> usize {
+        self.number.get_or_insert_with(|| SlotNumber::take_from(lowest)).0
     }
 
     /// An adopted worker is set up for another snapshot, so it takes no further job.
@@ -274,6 +289,7 @@ impl Slot {
     /// Ends the worker and all below it, and says how it ended.
     pub async fn close(&mut self) -> String {
         self.input = None;
+        self.number = None;
         let exit = async {
             while self.next_message().await.is_ok() {}
             Some(self.child.as_mut()?.1.wait().await)

@@ -7,6 +7,8 @@
 mod answer;
 mod batch;
 mod capture;
+pub mod check_turn;
+mod checker;
 mod confinement;
 mod denial;
 pub mod file_chunk;

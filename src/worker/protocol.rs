@@ -9,6 +9,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::check_turn::CheckTurns;
 use super::file_chunk::FileChunk;
 use crate::agent::masking::NamedSecrets;
 use crate::agent::route::Route;
@@ -16,6 +17,7 @@ use crate::agent::secret_paths::SecretPath;
 use crate::agent::spec::AgentSpec;
 use crate::domain::attempt::AttemptId;
 use crate::domain::changes::FileChange;
+use crate::domain::findings::report::Report;
 use crate::domain::outcome::{Budget, Outcome, Output, Usage, Verdict};
 use crate::store::jsonl;
 use crate::workspace::snapshot::Source;
@@ -49,6 +51,8 @@ pub struct Setup {
     pub shared_paths: Vec<PathBuf>,
     /// The longest that any job may take.
     pub timeout: Duration,
+    /// Absent where checks need not take turns, as on another machine.
+    pub check_turns: Option<CheckTurns>,
     /// The user's own limit, which the server has raised for itself.
     pub open_files: Option<u64>,
     /// Absent when subagents work in the project itself.
@@ -89,6 +93,16 @@ pub struct Script {
     pub programs: Vec<String>,
 }
 
+/// A run of `items_command`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Checker {
+    pub script: Script,
+    /// It judges edits, so of the lines that it prints only paths can be items.
+    pub is_check: bool,
+    /// With this, only findings in that file and in the edited ones are reported.
+    pub file: Option<String>,
+}
+
 /// One piece of work for a worker. The default is a standalone job with an empty prompt.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Job {
@@ -96,6 +110,8 @@ pub struct Job {
     /// A key of `Setup::agents`. A check runs with this agent's variables and confinement.
     pub agent: String,
     pub timeout: Option<Duration>,
+    /// The number of the worker's slot, which no other running job of the server has.
+    pub slot: usize,
     /// The commit that the workspace starts from.
     pub snapshot: String,
     /// What is left of the run's budget.
@@ -152,6 +168,7 @@ pub struct ItemJob {
     pub resumption: Option<Resumption>,
     pub schema: Option<Value>,
     pub verify: Option<Script>,
+    pub checker: Option<Checker>,
     /// The `protect` patterns, with the item's values filled in.
     pub protect: Vec<String>,
     /// What the last attempt changed, to be built on.
@@ -160,6 +177,12 @@ pub struct ItemJob {
     pub earlier_ignored: Vec<String>,
     /// If `earlier_edits` no longer fit, the job fails and does not start afresh.
     pub needs_earlier_edits: bool,
+}
+
+impl ItemJob {
+    pub fn has_check(&self) -> bool {
+        self.verify.is_some() || self.checker.is_some()
+    }
 }
 
 /// Takes the place of the prompt, for an agent that can resume a conversation.
@@ -185,11 +208,13 @@ pub struct Member {
     pub verify: Option<Script>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct CheckJob {
     pub name: CheckName,
     /// Without a script, the job only finds out whether `edits` still fit.
     pub script: Option<Script>,
+    /// Runs once `script` has passed.
+    pub checker: Option<Checker>,
     pub stdin: String,
     /// The item's prompt. A program that it names may be missing until a subagent has made it.
     pub task: String,
@@ -197,9 +222,10 @@ pub struct CheckJob {
 }
 
 /// The argument that a check's command comes from.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub enum CheckName {
     Verify,
+    #[default]
     VerifyAll,
 }
 
@@ -244,6 +270,8 @@ pub struct ActivityReport {
 pub struct Finished {
     pub outcome: Outcome,
     pub output: Output,
+    /// What the job's `checker` said, if it ran to its end.
+    pub report: Option<Report>,
     /// Each member's result, for a batch whose answer could be split.
     pub each: Vec<(AttemptId, Finished)>,
 }

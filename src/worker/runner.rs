@@ -1,20 +1,22 @@
 //! Runs each kind of job, from a clean workspace to a masked and checked outcome.
 
+use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use tracing::{Span, debug, error_span};
 
 use super::answer::{check_result, mask_outcome};
 use super::batch;
+use super::checker;
 use super::confinement::{Confinement, Subject};
 use super::denial;
 use super::item_check::ItemCheck;
 use super::protocol::{
-    BatchJob, CheckJob, CheckName, Finished, ItemJob, Job, JobKind, Prompt, Resumption, Script,
-    Setup,
+    BatchJob, CheckJob, CheckName, Checker, Finished, ItemJob, Job, JobKind, Prompt, Resumption,
+    Script, Setup,
 };
 use super::shell::{ScriptKind, Shell};
 use super::subagent::{ConversationStore, Subagent};
@@ -24,6 +26,8 @@ use crate::agent::environment::{self, Environment};
 use crate::agent::launch::Invocation;
 use crate::agent::spec::AgentSpec;
 use crate::domain::attempt::AttemptId;
+use crate::domain::changes::FileChange;
+use crate::domain::findings::report::Report;
 use crate::domain::mask::Masker;
 use crate::domain::outcome::{Failure, Reason, Verdict};
 use crate::domain::schema::{ResultSchema, SchemaError};
@@ -82,6 +86,12 @@ impl JobRunner {
         let _in_job = span.enter();
         let mut finished = self.try_run(job, supervisor).unwrap_or_else(Finished::from);
         self.confinement = self.confinement.take().and_then(Confinement::release);
+        // A build that was cut off may have left a part of a file, with a new time.
+        if let Some(workspace) = &mut self.workspace
+            && finished.outcome.failure().is_some_and(|failure| failure.reason == Reason::Timeout)
+        {
+            workspace.checkout.keeps_builds = false;
+        }
         mask_outcome(&mut finished.outcome, &self.masker);
         if finished.each.is_empty() {
             log_verdict(&finished.outcome.verdict);
@@ -184,6 +194,7 @@ impl JobRunner {
             env.insert(name.into(), value.into());
             env.insert("PARALLEL_RUN_ID".into(), run_id.into());
             env.insert(ATTEMPT.into(), job.id.number.to_string().into());
+            env.insert("PARALLEL_SLOT".into(), job.slot.to_string().into());
         }
         if let Some(workspace) = &self.workspace {
             env.extend(workspace.checkout.variables(&env));
@@ -210,7 +221,7 @@ impl<'a> Execution<'a> {
         }
         let launched_at = Instant::now();
         let mut finished = self.run_agent(&item.prompt, item.schema.as_ref(), store.as_ref())?;
-        let Finished { outcome, output, .. } = &mut finished;
+        let outcome = &mut finished.outcome;
         let workspace_answer = std::mem::take(&mut outcome.answer);
         outcome.answer = self.paths.to_project(&workspace_answer);
         if let Some(workspace) = &mut self.workspace
@@ -221,18 +232,37 @@ impl<'a> Execution<'a> {
         }
         check_result(outcome, self.schema, self.masker);
 
-        if let Some(script) = verify
-            && outcome.verdict == Verdict::Completed
-        {
+        if outcome.verdict == Verdict::Completed && item.has_check() {
             let stdin = match &outcome.result {
                 Some(result) => self.paths.to_workspace(&result.to_string()),
                 None => workspace_answer,
             };
-            let timeout = self.shell.timeout;
+            let time_left = self.shell.timeout.saturating_sub(launched_at.elapsed());
+            match self.wait_for_turn() {
+                Ok(_turn) => self.check_item(item, verify, &stdin, time_left, &mut finished),
+                Err(verdict) => outcome.verdict = verdict,
+            }
+        }
+        if finished.outcome.changes.is_some() {
+            self.paths.failure_to_project(&mut finished.outcome.verdict);
+        }
+        Ok(finished)
+    }
+
+    fn check_item(
+        &mut self,
+        item: &ItemJob,
+        verify: Option<Script>,
+        stdin: &str,
+        time_left: Duration,
+        Finished { outcome, output, report, .. }: &mut Finished,
+    ) {
+        let started = Instant::now();
+        if let Some(script) = verify {
             let mut verify = || {
-                self.shell.timeout = timeout.saturating_sub(launched_at.elapsed());
+                self.shell.timeout = time_left.saturating_sub(started.elapsed());
                 let (verdict, printed) =
-                    self.shell.run(ScriptKind::Verify, &script, &stdin, self.supervisor);
+                    self.shell.run(ScriptKind::Verify, &script, stdin, self.supervisor);
                 output.verify = printed;
                 verdict
             };
@@ -245,10 +275,26 @@ impl<'a> Execution<'a> {
                 None => outcome.verdict = verify(),
             }
         }
-        if outcome.changes.is_some() {
-            self.paths.failure_to_project(&mut outcome.verdict);
-        }
-        Ok(finished)
+        self.shell.timeout = time_left.saturating_sub(started.elapsed());
+        let edits = outcome.changes.as_ref().map_or(&[][..], |changes| &changes.files);
+        *report = self.run_checker(&item.checker, edits, &mut outcome.verdict);
+    }
+
+    /// Runs `items_command`, if the job has it and has passed so far.
+    fn run_checker(
+        &mut self,
+        checker: &Option<Checker>,
+        edits: &[FileChange],
+        verdict: &mut Verdict,
+    ) -> Option<Report> {
+        let checker = checker.as_ref().filter(|_| *verdict == Verdict::Completed)?;
+        let workspace = self.workspace.as_deref_mut()?;
+        let report = checker::run(checker, edits, workspace, &self.shell, self.supervisor);
+        report.map_err(|failed| *verdict = failed).ok()
+    }
+
+    fn wait_for_turn(&mut self) -> Result<Option<File>, Verdict> {
+        self.setup.check_turns.as_ref().map(|turns| turns.wait(self.supervisor)).transpose()
     }
 
     fn run_batch(&mut self, job: &BatchJob, run_span: &Span) -> Result<Finished, Verdict> {
@@ -275,8 +321,12 @@ impl<'a> Execution<'a> {
                     self.shell.env.insert(ATTEMPT.into(), member.id.number.to_string().into());
                     let script = self.paths.script_to_workspace(script);
                     let stdin = self.paths.to_workspace(&own.outcome.checked_text());
-                    (own.outcome.verdict, own.output.verify) =
-                        self.shell.run(ScriptKind::Verify, &script, &stdin, self.supervisor);
+                    (own.outcome.verdict, own.output.verify) = match self.wait_for_turn() {
+                        Ok(_turn) => {
+                            self.shell.run(ScriptKind::Verify, &script, &stdin, self.supervisor)
+                        }
+                        Err(verdict) => (verdict, String::new()),
+                    };
                     is_cancelled = own.outcome.verdict == Verdict::Cancelled;
                 }
                 _ => {}
@@ -297,7 +347,8 @@ impl<'a> Execution<'a> {
             workspace.apply_for_check(&check.edits)?;
         }
         let mut finished = Finished::from(Verdict::Completed);
-        let Finished { outcome, output, .. } = &mut finished;
+        let Finished { outcome, output, report, .. } = &mut finished;
+        let _turn = self.wait_for_turn()?;
         if let Some(script) = self.preflight(kind, &check.script, &check.task)? {
             let stdin = self.paths.to_workspace(&check.stdin);
             (outcome.verdict, output.verify) =
@@ -314,6 +365,7 @@ impl<'a> Execution<'a> {
                 }
             }
         }
+        *report = self.run_checker(&check.checker, &check.edits, &mut outcome.verdict);
         self.paths.failure_to_project(&mut outcome.verdict);
         Ok(finished)
     }

@@ -11,7 +11,7 @@ use super::capture::Capture;
 use super::confinement::Confinement;
 use super::denial;
 use super::protocol::Script;
-use super::supervisor::{Ending, Running, Supervisor};
+use super::supervisor::{Ending, Running, Sink, Supervisor};
 use super::verdict::{interrupted, with_tail};
 use crate::agent::environment::Environment;
 use crate::domain::mask::Masker;
@@ -29,6 +29,7 @@ pub enum ScriptKind {
     Setup,
     Verify,
     VerifyAll,
+    ItemsCommand,
 }
 
 impl fmt::Display for ScriptKind {
@@ -37,6 +38,7 @@ impl fmt::Display for ScriptKind {
             Self::Setup => "[workspace] setup",
             Self::Verify => "verify",
             Self::VerifyAll => "verify_all",
+            Self::ItemsCommand => "items_command",
         })
     }
 }
@@ -59,14 +61,7 @@ impl Shell<'_> {
         supervisor: &mut Supervisor,
     ) -> (Verdict, String) {
         let mut capture = Capture::new(self.masker, MAX_OUTPUT_BYTES);
-        let ending = self.command(script).and_then(|(mut command, _files)| {
-            let running = Running::spawn(&mut command, self.confinement.sandbox.as_ref())?;
-            tracing::debug!(pid = running.tree.root_id(), "{kind} started");
-            let ending =
-                supervisor.supervise(running, stdin.as_bytes(), self.timeout, &mut capture)?;
-            tracing::debug!("{kind} {ending}");
-            Ok(ending)
-        });
+        let ending = self.supervise(kind, script, stdin, &mut capture, supervisor);
         let output = capture.finish().text;
         let mut verdict = match ending {
             Err(error) => {
@@ -88,19 +83,41 @@ impl Shell<'_> {
         {
             failure.cause = Some(Cause::CheckTimeout);
         }
-        if self.confinement.sandbox.is_some() {
-            denial::explain(&mut verdict, &output, self.confinement);
-        }
+        self.explain_denial(&mut verdict, &output);
         (verdict, output)
     }
 
+    pub fn explain_denial(&self, verdict: &mut Verdict, output: &str) {
+        if self.confinement.sandbox.is_some() {
+            denial::explain(verdict, output, self.confinement);
+        }
+    }
+
+    pub fn supervise(
+        &self,
+        kind: ScriptKind,
+        script: &Script,
+        stdin: &str,
+        sink: &mut dyn Sink,
+        supervisor: &mut Supervisor,
+    ) -> io::Result<Ending> {
+        // Only stdout can list items. Any other output reads best in the order that it was written.
+        let start = if kind == ScriptKind::ItemsCommand { "" } else { "exec 2>&1; " };
+        let (mut command, _files) = self.command(start, script)?;
+        let running = Running::spawn(&mut command, self.confinement.sandbox.as_ref())?;
+        tracing::debug!(pid = running.tree.root_id(), "{kind} started");
+        let ending = supervisor.supervise(running, stdin.as_bytes(), self.timeout, sink)?;
+        tracing::debug!("{kind} {ending}");
+        Ok(ending)
+    }
+
     /// What is too long for an argument or the environment reaches the shell through files.
-    fn command(&self, script: &Script) -> io::Result<(Command, Option<TempDir>)> {
+    fn command(&self, start: &str, script: &Script) -> io::Result<(Command, Option<TempDir>)> {
         let mut command = Command::new("/bin/sh");
         command.env_clear().envs(&self.env).current_dir(self.cwd).arg("-c");
         let bytes: usize = script.values.iter().map(|(_, value)| value.len()).sum();
         if bytes + script.text.len() <= MAX_PASSED_BYTES {
-            command.arg(format!("exec 2>&1; {}", script.text)).envs(script.values.iter().cloned());
+            command.arg(format!("{start}{}", script.text)).envs(script.values.iter().cloned());
             return Ok((command, None));
         }
         let dir = match self.confinement.temp_dir() {
@@ -108,7 +125,7 @@ impl Shell<'_> {
             Some(temp) => TempDir::with_prefix_in("ps-verify-", temp)?,
             None => files::private_temp_dir("ps-verify-")?,
         };
-        let mut text = String::from("exec 2>&1; ");
+        let mut text = String::from(start);
         for (name, value) in &script.values {
             // The full stop keeps the value's last line feeds.
             fs::write(dir.path().join(name), format!("{value}."))?;

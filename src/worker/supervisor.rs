@@ -150,6 +150,17 @@ impl Supervisor {
         }
     }
 
+    /// Waits with no process running. Returns why the job is to end, if it is.
+    pub fn pause(&mut self, time: Duration) -> io::Result<Option<Ending>> {
+        let watched = [readable(&self.stop_requests), readable(&self.inbox)];
+        let time = self.inbox.poll_timeout().map_or(time, |timeout| timeout.min(time));
+        let [stop, is_ready] = wait(watched, Some(time))?;
+        Ok(match self.inbox.read(is_ready)? {
+            Received::Nothing => stop.then_some(Ending::Signalled),
+            _ => Some(Ending::Cancelled),
+        })
+    }
+
     /// When this returns, no process is left below the worker.
     pub fn supervise(
         &mut self,

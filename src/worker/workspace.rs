@@ -70,12 +70,14 @@ impl Workspace {
             && !workspace.checkout.has_changed_packages()
             && workspace.checkout.reset(snapshot).is_ok()
         {
+            workspace.checkout.keeps_builds = setup.keeps_changes;
             workspace.job = job;
             return Ok(workspace);
         }
         let mut checkout =
             Checkout::create(&setup.source, &setup.aliases).map_err(cannot_prepare)?;
         checkout.reset(snapshot).map_err(cannot_prepare)?;
+        checkout.keeps_builds = setup.keeps_changes;
         let pending_setup = setup.setup.clone();
         Ok(Self { checkout, setup: setup.clone(), job, pending_setup })
     }
@@ -123,12 +125,17 @@ impl Workspace {
     pub fn apply_for_check(&mut self, edits: &[FileChange]) -> Result<(), Verdict> {
         self.apply(edits).map_err(cannot_apply)?;
         if self.setup.keeps_changes {
-            self.job.before_check = Some(self.checkout.note_edited(edits));
+            self.note_before_check(edits);
         }
         Ok(())
     }
 
-    fn apply(&self, edits: &[FileChange]) -> Result<(), WorkspaceError> {
+    /// Has `rewritten_by_check` compare with the files as they are now.
+    pub fn note_before_check(&mut self, edits: &[FileChange]) {
+        self.job.before_check = Some(self.checkout.note_edited(edits));
+    }
+
+    fn apply(&mut self, edits: &[FileChange]) -> Result<(), WorkspaceError> {
         self.checkout.apply(edits, &self.setup.run_dir)
     }
 
@@ -169,6 +176,7 @@ impl Workspace {
             warnings,
             has_leftovers,
             status,
+            ignored,
         } = saver.save(&self.checkout, attempt).map_err(|error| {
             let folder = self.checkout.project().display().to_string();
             let detail =
@@ -177,10 +185,13 @@ impl Workspace {
         })?;
         self.checkout.has_unsaved_work = false;
         tracing::debug!(files = changes.paths.len(), has_leftovers, "edits captured");
-        if item.verify.is_some() {
-            self.job.before_check = Some(self.checkout.note_edited(&changes.files));
-        }
         let changes = outcome.changes.insert(changes);
+        // Builds have seen edits that are not among these.
+        self.checkout.keeps_builds &= changes.files.len() == changes.paths.len();
+        self.checkout.note_changes(&changes.files, ignored).map_err(cannot_check)?;
+        if item.verify.is_some() {
+            self.note_before_check(&changes.files);
+        }
         outcome.has_leftovers = has_leftovers;
         outcome.warnings.retain(|earlier| !warnings.contains(earlier));
         outcome.warnings.extend_from_slice(&warnings);
@@ -209,7 +220,7 @@ impl Workspace {
             );
             return Err(Failure::new(Reason::AgentError, detail));
         }
-        if item.verify.is_some() {
+        if item.has_check() {
             self.checkout
                 .point_changes_at_checkout(&status, &changes.files)
                 .map_err(cannot_check)?;
@@ -220,7 +231,7 @@ impl Workspace {
             let detail = format!("the protected files could not be checked: {error}");
             return Err(Failure::new(Reason::ProtectedPath, detail));
         }
-        if item.verify.is_none() {
+        if !item.has_check() {
             self.checkout.cache_status(status);
         }
         Ok(())

@@ -21,8 +21,9 @@ const MAX_MATCHES: usize = MAX_RESULT_BYTES / 4;
 
 #[derive(Deserialize)]
 pub struct Read {
-    pub path: String,
-    pub line: Option<usize>,
+    path: String,
+    line: Option<usize>,
+    end_line: Option<usize>,
 }
 
 #[derive(Deserialize)]
@@ -49,6 +50,7 @@ pub struct Replace {
     path: String,
     old: String,
     new: String,
+    all: Option<bool>,
 }
 
 pub struct Files {
@@ -62,17 +64,34 @@ impl Files {
         Ok(Self { root: Path::new(".").canonicalize()?, hidden, used: RefCell::default() })
     }
 
-    pub fn read(&self, Read { path, line }: Read) -> CallResult {
-        self.note_use(Path::new(&path));
-        let path = regular(self.inside(&path)?)?;
-        let skipped = line.unwrap_or(1).saturating_sub(1);
-        let more = |shown: usize| format!("read on from line {}", skipped + shown + 1);
-        if path.metadata()?.len() > MAX_LOADED_BYTES {
-            let lines = lines::streamed(&path)?.map_while(Result::ok);
-            let lines = lines.skip_while(|(number, _)| *number <= skipped).map(|(_, line)| line);
-            return Ok(join_within_limit(lines, more));
+    pub fn read(&self, Read { path, line, end_line }: Read) -> CallResult {
+        let first = line.unwrap_or(1).max(1);
+        // Some models fill in every argument, and mean nothing by a 0.
+        let last = end_line.filter(|last| *last > 0).unwrap_or(usize::MAX);
+        if last < first {
+            return Err(failed("end_line is before line"));
         }
-        Ok(join_within_limit(load(&path)?.text.lines().skip(skipped).map(str::to_owned), more))
+        let lines = self.lines(&path)?.skip_while(|(number, _)| *number < first);
+        let lines = lines.take_while(|(number, _)| *number <= last);
+        let numbered = lines.map(|(number, line)| format!("{number}\t{line}"));
+        Ok(join_within_limit(numbered, |shown| format!("read on from line {}", first + shown)))
+    }
+
+    /// The start of the file, with no line numbers.
+    pub fn plain_text(&self, path: &str) -> CallResult {
+        let lines = self.lines(path)?.map(|(_, line)| line);
+        Ok(join_within_limit(lines, |shown| format!("read on from line {}", shown + 1)))
+    }
+
+    /// Each line with its number, from 1.
+    fn lines(&self, path: &str) -> Result<Box<dyn Iterator<Item = (usize, String)>>, ToolError> {
+        self.note_use(Path::new(path));
+        let path = regular(self.inside(path)?)?;
+        if path.metadata()?.len() > MAX_LOADED_BYTES {
+            return Ok(Box::new(lines::streamed(&path)?.map_while(Result::ok)));
+        }
+        let lines: Vec<_> = load(&path)?.text.lines().map(str::to_owned).collect();
+        Ok(Box::new((1..).zip(lines)))
     }
 
     pub fn list(&self, scope: &Scope) -> CallResult {
@@ -108,17 +127,22 @@ impl Files {
         }
     }
 
-    pub fn replace(&self, Replace { path, old, new }: Replace) -> CallResult {
+    pub fn replace(&self, Replace { path, old, new, all }: Replace) -> CallResult {
         let path = regular(self.writable(&path)?)?;
         let file = load(&path)?;
         // `read` shows no carriage returns, so a model that sends one means the line ends themselves.
         let is_literal = old.contains('\r');
         let text = if is_literal { file.text.clone() } else { file.text.replace("\r\n", "\n") };
         let count = text.matches(&old).count();
-        if count != 1 || old.is_empty() {
-            return Err(failed(format!("`old` occurs {count} times, and has to occur once")));
+        if count == 0 || old.is_empty() {
+            return Err(failed("`old` occurs 0 times. Copy it exactly, without line numbers"));
         }
-        let text = text.replacen(&old, &new, 1);
+        if count > 1 && all != Some(true) {
+            return Err(failed(format!(
+                "`old` occurs {count} times. Add lines around it, or set `all`"
+            )));
+        }
+        let text = text.replace(&old, &new);
         let text = if is_literal { text } else { file.with_line_ends(&text) };
         save(&path, &file.encode(&text)?)
     }

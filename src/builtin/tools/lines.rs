@@ -10,7 +10,9 @@ use encoding_rs::{Encoding, UTF_8};
 pub const MAX_LOADED_BYTES: u64 = 8 << 20;
 
 /// Each line with its number, from 1. A line over the limit comes in pieces of the same number.
-pub fn streamed(path: &Path) -> io::Result<impl Iterator<Item = io::Result<(usize, String)>>> {
+pub fn streamed(
+    path: &Path,
+) -> io::Result<impl Iterator<Item = io::Result<(usize, String)>> + use<>> {
     let mut file = BufReader::new(File::open(path)?);
     if Encoding::for_bom(file.fill_buf()?).is_some_and(|(encoding, _)| encoding != UTF_8) {
         return Err(io::Error::other("it is UTF-16, which is read only up to 8 MiB"));

@@ -41,7 +41,7 @@ impl Toolbox {
 
     /// Reads the project's rules as `read` would, so that a link cannot send another file out.
     pub fn rules(&self) -> Option<String> {
-        self.files.read(files::Read { path: RULE_FILE.into(), line: None }).ok()
+        self.files.plain_text(RULE_FILE).ok()
     }
 
     /// The paths and commands that the tools have used since this was last called.

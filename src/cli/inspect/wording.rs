@@ -69,6 +69,7 @@ pub fn facts(ledger: &Ledger) -> Vec<String> {
     lines.extend(ledger.pass.spec.batch_size.filter(|size| *size > 1).map(|size| {
         format!("Batches: up to {size} items; subagents started: {}", ledger.counts().subagents)
     }));
+    lines.extend(ledger.findings.trend().map(|trend| format!("Findings: {trend}")));
     lines.extend(ledger.header.refreshes.iter().map(|id| format!("Refreshes: run {id}")));
     lines.extend(
         (!is_default(&ledger.usage.get())).then(|| format!("Usage: {}", ledger.usage.get())),

@@ -1,4 +1,4 @@
-//! `items_glob`: one item per matching project file.
+//! `items_glob`: one item per matching project file, or per folder.
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
@@ -28,7 +28,7 @@ pub(super) struct Pattern<'a> {
 
 impl<'a> Pattern<'a> {
     pub fn new(typed: &'a str, project: &Path) -> Result<Self, ItemsError> {
-        let text = Path::new(typed.trim());
+        let text = Path::new(typed.trim()).components().as_path();
         let text = text.strip_prefix(project).or_else(|_| text.strip_prefix(".")).unwrap_or(text);
         if text.is_absolute() || text.iter().any(|part| part == "..") {
             return Err(ItemsError::GlobOutside {
@@ -94,6 +94,9 @@ pub(super) fn read(table: &mut Table, typed: &str, settings: &Settings) -> Resul
     walk.parents(is_in_repository).require_git(is_in_repository);
     let tracked = if is_in_repository { tracked_files(project) } else { Vec::new() };
     let walked = walk.build().map(|entry| entry.map(ignore::DirEntry::into_path));
+    if typed.trim_end().ends_with('/') {
+        return read_folders(table, typed, &pattern, walked.flatten(), &tracked, project);
+    }
     let mut seen = BTreeSet::new();
     let mut skipped = Vec::new();
     for path in walked.chain(tracked.iter().map(|path| Ok(project.join(path)))) {
@@ -129,6 +132,35 @@ pub(super) fn read(table: &mut Table, typed: &str, settings: &Settings) -> Resul
     if !left_out.is_empty() {
         let files = counted(table.items.len(), "file");
         table.reading = Some(format!("{files}; left out: {}", left_out.join(", ")));
+    }
+    Ok(())
+}
+
+/// A folder that git ignores still counts if it holds a tracked file.
+fn read_folders(
+    table: &mut Table,
+    typed: &str,
+    pattern: &Pattern,
+    walked: impl Iterator<Item = PathBuf>,
+    tracked: &[PathBuf],
+    project: &Path,
+) -> Result<(), ItemsError> {
+    let mut folders: BTreeSet<_> =
+        tracked.iter().flat_map(|file| file.ancestors().skip(1)).map(Path::to_owned).collect();
+    folders.extend(walked.filter_map(|path| Some(path.strip_prefix(project).ok()?.to_owned())));
+    let mut skipped = Vec::new();
+    for folder in folders.iter().filter(|it| it.file_name().is_some() && pattern.exact.is_match(it))
+    {
+        let Ok(real) = project.join(folder).canonicalize() else { continue };
+        match folder.to_str() {
+            _ if !real.is_dir() => {}
+            Some(name) if real.starts_with(project) => table.push(Item::from_text(name))?,
+            _ => skipped.push(folder.to_string_lossy().into_owned()),
+        }
+    }
+    table.warn_of(SKIPPED, &skipped);
+    if table.items.is_empty() {
+        return Err(ItemsError::NoMatch(shorten(typed, 200).into()));
     }
     Ok(())
 }

@@ -22,6 +22,8 @@ use super::error::PlanError;
 use super::items_error::ItemsError;
 use super::{paths, placeholders, selection};
 use crate::config::Settings;
+use crate::domain::findings::{self, report::Report};
+use crate::domain::item::Item;
 use crate::domain::request::{Source, TaskSpec};
 use crate::store::journal::Journal;
 
@@ -54,6 +56,28 @@ pub fn load(
     let launch_limit = only.is_empty().then_some(settings.limits.max_items);
     let mut table = Table { launch_limit, ..Table::default() };
     read(&mut table, source, spec, settings)?;
+    selection::check_indexes(only, table.items.len())?;
+    table.launch_count = if only.is_empty() { table.items.len() } else { only.len() };
+    Ok(table)
+}
+
+/// One item for each file with findings, or else for each line.
+pub fn from_report(
+    report: &Report,
+    only: &[usize],
+    settings: &Settings,
+) -> Result<Table, PlanError> {
+    let launch_limit = only.is_empty().then_some(settings.limits.max_items);
+    let mut table = Table { launch_limit, ..Table::default() };
+    if !report.findings.is_empty() {
+        table.columns = findings::COLUMNS.map(String::from).into();
+    }
+    let files = report.findings.iter().map(|(file, own)| findings::item(file, own));
+    let mut items = files.chain(report.lines.iter().map(Item::from_text));
+    let added = table
+        .check_room_for(report.findings.len() + report.lines.len())
+        .and_then(|()| items.try_for_each(|item| table.push(item)));
+    added.map_err(|error| PlanError::Items { field: "items_command", error })?;
     selection::check_indexes(only, table.items.len())?;
     table.launch_count = if only.is_empty() { table.items.len() } else { only.len() };
     Ok(table)
@@ -92,6 +116,8 @@ fn read(
     let used_keys = placeholders::keys_named_by(spec);
     match source {
         Source::Inline(values) => json::read_inline(table, &values),
+        // A command's items come from its report.
+        Source::Command(_) => Ok(()),
         Source::Glob(pattern) => glob::read(table, &pattern, settings),
         Source::File(typed) => {
             let path = paths::inside_project(field, &typed, &settings.project)?;

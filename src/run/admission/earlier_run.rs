@@ -132,7 +132,7 @@ fn act_on_ended_run(
             // A caller who names items, or forces them, knows where the project is now.
             let ignores_moves = command.force || !command.only.is_empty();
             if !command.force
-                && Gate::for_items(&journal.ledger, indexes.iter().copied()) != Gate::None
+                && Gate::for_items(&journal.ledger, indexes.iter().copied()).has_command()
             {
                 let pass = pass::open_apply_pass(context, journal, indexes, ignores_moves)?;
                 return Ok((Admitted::start(pass, None), Vec::new()));

@@ -5,6 +5,7 @@
 mod accounts;
 mod ask_owner;
 mod earlier_run;
+mod items_command;
 mod new_run;
 mod pass;
 mod refresh;
@@ -13,6 +14,7 @@ mod reuse;
 
 pub use self::ask_owner::{ask_owner, await_receipt};
 pub use self::earlier_run::admit_command;
+pub use self::items_command::list_items;
 pub use self::new_run::admit_new_run;
 use super::dispatcher::OpenPass;
 use super::ticket::Until;

@@ -3,12 +3,14 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use super::items_command::{Listed, list_items};
 use super::{Admitted, Context, pass, repeat};
-use crate::domain::request::{NewRun, Source};
+use crate::domain::request::{NewRun, Source, TaskSpec};
 use crate::domain::text::list;
 use crate::plan::Plan;
 use crate::plan::items::{self, Table};
 use crate::run::RunError;
+use crate::run::findings::first_survey;
 use crate::store::event::Header;
 use crate::store::journal::{self, Journal};
 use crate::store::{StoreError, runs};
@@ -20,6 +22,9 @@ pub fn admit_new_run(
     latest: Option<&Path>,
 ) -> Result<Admitted, RunError> {
     let settings = context.settings;
+    if let Source::Command(command) = source {
+        return admit_items_command(context, command, spec, only);
+    }
     // A run changes what its glob matches and what `last` is, so such a call is known by its words.
     let is_glob = matches!(source, Source::Glob(_));
     let words = match &source {
@@ -62,6 +67,29 @@ pub fn admit_new_run(
     let header = Header { fingerprint, source: Some(origin), ..Header::default() };
     let pass = pass::open_first_pass(context, header, table, plan, only, std::iter::empty())?;
     Ok(Admitted::start(pass, None))
+}
+
+/// A run changes what its command reports, so this call too is known by its words.
+fn admit_items_command(
+    context: &Context,
+    command: String,
+    spec: TaskSpec,
+    only: Vec<usize>,
+) -> Result<Admitted, RunError> {
+    let agent = spec.agent.clone().or_else(|| context.catalog.default_name());
+    let source = Source::Command(command.clone());
+    let project = context.settings.project.as_os_str();
+    let fingerprint = repeat::fingerprint(&(project, &spec, &agent, &only, &source))?;
+    let _one_at_a_time = context.store.lock_fingerprint(&fingerprint)?;
+    if let Some(admitted) = repeat::repeat_run(context, &fingerprint)? {
+        return Ok(admitted);
+    }
+    let Listed { mut table, plan, findings } = list_items(context, &command, spec, &only, None)?;
+    runs::prune(context.store, context.settings.limits.keep_runs);
+    table.stamp_files(context.settings);
+    let header = Header { fingerprint, source: Some(source), ..Header::default() };
+    let survey = findings.iter().map(first_survey);
+    Ok(Admitted::start(pass::open_first_pass(context, header, table, plan, only, survey)?, None))
 }
 
 fn about_new_matches(run: &Journal, matches: &Table) -> Result<String, StoreError> {

@@ -145,6 +145,10 @@ pub fn plan_for(context: &Context, journal: &Journal, agenda: &Agenda) -> Result
             None => groups.push((own.into_owned(), vec![index])),
         }
     }
+    // Further items are planned as any one of the run's is.
+    if agenda.may_grow && groups[0].1.is_empty() {
+        groups[0].1.push(0);
+    }
     let plan_group = |(spec, indexes): (TaskSpec, Vec<usize>)| {
         let spec = spec.overridden_by(agenda.overrides.clone());
         let items = indexes.into_iter().map(|index| journal.item(index));

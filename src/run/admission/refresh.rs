@@ -1,10 +1,12 @@
 //! `refresh`: a new run over an earlier one's source, which keeps the results that still hold.
 
+use super::items_command::{Listed, list_items};
 use super::reuse::Reuse;
 use super::{Admitted, Context, accounts, pass, repeat};
 use crate::domain::request::{Command, Source};
 use crate::plan::{self, Plan, items};
 use crate::run::RunError;
+use crate::run::findings::first_survey;
 use crate::store::event::Header;
 use crate::store::journal::Journal;
 use crate::store::views::export;
@@ -35,11 +37,20 @@ pub fn refresh(
         return Ok(admitted);
     }
 
-    let mut table = items::reload(&earlier, source.clone(), &spec, settings)?;
-    let plan = Plan::for_table(spec, &mut table, settings, catalog)?;
+    let Listed { mut table, plan, findings } = if let Source::Command(command) = &source {
+        list_items(context, command, spec, only, Some(&earlier.dir))?
+    } else {
+        let mut table = items::reload(&earlier, source.clone(), &spec, settings)?;
+        let plan = Plan::for_table(spec, &mut table, settings, catalog)?;
+        Listed { table, plan, findings: None }
+    };
     table.stamp_files(settings);
     let reuse = Reuse::of(&earlier, overrides)?;
-    let kept = reuse.matches(&table, &plan)?;
+    let mut kept = reuse.matches(&table, &plan)?;
+    if plan.spec.edit && findings.is_some() {
+        // A file that still has findings is not fixed, whatever was done for it before.
+        kept.fill(None);
+    }
     plan::check_indexes(only, kept.len())?;
     let launches = plan::selected(only, kept.len()).into_iter().filter(|at| kept[*at].is_none());
     plan::check_launches(launches.count(), settings)?;
@@ -54,7 +65,7 @@ pub fn refresh(
     let summary = if keeps_summary { reuse.summary_records() } else { None };
     let refreshes = Some(earlier.id.clone());
     let header = Header { fingerprint, source: Some(source), refreshes, ..Header::default() };
-    let known = results.chain(summary).flatten();
+    let known = findings.iter().map(first_survey).chain(results.chain(summary).flatten());
     let pass = pass::open_first_pass(context, header, table, plan, only.clone(), known)?;
     pairs().try_for_each(|(old, index)| reuse.copy_patch(old, &pass.journal, index))?;
     export::inherit(&earlier.dir, &pass.journal.dir).map_err(StoreError::at(&earlier.dir))?;

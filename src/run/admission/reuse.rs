@@ -46,7 +46,7 @@ impl<'a> Reuse<'a> {
         let mut stamps = HashMap::new();
         let mut origins = HashMap::new();
         let mut reusable: HashMap<String, VecDeque<usize>> = HashMap::new();
-        for index in 0..header.total {
+        for index in 0..self.earlier.ledger.items.len() {
             let Some(mut item) = self.reusable_item(index, plan)? else { continue };
             let written = self.written.get(&index).map_or(&[][..], Vec::as_slice);
             let is_in_tree = written.iter().all(|file| {

@@ -32,6 +32,7 @@ pub fn follow_up(run_id: &str, ledger: &Ledger, command: &Command) -> Result<Dec
         launch: indexes.clone(),
         combines: summary::is_due(ledger, &overrides),
         overrides,
+        may_grow: ledger.checker().is_some(),
         ..Agenda::default()
     };
     agenda.add_waiting_edits(ledger);

@@ -61,6 +61,8 @@ pub struct Agenda {
     pub merge: Vec<usize>,
     /// The pass ends with a summary.
     pub combines: bool,
+    /// `items_command` may add items during the pass.
+    pub may_grow: bool,
 }
 
 impl Agenda {
@@ -70,7 +72,7 @@ impl Agenda {
 
     /// Edits that failed the combined check together are tried again with whatever this pass adds.
     fn add_waiting_edits(&mut self, ledger: &Ledger) {
-        if ledger.pass.spec.hold || self.overrides.hold || ledger.is_running() {
+        if ledger.pass.spec.hold || self.overrides.hold || ledger.is_running() || self.may_grow {
             return;
         }
         let launched: BTreeSet<_> = self.launch.iter().collect();

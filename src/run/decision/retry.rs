@@ -38,7 +38,7 @@ pub fn retry(run_id: &str, ledger: &Ledger, command: &Command) -> Result<Decisio
         && overrides.verify.is_some()
         && overrides.verify != ledger.pass.spec.verify;
     // Even with nothing to launch, a pass stores the new arguments and runs `verify_all`.
-    let note = if agenda.launch.is_empty() && !agenda.combines {
+    let note = if agenda.launch.is_empty() && !agenda.combines && !agenda.may_grow {
         Some(ALL_COMPLETED.into())
     } else if has_own_verify
         && overrides.verify_all.is_none()
@@ -57,7 +57,8 @@ pub fn detach(ledger: &Ledger, Command { only, overrides, .. }: &Command) -> Dec
         return Decision::default();
     }
     let agenda = agenda(ledger, only, overrides, Mode::Detach);
-    if agenda.is_empty() && !ledger.is_running() {
+    let owes_rounds = agenda.may_grow && ledger.was_cut_short();
+    if agenda.is_empty() && !owes_rounds && !ledger.is_running() {
         return Decision::only_note("The run had ended, so there was nothing to detach.");
     }
     launch(agenda)
@@ -81,6 +82,7 @@ fn agenda(ledger: &Ledger, only: &[usize], overrides: &TaskSpec, mode: Mode) -> 
         only: only.to_vec(),
         overrides: overrides.clone(),
         combines: summary::is_due(ledger, overrides),
+        may_grow: ledger.checker().is_some(),
         ..Agenda::default()
     };
     // A task that is only repeated must not restart the conversations, as a new one does.
@@ -102,8 +104,9 @@ fn agenda(ledger: &Ledger, only: &[usize], overrides: &TaskSpec, mode: Mode) -> 
             // A done item is sent the follow-up that it is owed, unless a new task cancels that.
             _ if is_done => item.is_owed_follow_up() && agenda.overrides.task.is_none(),
             _ if item.is_owed_follow_up() => true,
+            _ if only.is_empty() && ledger.findings.cleared.contains(&index) => false,
             (Phase::Failed(reason), Mode::Detach) => matches!(reason, Reason::Quota | Reason::Auth),
-            (Phase::Failed(reason), Mode::Resume) => reason == Reason::Conflict,
+            (Phase::Failed(reason), Mode::Resume) => reason == Reason::Conflict && !agenda.may_grow,
             _ => true,
         };
         let was_to_land = match item.hold() {
@@ -113,7 +116,7 @@ fn agenda(ledger: &Ledger, only: &[usize], overrides: &TaskSpec, mode: Mode) -> 
         };
         if runs {
             agenda.launch.push(index);
-        } else if was_to_land && !ledger.pass.spec.hold && !overrides.hold {
+        } else if was_to_land && !agenda.may_grow && !ledger.pass.spec.hold && !overrides.hold {
             agenda.merge.push(index);
         }
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use crate::domain::attempt::AttemptId;
 use crate::domain::changes::Changes;
+use crate::domain::item::Item;
 use crate::domain::outcome::{Outcome, Reason};
 use crate::domain::request::TaskSpec;
 use crate::domain::template;
@@ -19,7 +20,7 @@ use crate::store::journal::Journal;
 use crate::store::ledger::Ledger;
 use crate::store::views::conversation;
 use crate::worker::protocol::{
-    BatchJob, CheckJob, CheckName, ItemJob, Job, JobKind, Member, Prompt, Resumption,
+    BatchJob, CheckJob, CheckName, Checker, ItemJob, Job, JobKind, Member, Prompt, Resumption,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -51,6 +52,7 @@ pub fn for_start(start: &Start, plan: &Plan, journal: &Journal) -> Result<Job, J
             stdin: last_outcome(journal, id.index)?.checked_text(),
             task: prompt::for_item(&spec, &placeholders, &item),
             edits: journal.changes_at(journal.ledger.items[id.index].latest_changes())?.files,
+            checker: checker(&journal.ledger, Some(&item)),
         })
     } else if start.with.is_empty() {
         JobKind::Item(attempt(start, &agent, model, plan, journal)?)
@@ -180,7 +182,8 @@ fn attempt(
             instructions.extend(["\n", &placeholders.fill(&exchange.message, &item)]);
         }
         let combined = combined_check_spec(ledger, id.index);
-        let commands = [&spec.verify, &combined.verify_all, &combined.verify];
+        let checker = ledger.checker().map(str::to_owned);
+        let commands = [&spec.verify, &combined.verify_all, &combined.verify, &checker];
         for command in commands.into_iter().flatten().collect::<BTreeSet<_>>() {
             let project = &ledger.header.project;
             protect.extend(verify::protected_scripts(
@@ -199,11 +202,18 @@ fn attempt(
         resumption: resumption.map(|(conversation, message)| Resumption { conversation, message }),
         schema: spec.result_schema.clone(),
         verify: spec.verify.as_ref().map(|command| verify::script(command, &placeholders, &item)),
+        checker: checker(ledger, Some(&item)),
         protect,
         earlier_edits: changes.files,
         earlier_ignored: changes.ignored,
         needs_earlier_edits,
     })
+}
+
+/// The run's `items_command`, if it is a check. With an item, it reports only what that one answers for.
+fn checker(ledger: &Ledger, item: Option<&Item>) -> Option<Checker> {
+    let script = verify::plain_script(ledger.checker()?);
+    Some(Checker { script, is_check: true, file: item.map(|item| item.cell(0).to_owned()) })
 }
 
 /// This is false if a file that both changed was not stored the second time, as one with a credential is not.
@@ -224,8 +234,16 @@ fn failed_a_check(outcome: &Outcome) -> bool {
 pub fn combined_check_spec(ledger: &Ledger, index: usize) -> Cow<'_, TaskSpec> {
     match Gate::of_run(ledger) {
         Gate::None => ledger.spec_for(index),
-        Gate::Verify | Gate::VerifyAll => Cow::Borrowed(&ledger.pass.spec),
+        Gate::Verify | Gate::VerifyAll | Gate::Findings => Cow::Borrowed(&ledger.pass.spec),
     }
+}
+
+/// Which commands a combined check runs.
+#[derive(Clone, Copy)]
+pub struct Commands {
+    /// `verify_all`, or else `verify`.
+    pub gate: bool,
+    pub items_command: bool,
 }
 
 /// The combined check, on the project with a batch of edits. It runs where the subagent of the
@@ -233,6 +251,7 @@ pub fn combined_check_spec(ledger: &Ledger, index: usize) -> Cow<'_, TaskSpec> {
 pub fn combined_check(
     last: Option<usize>,
     trial: TrialMerge,
+    runs: Commands,
     plan: &Plan,
     journal: &Journal,
 ) -> Result<Job, StoreError> {
@@ -254,18 +273,20 @@ pub fn combined_check(
             last_outcome(journal, index)?.checked_text(),
         ),
     };
-    let mut script = command.map(|command| verify::script(command, &placeholders, &item));
+    let mut script =
+        command.filter(|_| runs.gate).map(|command| verify::script(command, &placeholders, &item));
     // With edits in place, a missing program may be their doing.
     if let (Some(script), Some(_)) = (&mut script, last) {
         script.programs.clear();
     }
     let task = prompt::for_item(&spec, &placeholders, &item);
+    let checker = checker(ledger, None).filter(|_| runs.items_command);
     Ok(Job {
         id: AttemptId { index, number: ledger.items[index].attempts },
         agent,
         timeout: plan.spec.timeout_seconds.map(Duration::from_secs),
         snapshot: trial.base.commit,
-        kind: JobKind::Check(CheckJob { name, script, stdin, task, edits: trial.steps }),
+        kind: JobKind::Check(CheckJob { name, script, checker, stdin, task, edits: trial.steps }),
         ..Job::default()
     })
 }

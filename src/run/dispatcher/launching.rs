@@ -6,16 +6,18 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::event::{Event, JobEnd, JobKey, MergeEvent};
 use super::fleet::Setback;
+use super::jobs::Commands;
 use super::merger::{broken, withhold_output};
 use super::workers::{Assignment, not_started};
 use super::{Dispatcher, jobs};
 use crate::agent::spec::AgentSpec;
 use crate::domain::counts::StopReason;
+use crate::domain::findings::report::Report;
 use crate::domain::outcome::{Failure, Outcome, Output, Reason, Usage, Verdict};
 use crate::plan::rounds;
 use crate::run::RunError;
 use crate::run::landing::snapshot::TrialMerge;
-use crate::run::scheduler::{self, Checked, MergeOutcome, Next, PassKind, Start, Step};
+use crate::run::scheduler::{self, Check, Checked, MergeOutcome, Next, PassKind, Start, Step};
 use crate::store::StoreError;
 use crate::store::event::Event as JournalEvent;
 use crate::store::journal::Journal;
@@ -72,12 +74,15 @@ impl Dispatcher {
             Err(error) => return self.finish_job(key, not_started(error.to_string())),
         };
         job.allowance = self.scheduler.budget_left();
-        let mut fresh_snapshot = None;
-        if let Some(merger) = &self.merger {
+        let mut base = None;
+        if let Some(merger) = &mut self.merger {
             job.snapshot.clone_from(&merger.first_commit);
-            fresh_snapshot = start.needs_fresh_snapshot.then(|| merger.snapshot.clone());
+            match merger.base_for(&start, self.recorder.journal()) {
+                Ok(own) => base = own,
+                Err(error) => return self.finish_job(key, not_started(error.to_string())),
+            }
         }
-        self.workers.assign(Assignment { key, job, fresh_snapshot }, permit, &mut self.events);
+        self.workers.assign(Assignment { key, job, base }, permit, &mut self.events);
     }
 
     pub(super) fn on_job_ended(&mut self, JobEnd { job, commit, finished, slot, .. }: JobEnd) {
@@ -104,8 +109,8 @@ impl Dispatcher {
         }
     }
 
-    fn finish_job(&mut self, key: JobKey, Finished { outcome, output, each }: Finished) {
-        let (id, outcome) = match key {
+    fn finish_job(&mut self, key: JobKey, Finished { outcome, output, report, each }: Finished) {
+        let (id, mut outcome) = match key {
             JobKey::Attempt(id) => (id, outcome),
             JobKey::Recheck(id) => match jobs::last_outcome(self.recorder.journal(), id.index) {
                 // The stored attempt's usage is already counted.
@@ -117,8 +122,11 @@ impl Dispatcher {
                     (id, Outcome::default())
                 }
             },
-            JobKey::Check { has_edits } => return self.on_check_ended(outcome, has_edits),
+            JobKey::Check { has_edits } => return self.on_check_ended(outcome, report, has_edits),
         };
+        if let Some(report) = report {
+            self.judge_item(id.index, &report.findings, &mut outcome);
+        }
         let mut outputs = vec![(id, output)];
         let mut outcomes = Vec::new();
         for (id, own) in each {
@@ -199,11 +207,11 @@ impl Dispatcher {
         };
         match (started, step) {
             (Ok(None), _) => {}
-            (Ok(Some(checked)), _) => self.schedule(scheduler::Event::Checked(checked)),
+            (Ok(Some(checked)), _) => self.on_checked(checked),
             (Err(error), Step::Check(_)) => {
                 let checked = broken(&error);
                 self.interrupt(error);
-                self.schedule(scheduler::Event::Checked(checked));
+                self.on_checked(checked);
             }
             (Err(error), Step::Merge { items, .. }) => self.fail_merge(
                 items.into_iter().map(|index| (index, MergeOutcome::Landed)).collect(),
@@ -216,10 +224,13 @@ impl Dispatcher {
         let Some(merger) = &mut self.merger else { return };
         let next = match event {
             MergeEvent::TrialReady { last, trial: Ok(trial) } => {
-                self.start_check(last, trial).map(scheduler::Event::Checked)
+                if let Some(checked) = self.start_check(last, trial) {
+                    self.on_checked(checked);
+                }
+                None
             }
             MergeEvent::TrialReady { trial: Err(error), .. } => {
-                Some(scheduler::Event::Checked(broken(error)))
+                return self.on_checked(broken(error));
             }
             MergeEvent::Written { batch, landing } => {
                 merger.record(batch, *landing, &mut self.recorder, &mut self.events)
@@ -236,6 +247,15 @@ impl Dispatcher {
         };
         if let Some(event) = next {
             self.schedule(event);
+        }
+    }
+
+    fn on_checked(&mut self, checked: Checked) {
+        match checked {
+            Checked::Broken(failure) if self.is_surveying() => {
+                self.on_surveyed(Err(failure.detail))
+            }
+            checked => self.schedule(scheduler::Event::Checked(checked)),
         }
     }
 
@@ -257,22 +277,41 @@ impl Dispatcher {
             return None;
         }
         let has_edits = last.is_some();
-        if let Some(known) = self.merger.as_mut()?.begin_check(&trial, has_edits) {
+        let policy = self.scheduler.policy;
+        let step = self.scheduler.current_step();
+        let merger = self.merger.as_mut()?;
+        let mut runs = Commands { gate: policy.gate.has_command(), items_command: false };
+        if step == Some(Step::Check(Check::Survey)) {
+            runs = Commands { gate: false, items_command: true };
+            if let Err(cause) = merger.begin_survey(&trial) {
+                return Some(broken(cause));
+            }
+        } else if let Some(known) = merger.begin_check(&trial, has_edits) {
             return Some(known);
+        } else if matches!(step, Some(Step::Check(Check::Batch(_)))) {
+            runs.items_command = policy.gathers_edits && !merger.has_surveyed(&trial);
         }
         if self.scheduler.is_killed() {
             return Some(broken("the run was stopped"));
         }
-        let job = match jobs::combined_check(last, trial, &self.plan, self.recorder.journal()) {
+        let job = match jobs::combined_check(last, trial, runs, &self.plan, self.recorder.journal())
+        {
             Ok(job) => job,
             Err(error) => return Some(broken(error)),
         };
-        let assignment = Assignment { key: JobKey::Check { has_edits }, job, fresh_snapshot: None };
+        let assignment = Assignment { key: JobKey::Check { has_edits }, job, base: None };
         self.workers.assign(assignment, None, &mut self.events);
         None
     }
 
-    fn on_check_ended(&mut self, mut outcome: Outcome, has_edits: bool) {
+    fn on_check_ended(&mut self, mut outcome: Outcome, report: Option<Report>, has_edits: bool) {
+        if self.is_surveying() {
+            let cause = outcome.failure().map_or("the run was stopped", |failure| &failure.detail);
+            return self.on_surveyed(report.map(|it| it.findings).ok_or_else(|| cause.to_owned()));
+        }
+        if let Some(report) = report {
+            outcome.verdict = self.judge_batch(&report.findings);
+        }
         if self.scheduler.kind != PassKind::Items && !self.has_authors_keys() {
             withhold_output(&mut outcome);
         }

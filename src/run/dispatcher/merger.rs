@@ -2,7 +2,7 @@
 //! recorded, synced and settled, in that order. Each stage that blocks ends in a [`MergeEvent`].
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
 
@@ -10,13 +10,13 @@ use super::event::{Event, Events, MergeEvent};
 use super::jobs;
 use super::recorder::Recorder;
 use crate::config::Settings;
-use crate::domain::changes::Edits;
+use crate::domain::changes::{Edits, FileChange};
 use crate::domain::outcome::{Failure, Outcome, Reason, Verdict};
 use crate::run::gate::Gate;
 use crate::run::landing::batch::{self, Landed, Landing, MergeBatch};
 use crate::run::landing::outside_writes::OutsideWrites;
-use crate::run::landing::snapshot::{SharedSnapshot, TrialMerge};
-use crate::run::scheduler::{self, Check, Checked, MergeOutcome, PassKind, Step};
+use crate::run::landing::snapshot::{Base, SharedSnapshot, TrialMerge};
+use crate::run::scheduler::{self, Check, Checked, MergeOutcome, PassKind, Policy, Start, Step};
 use crate::store::StoreError;
 use crate::store::journal::Journal;
 use crate::workspace::WorkspaceError;
@@ -36,8 +36,10 @@ pub struct Merger {
     pub retired: Option<Retired>,
     landed: Landed,
     settings: Arc<Settings>,
-    gate: Gate,
+    policy: Policy,
     kind: PassKind,
+    /// Where the jobs of the present round of `items_command` start.
+    round_base: Option<Base>,
 }
 
 /// What does not depend on the snapshot, and so goes to the run's next owner.
@@ -50,6 +52,10 @@ pub struct MergerState {
     /// Trees that pass the check with no further edit.
     good_trees: HashSet<String>,
     outside_writes: OutsideWrites,
+    /// The tree and the edits of the latest survey.
+    surveyed: Option<(String, Vec<FileChange>)>,
+    /// The items whose edits that survey had to leave out.
+    clashed: Vec<usize>,
 }
 
 impl Merger {
@@ -57,7 +63,7 @@ impl Merger {
         snapshot: Snapshot,
         journal: &Journal,
         settings: Arc<Settings>,
-        gate: Gate,
+        policy: Policy,
         kind: PassKind,
     ) -> Result<Self, StoreError> {
         Ok(Self {
@@ -68,9 +74,64 @@ impl Merger {
             retired: None,
             landed: Landed::of(journal)?,
             settings,
-            gate,
+            policy,
             kind,
+            round_base: None,
         })
+    }
+
+    /// Where an item's job starts, unless that is the pass's first snapshot.
+    pub fn base_for(
+        &mut self,
+        start: &Start,
+        journal: &Journal,
+    ) -> Result<Option<Base>, StoreError> {
+        let ledger = &journal.ledger;
+        if !self.policy.gathers_edits || start.id.index >= ledger.items.len() {
+            return Ok(start.needs_fresh_snapshot.then(|| Base::Latest(self.snapshot.clone())));
+        }
+        // An item's own edits are put on top of its base, and must not be in it.
+        let is_shared =
+            !start.needs_fresh_snapshot && ledger.items[start.id.index].held_turn().is_none();
+        if is_shared && self.round_base.is_some() {
+            return Ok(self.round_base.clone());
+        }
+        // A round starts from what its survey saw, however often it is cut short and resumed.
+        let surveyed_at = ledger.findings.surveys.map(|(_, latest)| latest);
+        let mut gathered = ledger.gathered();
+        gathered.retain(|index| ledger.items[*index].passed_at() < surveyed_at);
+        let batch = MergeBatch::new(&gathered, journal, &self.landed, &self.settings, false)?;
+        let base = Base::Gathered(self.snapshot.clone(), Arc::new((batch, Mutex::default())));
+        if is_shared {
+            self.round_base = Some(base.clone());
+        }
+        Ok(Some(base))
+    }
+
+    /// Notes what a survey is run on. Fails, with the cause, if some edits have to be held.
+    pub fn begin_survey(&mut self, trial: &TrialMerge) -> Result<(), String> {
+        self.state.clashed.clear();
+        for (index, merged) in &trial.left_out {
+            match merged {
+                MergeOutcome::Held(cause) => return Err(cause.clone()),
+                _ => self.state.clashed.push(*index),
+            }
+        }
+        self.state.clashed.sort_unstable();
+        self.state.surveyed = Some((trial.base.tree.clone(), trial.steps.clone()));
+        Ok(())
+    }
+
+    /// Returns the items whose edits clashed.
+    pub fn end_round(&mut self) -> Vec<usize> {
+        self.round_base = None;
+        std::mem::take(&mut self.state.clashed)
+    }
+
+    /// Whether the latest survey was of these very files.
+    pub fn has_surveyed(&self, trial: &TrialMerge) -> bool {
+        let surveyed = self.state.surveyed.as_ref();
+        surveyed.is_some_and(|(tree, steps)| *tree == trial.base.tree && *steps == trial.steps)
     }
 
     /// Begins the step. Returns its result at once if there is nothing to run.
@@ -84,6 +145,7 @@ impl Merger {
             Step::Check(Check::Batch(items)) | Step::Merge { items, .. } => items.clone(),
             Step::Check(Check::Baseline | Check::Control) => Vec::new(),
             Step::Check(Check::Final) => journal.ledger.with_edits(Edits::Held),
+            Step::Check(Check::Survey) => journal.ledger.gathered(),
         };
         let ignores_moves = self.kind == PassKind::Apply { ignores_moves: true };
         let mut batch =
@@ -98,7 +160,10 @@ impl Merger {
             });
             return Ok(None);
         }
-        if self.gate == Gate::Verify && items.is_empty() {
+        if self.policy.gate == Gate::Verify
+            && items.is_empty()
+            && *step != Step::Check(Check::Survey)
+        {
             return Ok(Some(Checked::NothingToCheck));
         }
         batch.is_gated = true;
@@ -107,7 +172,8 @@ impl Merger {
         if let [index] = items[..] {
             self.state.omits_leftovers = jobs::last_outcome(journal, index)?.has_leftovers;
             let own_verify = journal.ledger.spec_for(index).verify.clone();
-            let is_same_check = self.gate == Gate::Verify
+            let is_same_check = self.policy.gate == Gate::Verify
+                && !self.policy.gathers_edits
                 && jobs::combined_check_spec(&journal.ledger, index).verify == own_verify;
             if is_same_check && !self.state.omits_leftovers {
                 verified_on = self.verified_on.get(&index).cloned();
@@ -127,7 +193,8 @@ impl Merger {
             return Some(Checked::LeftOut(trial.left_out.clone()));
         }
         let is_known_good = !has_edits && self.state.good_trees.contains(&trial.base.tree);
-        (trial.is_verified || is_known_good).then_some(Checked::Passed)
+        let is_surveyed = self.policy.gate == Gate::Findings && self.has_surveyed(trial);
+        (trial.is_verified || is_known_good || is_surveyed).then_some(Checked::Passed)
     }
 
     pub fn end_check(&mut self, verdict: Verdict, has_edits: bool) -> Checked {
@@ -174,7 +241,7 @@ impl Merger {
         let recorded = recorder.write(|journal| batch::record_merge(journal, &written, steps));
         let sync = recorder.sync_job();
         let snapshot = self.snapshot.clone();
-        let passed_verify_all = batch.is_gated && self.gate == Gate::VerifyAll;
+        let passed_verify_all = batch.is_gated && self.policy.gate == Gate::VerifyAll;
         events.spawn_blocking(move || {
             let recorded = batch::keep_or_roll_back(written, recorded.and_then(|()| sync()));
             // Knowing that this tree passes saves a check when the next suspect is to be blamed.

@@ -14,6 +14,7 @@ mod merger;
 mod recorder;
 mod setup;
 mod successor;
+mod surveying;
 mod workers;
 
 use std::collections::VecDeque;
@@ -34,6 +35,7 @@ pub use self::handover::{Handover, adopt};
 use self::live_view::LiveView;
 use self::merger::Merger;
 use self::recorder::Recorder;
+pub use self::setup::worker_setup;
 pub use self::successor::STARTER_COMMAND;
 use self::successor::Successor;
 use self::workers::Workers;
@@ -45,6 +47,7 @@ use super::slot::JobControl;
 use super::{RunError, blocking};
 use crate::config::Settings;
 use crate::domain::counts::StopReason;
+use crate::domain::findings::FindingIds;
 use crate::domain::refusal::Refusal;
 use crate::domain::request::Action;
 use crate::plan::{Plan, paths};
@@ -104,6 +107,8 @@ struct Dispatcher {
     workers: Workers,
     /// A pass with no workspaces has no merger.
     merger: Option<Merger>,
+    /// The findings of the latest survey, once they have been read.
+    findings: Option<FindingIds>,
     events: Events,
     /// The requests from callers that could not be served yet.
     requests: Vec<OwnerRequest>,
@@ -121,7 +126,8 @@ pub fn start(
     detach: Option<OwnerRequest>,
     shared: Shared,
 ) -> Result<Handle, RunError> {
-    let policy = setup::policy(&pass.plan, &pass.journal.ledger, pass.gate, &shared.settings);
+    let policy =
+        setup::policy(&pass.plan, &pass.journal.ledger, pass.gate, pass.kind, &shared.settings);
     let OpenPass { journal, plan, agenda, snapshot, kind, .. } = pass;
     let backlog = backlog::backlog(&journal, &plan, &agenda)?;
     let scheduler = Scheduler::new(policy, kind, &journal.ledger, backlog, fastrand::u64(..));
@@ -164,13 +170,8 @@ impl Dispatcher {
                 snapshot.source.work_dir.file_name().unwrap_or_default().to_string_lossy().into();
             journal.append(JournalEvent::WorkDirCreated { name })?;
             let settings = shared.settings.clone();
-            merger = Some(Merger::new(
-                snapshot,
-                &journal,
-                settings,
-                scheduler.policy.gate,
-                scheduler.kind,
-            )?);
+            merger =
+                Some(Merger::new(snapshot, &journal, settings, scheduler.policy, scheduler.kind)?);
         }
         let (recorder, progress) = Recorder::new(journal);
         let events = Events::new();
@@ -182,6 +183,7 @@ impl Dispatcher {
             recorder,
             workers,
             merger,
+            findings: None,
             events,
             requests: Vec::new(),
             live: LiveView::default(),

@@ -75,9 +75,11 @@ impl Recorder {
     /// The journal is unlocked first, so that a waiter may take it at once.
     pub fn close(self) {
         let counts = self.journal.ledger.counts();
+        let findings = self.journal.ledger.findings.trend();
         drop(self.journal);
         let last = Progress {
             counts,
+            findings,
             has_ended: true,
             write_error: self.write_error,
             ..Progress::default()

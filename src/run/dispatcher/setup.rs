@@ -1,6 +1,6 @@
 //! What a pass starts with: its policy, and what each of its workers is told first.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::fleet::Fleet;
 use super::workers::Workers;
@@ -10,13 +10,20 @@ use crate::domain::outcome::Budget;
 use crate::plan::Plan;
 use crate::run::RunError;
 use crate::run::gate::Gate;
-use crate::run::scheduler::Policy;
+use crate::run::scheduler::{PassKind, Policy};
 use crate::store::journal::Journal;
 use crate::store::ledger::Ledger;
+use crate::worker::check_turn::CheckTurns;
 use crate::worker::protocol::{Setup, WorkspaceSetup};
 use crate::workspace::snapshot::Snapshot;
 
-pub(super) fn policy(plan: &Plan, ledger: &Ledger, gate: Gate, settings: &Settings) -> Policy {
+pub(super) fn policy(
+    plan: &Plan,
+    ledger: &Ledger,
+    gate: Gate,
+    kind: PassKind,
+    settings: &Settings,
+) -> Policy {
     let limits = &settings.limits;
     Policy {
         max_parallel: plan.max_parallel,
@@ -26,6 +33,42 @@ pub(super) fn policy(plan: &Plan, ledger: &Ledger, gate: Gate, settings: &Settin
         cancel_grace: limits.cancel_grace,
         gate,
         holds_edits: ledger.pass.spec.hold,
+        gathers_edits: ledger.checker().is_some()
+            && kind == PassKind::Items
+            && !ledger.pass.only_combines,
+    }
+}
+
+/// What holds for a worker of any run with this plan. Edits are saved in `run_dir`.
+pub fn worker_setup(
+    plan: &Plan,
+    snapshot: Option<&Snapshot>,
+    run_dir: &Path,
+    settings: &Settings,
+) -> Setup {
+    let project = &settings.project;
+    let is_alias =
+        |pwd: &PathBuf| pwd.is_absolute() && pwd.canonicalize().is_ok_and(|real| real == *project);
+    let workspace = snapshot.map(|snapshot| WorkspaceSetup {
+        source: snapshot.source.clone(),
+        aliases: std::env::var_os("PWD").map(PathBuf::from).into_iter().filter(is_alias).collect(),
+        setup: settings.workspace.setup.clone(),
+        keeps_changes: plan.spec.edit,
+        run_dir: run_dir.to_owned(),
+    });
+    let shared_paths =
+        if snapshot.is_some() { settings.workspace.link.clone() } else { Vec::new() };
+    let folder = settings.state_dir.join("checks");
+    Setup {
+        project: project.clone(),
+        workspace,
+        agents: plan.agents.clone(),
+        other_keys: plan.other_keys.clone(),
+        secrets: secret_paths::all(settings, &plan.secret_files),
+        shared_paths,
+        timeout: settings.limits.timeout,
+        check_turns: Some(CheckTurns { folder, count: settings.limits.max_checks() }),
+        ..Setup::default()
     }
 }
 
@@ -36,40 +79,24 @@ pub(super) fn workers(
     settings: &Settings,
     open_files: Option<u64>,
 ) -> Result<Workers, RunError> {
-    let project = &journal.ledger.header.project;
-    let is_alias =
-        |pwd: &PathBuf| pwd.is_absolute() && pwd.canonicalize().is_ok_and(|real| real == *project);
-    let workspace = snapshot.map(|snapshot| WorkspaceSetup {
-        source: snapshot.source.clone(),
-        aliases: std::env::var_os("PWD").map(PathBuf::from).into_iter().filter(is_alias).collect(),
-        setup: settings.workspace.setup.clone(),
-        keeps_changes: plan.spec.edit,
-        run_dir: journal.dir.clone(),
-    });
-    let shared_paths =
-        if snapshot.is_some() { settings.workspace.link.clone() } else { Vec::new() };
-    let local = Setup {
-        run_id: Some(journal.id.clone()),
-        project: project.clone(),
-        workspace,
-        agents: plan.agents.clone(),
-        other_keys: plan.other_keys.clone(),
-        secrets: secret_paths::all(settings, &plan.secret_files),
-        shared_paths,
-        timeout: settings.limits.timeout,
-        open_files,
-        ..Setup::default()
-    };
+    let run_id = Some(journal.id.clone());
+    let local =
+        Setup { run_id, open_files, ..worker_setup(plan, snapshot, &journal.dir, settings) };
     let mut fleet = Fleet::new();
     for (name, agent) in &plan.agents {
         for route in &agent.routes {
             // A node gets no other agent's credentials.
             let agents = [(name.clone(), agent.clone())].into();
-            let setup =
-                Setup { route: Some(route.clone()), agents, open_files: None, ..local.clone() };
+            let setup = Setup {
+                route: Some(route.clone()),
+                agents,
+                open_files: None,
+                check_turns: None,
+                ..local.clone()
+            };
             fleet.add_route(name, route.clone(), setup.encode().map_err(RunError::internal)?);
         }
     }
     let local = Setup { run_dir: Some(journal.dir.clone()), ..local };
-    Ok(Workers::new(local.encode().map_err(RunError::internal)?, fleet))
+    Ok(Workers::new(local.encode().map_err(RunError::internal)?, fleet, plan.max_parallel))
 }

@@ -8,7 +8,7 @@ use tokio::sync::{OwnedSemaphorePermit, mpsc, watch};
 use super::event::{Event, Events, JobEnd, JobInfo, JobKey};
 use super::fleet::{Fleet, Setback};
 use crate::domain::outcome::{Failure, Outcome, Reason};
-use crate::run::landing::snapshot::SharedSnapshot;
+use crate::run::landing::snapshot::Base;
 use crate::run::slot::{JobControl, JobEvent, Role, Slot};
 use crate::run::{blocking, scheduler};
 use crate::store::event::Process;
@@ -18,13 +18,15 @@ use crate::worker::protocol::{Finished, Job};
 pub struct Assignment {
     pub key: JobKey,
     pub job: Job,
-    /// With this, the job starts from the project as it is once the job has a worker.
-    pub fresh_snapshot: Option<SharedSnapshot>,
+    /// This takes the place of the job's own snapshot.
+    pub base: Option<Base>,
 }
 
 pub struct Workers {
     /// The first message for a local worker.
     setup: Arc<[u8]>,
+    /// The slots of combined checks are numbered from here.
+    max_parallel: usize,
     idle: Vec<Slot>,
     /// The worker for combined checks. No subagent has worked in its workspace, so none has left a package there that sways a check.
     checker: Vec<Slot>,
@@ -33,8 +35,15 @@ pub struct Workers {
 }
 
 impl Workers {
-    pub fn new(setup: Arc<[u8]>, fleet: Fleet<Assignment>) -> Self {
-        Self { setup, idle: Vec::new(), checker: Vec::new(), fleet, running: HashMap::new() }
+    pub fn new(setup: Arc<[u8]>, fleet: Fleet<Assignment>, max_parallel: usize) -> Self {
+        Self {
+            setup,
+            max_parallel,
+            idle: Vec::new(),
+            checker: Vec::new(),
+            fleet,
+            running: HashMap::new(),
+        }
     }
 
     fn idle_for(&mut self, key: JobKey) -> &mut Vec<Slot> {
@@ -68,7 +77,7 @@ impl Workers {
 
     pub fn run(
         &mut self,
-        Assignment { key, mut job, fresh_snapshot }: Assignment,
+        Assignment { key, mut job, base }: Assignment,
         mut slot: Result<Slot, String>,
         permit: Option<OwnedSemaphorePermit>,
         events: &mut Events,
@@ -76,15 +85,18 @@ impl Workers {
         let model = job.model().map(str::to_owned);
         let process = Process { node: None, agent: Some(job.agent.clone()), model };
         let info = JobInfo { key, id: job.id, process };
+        if let Ok(slot) = &mut slot {
+            job.slot = slot.number(if key.attempt().is_some() { 0 } else { self.max_parallel });
+        }
         let sender = events.sender.clone();
         let orders = self.orders_for(key);
         events.spawn(async move {
             let mut commit = None;
             let run = async {
                 let slot = slot.as_mut().map_err(|cause| cause.clone())?;
-                if let Some(snapshot) = fresh_snapshot {
-                    let latest = blocking(move || snapshot.latest()).await;
-                    job.snapshot = latest.map_err(|error| error.to_string())?.commit;
+                if let Some(base) = base {
+                    let commit = blocking(move || base.commit()).await;
+                    job.snapshot = commit.map_err(|error| error.to_string())?;
                 }
                 commit = Some(job.snapshot.clone());
                 Ok(forward_reports(slot, &info, Some(job), orders, sender).await)

@@ -28,12 +28,14 @@ pub struct Candidate {
 
 pub struct MergeBatch {
     settings: Box<Settings>,
-    run_dir: PathBuf,
+    pub run_dir: PathBuf,
     pub candidates: Vec<Candidate>,
     /// The landed changes of other items to the same files.
     neighbours: Vec<(usize, Vec<FileChange>)>,
     /// A combined check has the last word on the batch, so additions at one place need not conflict.
     pub is_gated: bool,
+    /// `items_command` has been run on these edits together, with additions at one place kept.
+    is_gathered: bool,
 }
 
 /// What each item does to the tree, on top of those before it.
@@ -91,8 +93,14 @@ impl MergeBatch {
         settings: &Settings,
         ignores_moves: bool,
     ) -> Result<Self, StoreError> {
+        let mut indexes = indexes.to_vec();
+        let is_gathered = journal.ledger.checker().is_some();
+        if is_gathered {
+            // A later round's edits build on an earlier one's.
+            indexes.sort_by_key(|index| journal.ledger.items[*index].passed_at());
+        }
         let mut candidates = Vec::new();
-        for &index in indexes {
+        for index in indexes {
             let mut files = journal.changes_to_merge(index)?.files;
             let mut since = journal.ledger.provenance.position(&journal.ledger.items[index]);
             if ignores_moves {
@@ -107,6 +115,7 @@ impl MergeBatch {
             neighbours: landed.sharing_files_with(&candidates),
             candidates,
             is_gated: false,
+            is_gathered,
         })
     }
 
@@ -119,7 +128,7 @@ impl MergeBatch {
     fn empty_merge(&self) -> Merge<'_> {
         Merge::new(&self.settings.project, &self.run_dir)
             .after(self.neighbours.clone())
-            .keeping_additions(self.is_gated)
+            .keeping_additions(self.is_gated || self.is_gathered)
     }
 
     /// Merges the batch with the tree as it is now, and writes nothing there.

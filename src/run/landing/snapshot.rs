@@ -21,6 +21,32 @@ pub struct Revision {
     pub tree: String,
 }
 
+/// Where a job starts, if that is not the pass's first snapshot.
+#[derive(Clone)]
+pub enum Base {
+    /// The project as it is once the job has a worker.
+    Latest(SharedSnapshot),
+    /// The project with edits that have gathered. A round's jobs share the commit.
+    Gathered(SharedSnapshot, Arc<(MergeBatch, Mutex<Option<String>>)>),
+}
+
+impl Base {
+    pub fn commit(&self) -> Result<String, WorkspaceError> {
+        let (snapshot, (batch, known)) = match self {
+            Self::Latest(snapshot) => return Ok(snapshot.latest()?.commit),
+            Self::Gathered(snapshot, gathered) => (snapshot, &**gathered),
+        };
+        let mut known = known.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(commit) = &*known {
+            return Ok(commit.clone());
+        }
+        let mut snapshot = snapshot.lock();
+        snapshot.refresh()?;
+        let commit = snapshot.commit_with(&batch.plan().merge.steps(), &batch.run_dir)?;
+        Ok(known.insert(commit).clone())
+    }
+}
+
 /// A batch, made ready for a check in a workspace.
 pub struct TrialMerge {
     pub base: Revision,

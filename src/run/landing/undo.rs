@@ -89,6 +89,7 @@ fn squash(journal: &Journal, index: usize, merge: &Merge) -> Result<Changes, Run
     write_private(&journal.dir.join(&name), &patch, Durability::Synced)?;
     Ok(Changes {
         paths: Changes::paths_of(&turns),
+        suppressions: turns.iter().map(|turn| turn.suppressions).sum(),
         ignored: turns.iter().flat_map(|turn| turn.ignored.clone()).collect(),
         files: merge.squash(turns.into_iter().flat_map(|turn| turn.files))?,
         patch: Some(name),

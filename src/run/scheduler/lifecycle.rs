@@ -21,6 +21,8 @@ pub struct Policy {
     pub cancel_grace: Duration,
     pub gate: Gate,
     pub holds_edits: bool,
+    /// Edits that pass wait for the rounds of `items_command` to end.
+    pub gathers_edits: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -143,7 +145,11 @@ impl Lifecycle {
             }
             (Assigned | Running, Succeed { has_edits }) => {
                 self.needs_recheck = false;
-                if has_edits && !policy.holds_edits { Merging } else { Settled }
+                if has_edits && !policy.holds_edits && !policy.gathers_edits {
+                    Merging
+                } else {
+                    Settled
+                }
             }
             (Merging, LeaveMergeQueue) => Settled,
             (Assigned | Running | Merging, Fail { failure, may_retry }) => {

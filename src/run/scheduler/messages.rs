@@ -50,6 +50,21 @@ pub enum FirstJob {
 }
 
 #[derive(Debug)]
+pub struct NextRound {
+    /// The number of the run's items, further ones included.
+    pub total: usize,
+    pub launch: Vec<QueuedItem>,
+    pub ending: Ending,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Ending {
+    pub gathered: Vec<usize>,
+    /// Why their edits may not land.
+    pub obstacle: Option<String>,
+}
+
+#[derive(Debug)]
 pub enum Event {
     TimePassed,
     /// The server has room for one more subagent.
@@ -73,6 +88,8 @@ pub enum Event {
     /// The parts of `combine` to launch next, each with its launches so far.
     Round(Vec<(usize, u32)>),
     Checked(Checked),
+    /// The survey has ended. There is no round if the run had changed under it.
+    Surveyed(Option<NextRound>),
     Merged(Vec<(usize, MergeOutcome)>),
     Cancel(Vec<usize>),
     /// A caller wants these settled items to run again.

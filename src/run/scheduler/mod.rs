@@ -14,6 +14,7 @@ mod outage;
 mod outcomes;
 mod quota_wait;
 mod ready_queue;
+mod rounds;
 mod spending;
 #[cfg(test)]
 mod tests;
@@ -31,7 +32,7 @@ pub use self::lifecycle::{Policy, Profile};
 pub use self::merge_queue::{Check, Checked, MergeOutcome, Step};
 use self::merge_queue::{MergeQueue, Outlook};
 pub use self::messages::{
-    Backlog, Event, FirstJob, Instruction, Next, PassKind, QueuedItem, Start,
+    Backlog, Ending, Event, FirstJob, Instruction, Next, NextRound, PassKind, QueuedItem, Start,
 };
 use self::outage::Outage;
 use self::quota_wait::QuotaWait;
@@ -86,6 +87,8 @@ pub struct Scheduler {
     ready: ReadyQueue,
     jobs: HashMap<usize, ActiveJob>,
     merges: MergeQueue,
+    /// What the latest survey says of the gathered edits, until they change.
+    ending: Option<Ending>,
     summary: SummaryStage,
     throttle: Throttle,
     breaker: CircuitBreaker,
@@ -127,6 +130,7 @@ impl Scheduler {
             ready: ReadyQueue::default(),
             jobs: HashMap::new(),
             merges: MergeQueue::new(policy.gate, kind != PassKind::Items, has_landed),
+            ending: None,
             summary: if ledger.pass.combines { SummaryStage::Due } else { SummaryStage::Over },
             throttle: Throttle::new(policy.max_parallel),
             breaker: CircuitBreaker::new(policy.max_parallel, ledger.status.verify_has_passed),
@@ -142,7 +146,9 @@ impl Scheduler {
             jitter: fastrand::Rng::with_seed(seed),
             instructions: Vec::new(),
         };
-        scheduler.merges.schedule_final_check(policy.holds_edits && !backlog.queue.is_empty());
+        let has_work = !backlog.queue.is_empty() || policy.gathers_edits;
+        scheduler.merges.schedule_final_check(policy.holds_edits && has_work);
+        scheduler.outdate_survey();
         for (class, usage) in backlog.costs {
             scheduler.spending.learn(class, usage);
         }
@@ -157,7 +163,10 @@ impl Scheduler {
             scheduler.enter(index, State::Merging);
         }
         scheduler.has_items_outside = ledger.items.iter().enumerate().any(|(index, item)| {
-            let is_to_come = item.status() == Status::Pending || item.edits() == Some(Edits::Held);
+            let is_pending =
+                item.status() == Status::Pending && !ledger.findings.cleared.contains(&index);
+            let is_to_come =
+                is_pending || (item.edits() == Some(Edits::Held) && !policy.gathers_edits);
             is_to_come && !item.was_cancelled_by_name() && scheduler.is_settled(index)
         });
         scheduler
@@ -184,13 +193,17 @@ impl Scheduler {
                 let actions = self.merges.on_checked(checked, self.outlook());
                 self.carry_out(actions);
             }
+            Event::Surveyed(round) => self.on_surveyed(round),
             Event::Merged(results) => {
                 let actions = self.merges.on_merged(results);
                 self.carry_out(actions);
             }
             Event::Cancel(indexes) => self.cancel(indexes),
             Event::Requeue(items) => self.requeue(items),
-            Event::Discarded => self.merges.schedule_final_check(false),
+            Event::Discarded => {
+                self.merges.schedule_final_check(false);
+                self.outdate_survey();
+            }
             Event::Detached => self.on_detached(),
             Event::QuotaReset => self.quota.is_waiting = false,
             Event::Abandoned => self.cancel_at = Some(now + self.policy.cancel_grace),
@@ -211,7 +224,9 @@ impl Scheduler {
         let next_check = self.merges.gathers_until();
         let wake_at = match (due, self.cancel_at) {
             _ if self.summary == SummaryStage::Planning => None,
-            (None, _) if self.jobs.is_empty() && self.merges.is_done() => return Next::Done,
+            (None, _) if self.jobs.is_empty() && self.merges.is_done() && self.ending.is_none() => {
+                return Next::Done;
+            }
             (_, Some(cancel_at)) => Some(cancel_at),
             _ if self.quota.is_waiting => next_check,
             (Some(due), None) if due <= now => return Next::Launch,
@@ -312,6 +327,7 @@ impl Scheduler {
             // The item's batch group is not numbered like those of the rest of the pass.
             item.profile.batch_size = 1;
             self.merges.schedule_final_check(self.policy.holds_edits);
+            self.outdate_survey();
             self.enqueue(item, Lane::Priority);
             self.items[index].needs_fresh_snapshot = true;
         }
@@ -364,10 +380,12 @@ impl Scheduler {
     /// Merges wait while the run is abandoned, and are given up when it is killed.
     fn advance_merges(&mut self) {
         if self.is_killed() {
+            self.ending = None;
             for index in self.merges.close() {
                 self.advance(index, Input::LeaveMergeQueue);
             }
         } else if self.cancel_at.is_none() {
+            self.end_rounds();
             let step = self.merges.start(self.now, self.outlook());
             self.instructions.extend(step.map(Instruction::Land));
         }
@@ -384,7 +402,10 @@ impl Scheduler {
     }
 
     fn advance_summary(&mut self) {
-        let is_idle = self.jobs.is_empty() && self.ready.is_empty() && self.merges.is_done();
+        let is_idle = self.jobs.is_empty()
+            && self.ready.is_empty()
+            && self.merges.is_done()
+            && self.ending.is_none();
         match self.summary {
             _ if !is_idle || self.is_halted() => {}
             SummaryStage::Due | SummaryStage::Round { unfinished: 0 } => {
@@ -461,13 +482,14 @@ impl Scheduler {
             Some(StopReason::RepeatedFailure) => None,
             halt => halt,
         };
-        let has_items_left = ledger.items.iter().any(|item| {
+        let has_items_left = ledger.items.iter().enumerate().any(|(index, item)| {
             matches!(item.status(), Status::Pending | Status::Cancelled)
+                && !ledger.findings.cleared.contains(&index)
                 && !item.was_cancelled_by_name()
         });
         let counts = ledger.counts();
         match reason {
-            Some(_) if owes_summary => reason,
+            Some(_) if owes_summary || (self.policy.gathers_edits && self.is_killed()) => reason,
             _ if ledger.pass.only_combines && has_items_left => ledger.status.earlier_stop_reason,
             _ if ledger.pass.only_combines => None,
             // The stop came too late to cut anything short.

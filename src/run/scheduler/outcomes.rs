@@ -114,6 +114,9 @@ impl Scheduler {
         if is_lost && self.advance(index, Input::LoseWorker).is_some() {
             return;
         }
+        if index < self.item_count {
+            self.outdate_survey();
+        }
         let was_recheck = self.items[index].needs_recheck;
         // A check that was cut short says nothing new about the stored result.
         if was_recheck && outcome.verdict == Verdict::Cancelled {
@@ -364,6 +367,7 @@ impl Scheduler {
     fn leave_merge_queue(&mut self, index: usize, merged: MergeOutcome) {
         let input = match &merged {
             MergeOutcome::Refused(failure) => {
+                self.outdate_survey();
                 let may_retry = self.kind == PassKind::Items && !self.unasked.contains(&index);
                 Input::Fail { failure, may_retry }
             }

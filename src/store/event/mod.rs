@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::domain::changes::{Changes, FileChange};
 use crate::domain::check::CheckReport;
 use crate::domain::counts::StopReason;
+use crate::domain::findings::FindingIds;
 use crate::domain::item::{FileStamp, Item};
 use crate::domain::layout::Layout;
 use crate::domain::outcome::{Outcome, Output};
@@ -43,6 +44,14 @@ pub enum Event {
         index: usize,
         files: Vec<FileStamp>,
     },
+    /// A further item, or an earlier one with its findings as they are now. It counts only once the
+    /// `Surveyed` record that follows is there.
+    ItemFound {
+        index: usize,
+        #[serde(flatten)]
+        item: Item,
+    },
+    Surveyed(Box<Survey>),
     Inherited(Box<Inheritance>),
     /// Where the project stood when these items joined a pass that was under way.
     Repositioned {
@@ -156,6 +165,7 @@ pub struct Header {
     pub project: PathBuf,
     /// Equal for identical calls.
     pub fingerprint: String,
+    /// The number of items that the run starts with.
     pub total: usize,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub columns: Vec<String>,
@@ -170,6 +180,32 @@ pub struct Header {
     /// The run from which unchanged results were taken.
     #[serde(default, skip_serializing_if = "is_default")]
     pub refreshes: Option<String>,
+}
+
+/// What `items_command` reports on the project with all the edits that have passed.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Survey {
+    pub findings: FindingIds,
+    /// The text of the first few.
+    #[serde(skip_serializing_if = "is_default")]
+    pub sample: String,
+    /// The items that are to run, from the start, in the next round.
+    #[serde(skip_serializing_if = "is_default")]
+    pub due: Vec<usize>,
+    /// The items that have not completed, and whose files have no finding.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cleared: Vec<usize>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub ending: Option<RoundsEnding>,
+}
+
+/// Why no further round began, though findings are left.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RoundsEnding {
+    FixedNothing,
+    Limit,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

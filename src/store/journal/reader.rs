@@ -11,7 +11,7 @@ use crate::domain::counts::StopReason;
 use crate::domain::item::Item;
 use crate::store::call_log::RunSummary;
 use crate::store::event::upgrade::upgrade;
-use crate::store::event::{AttemptEnd, Event, FORMAT, Record};
+use crate::store::event::{AttemptEnd, Event, FORMAT, Record, Survey};
 use crate::store::ledger::{Ledger, Offset};
 use crate::store::{StoreError, jsonl};
 
@@ -40,7 +40,7 @@ impl Journal {
         let mut journal = Self::open(dir, JOURNAL)?;
         journal.catch_up_with(visit)?;
         let Ledger { items, header, .. } = &journal.ledger;
-        if items.len() != header.total || (items.is_empty() && header.source.is_none()) {
+        if items.len() < header.total || (items.is_empty() && header.source.is_none()) {
             let cause =
                 io::Error::new(io::ErrorKind::InvalidData, "its list of items is incomplete");
             return Err(StoreError::Io(dir.join(JOURNAL), cause));
@@ -124,7 +124,9 @@ impl Journal {
 
     pub fn item(&self, index: usize) -> Result<Item, StoreError> {
         let records = self.ledger.items.get(index).map(|item| item.records);
-        let Some(Event::Item { mut item, .. }) = self.event_at(records.map(|at| at.item))? else {
+        let Some(Event::Item { mut item, .. } | Event::ItemFound { mut item, .. }) =
+            self.event_at(records.map(|at| at.item))?
+        else {
             return Err(StoreError::Io(self.dir.join(JOURNAL), io::ErrorKind::InvalidData.into()));
         };
         if let Some(Event::Restamped { files, .. }) =
@@ -133,6 +135,22 @@ impl Journal {
             item.files = files;
         }
         Ok(item)
+    }
+
+    /// With no offset, there are no findings.
+    pub fn survey_at(&self, offset: Option<Offset>) -> Result<Survey, StoreError> {
+        match self.event_at(offset)? {
+            Some(Event::Surveyed(survey)) => Ok(*survey),
+            _ => Ok(Survey::default()),
+        }
+    }
+
+    pub fn first_survey(&self) -> Result<Survey, StoreError> {
+        self.survey_at(self.ledger.findings.surveys.map(|(first, _)| first))
+    }
+
+    pub fn latest_survey(&self) -> Result<Survey, StoreError> {
+        self.survey_at(self.ledger.findings.surveys.map(|(_, latest)| latest))
     }
 
     pub fn last_attempt(&self, index: usize) -> Result<Option<AttemptEnd>, StoreError> {

@@ -6,13 +6,14 @@ use std::sync::Arc;
 
 use super::item::ItemState;
 use super::merges::MergedItem;
+use super::summary::SummaryState;
 use super::turn::{Hold, Intent, Offset, Phase};
 use super::warnings::Warnings;
 use super::{Ledger, PassState, Receipt, Running};
 use crate::domain::counts::StopReason;
 use crate::domain::is_default;
 use crate::domain::outcome::{Usage, Verdict};
-use crate::store::event::{AttemptEnd, Event, Inheritance, Launch, Pass, Record};
+use crate::store::event::{AttemptEnd, Event, Inheritance, Launch, Pass, Record, Survey};
 
 impl Ledger {
     pub fn apply(&mut self, offset: Offset, record: Record) {
@@ -29,6 +30,8 @@ impl Ledger {
             Event::Restamped { index, .. } => {
                 self.update(&[index], |item| item.records.stamps = Some(offset))
             }
+            Event::ItemFound { index, .. } => self.findings.staged.push((index, offset)),
+            Event::Surveyed(survey) => self.add_survey(offset, &survey),
             Event::Inherited(inheritance) => self.inherit(offset, *inheritance),
             Event::PassStarted(pass) => self.start_pass(*pass),
             Event::PassEnded { stop_reason } => self.end_pass(stop_reason),
@@ -73,6 +76,7 @@ impl Ledger {
             }
             Event::EditsUndone { merge, indexes, squashed } => {
                 self.merges.last_id = merge;
+                self.findings.is_stale = true;
                 self.merges.outdate_check("Edits were undone since the last check.");
                 let mut squashed: HashMap<_, _> = squashed.into_iter().collect();
                 for index in indexes {
@@ -83,6 +87,7 @@ impl Ledger {
                 if self.pass.spec.hold {
                     self.merges.outdate_check("Edits were discarded since the last check.");
                 }
+                self.findings.is_stale = true;
                 self.update(&indexes, ItemState::discard);
             }
             Event::Checked(report) => self.merges.check = report,
@@ -149,7 +154,25 @@ impl Ledger {
         }
     }
 
+    fn add_survey(&mut self, offset: Offset, survey: &Survey) {
+        for (index, at) in mem::take(&mut self.findings.staged) {
+            if index == self.items.len() {
+                // The parts of a summary had the indexes that further items now take.
+                self.summary = SummaryState::default();
+                self.items.push(ItemState::default());
+                self.findings.found_at.insert(index, offset);
+            }
+            if let Some(item) = self.items.get_mut(index) {
+                item.records.item = at;
+                self.findings.stated_at.insert(index, offset);
+            }
+        }
+        self.update(&survey.due, ItemState::reopen);
+        self.findings.add_survey(offset, survey);
+    }
+
     fn start_pass(&mut self, mut pass: Pass) {
+        self.findings.start_pass(self.is_running() || self.was_cut_short());
         if !self.pass.only_combines {
             self.status.earlier_stop_reason = self.stop_reason();
         }
@@ -223,6 +246,7 @@ impl Ledger {
                 self.provenance.agents[id as usize].items += 1;
             }
             self.summary.note_changed_result(index);
+            self.findings.note_launch();
         }
         self.update(&[index], |item| {
             item.launch();
@@ -253,8 +277,11 @@ impl Ledger {
         let settings = self.provenance.settings_id(&spec, &self.pass.setups);
         let own = self.running().and_then(|running| running.positions.get(&index).copied());
         let position = own.unwrap_or_else(|| self.provenance.position_id(&self.pass.position));
+        let is_held = spec.hold || self.checker().is_some();
+        self.findings.is_stale |=
+            end.outcome.has_edits() && (end.amends || end.outcome.verdict == Verdict::Completed);
         self.update(&[index], |item| {
-            item.end_attempt(offset, &end, spec.hold);
+            item.end_attempt(offset, &end, is_held);
             item.turn.origin.seconds += seconds.max(0.0);
             item.turn.origin.settings = Some(settings);
             if !end.amends {
@@ -266,7 +293,7 @@ impl Ledger {
         match &end.outcome.verdict {
             Verdict::Completed if is_item => {
                 self.status.verify_has_passed = true;
-                if spec.hold && end.outcome.has_edits() {
+                if is_held && end.outcome.has_edits() {
                     self.merges.outdate_passed_check("Edits were made since the last check.");
                 }
             }

@@ -115,6 +115,13 @@ impl ItemState {
         self.turns().rev().find_map(|turn| turn.end_at)
     }
 
+    /// Where the first turn that passed, of those whose edits are not applied, is recorded.
+    pub fn passed_at(&self) -> Option<Offset> {
+        let is_waiting =
+            |turn: &&Turn| turn.phase.has_passed() && turn.unapplied_changes().is_some();
+        self.turns().find(is_waiting)?.end_at
+    }
+
     /// The last turn that passed, if the current one has not. Its answer stands meanwhile.
     pub fn fallback_turn(&self) -> Option<&Turn> {
         if self.turn.phase == Phase::Completed || self.turn.is_applied() {
@@ -238,6 +245,13 @@ impl ItemState {
         } else {
             self.turn.intent = Some(Intent::Requeued);
         }
+    }
+
+    /// The item is to run from the start, on findings that may have changed.
+    pub(super) fn reopen(&mut self) {
+        self.earlier.retain(Turn::is_applied);
+        self.owed.clear();
+        self.turn = Turn { origin: self.turn.origin, ..Turn::default() };
     }
 
     pub(super) fn follow_up(&mut self, message: Arc<str>) {

@@ -1,6 +1,7 @@
 //! A run's state, folded from its journal. The owner and every reader use this one fold, so their
 //! counts cannot differ. It keeps offsets in place of text, to stay small.
 
+mod findings;
 mod fold;
 mod item;
 mod merges;
@@ -15,6 +16,7 @@ use std::collections::HashMap;
 
 use jiff::Timestamp;
 
+use self::findings::FindingsState;
 pub use self::item::{ItemState, StatusAndEdits};
 use self::merges::Merges;
 pub use self::provenance::{Provenance, TaskSettings};
@@ -25,7 +27,7 @@ use self::warnings::Warnings;
 use super::event::{Header, Pass};
 use crate::domain::changes::Edits;
 use crate::domain::counts::{Counts, RunState, Status, StopReason};
-use crate::domain::request::{TaskSpec, is_selected};
+use crate::domain::request::{Source, TaskSpec, is_selected};
 
 #[derive(Debug, Clone, Default)]
 pub struct Ledger {
@@ -38,6 +40,7 @@ pub struct Ledger {
     pub items: Vec<ItemState>,
     pub summary: SummaryState,
     pub merges: Merges,
+    pub findings: FindingsState,
     pub provenance: Provenance,
     pub usage: UsageTotal,
     /// The number of processes started.
@@ -130,6 +133,26 @@ impl Ledger {
     /// When the item's attempt was launched, if one is running.
     pub fn launch_time(&self, index: usize) -> Option<Timestamp> {
         self.running()?.launch_times.get(&index).copied()
+    }
+
+    /// The run's `items_command`, if its edits gather until that has no finding left.
+    pub fn checker(&self) -> Option<&str> {
+        match &self.header.source {
+            Some(Source::Command(command)) if self.pass.spec.edit && !self.items.is_empty() => {
+                self.findings.surveys.map(|_| command.as_str())
+            }
+            _ => None,
+        }
+    }
+
+    /// The items whose edits have passed and wait for the rounds to end, in the order that they passed.
+    pub fn gathered(&self) -> Vec<usize> {
+        let mut indexes = self.indexes_where(|item| {
+            item.status_and_edits() == (Status::Completed, Some(Edits::Held))
+                && !item.was_cancelled_by_name()
+        });
+        indexes.sort_by_key(|index| self.items[*index].passed_at());
+        indexes
     }
 
     /// An item, or a part of a summary.

@@ -79,7 +79,13 @@ impl History {
             _ => fold.cut_off(),
         }
         let Fold { passes, mut attempts, batches, .. } = fold;
-        attempts.retain(|attempt| journal.ledger.item_or_part(attempt.index).is_some());
+        // A further item may have taken the index of a part of an earlier summary.
+        let is_of_this_item = |attempt: &Attempt| {
+            let found_at = journal.ledger.findings.found_at.get(&attempt.index);
+            found_at.is_none_or(|at| attempt.launch_at.or(attempt.end_at) > Some(*at))
+        };
+        attempts
+            .retain(|it| journal.ledger.item_or_part(it.index).is_some() && is_of_this_item(it));
         let is_part = |attempt: &mut Attempt| attempt.index >= journal.ledger.items.len();
         let parts = attempts.extract_if(.., is_part).collect();
         Ok(Self { journal, passes, attempts, parts, batches })

@@ -64,6 +64,8 @@ pub struct ItemResult {
     pub changed_files: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub edits: Option<Edits>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub suppressions: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub patch_file: Option<String>,
     /// The kept copies of new files that git ignores, which are never merged.
@@ -115,6 +117,7 @@ impl ItemResult {
             answered_by: outcome.answered_by.map(|answerer| answerer.model),
             changed_files: edits.map(|_| Changes::paths_of(&changes)),
             edits,
+            suppressions: changes.iter().map(|turn| turn.suppressions).sum(),
             patch_file: changes.iter().rev().find_map(|turn| turn.patch.as_ref()).map(in_run_dir),
             ignored_files: changes.iter().flat_map(|turn| &turn.ignored).map(in_run_dir).collect(),
             warnings: outcome.warnings,

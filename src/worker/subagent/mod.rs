@@ -215,7 +215,7 @@ impl Subagent<'_> {
         traffic.exchanges.truncate(MAX_STORED_EXCHANGES);
         let stdout = cut_middle(&stdout.text, MAX_STORED_STREAM_BYTES).into_owned();
         let output = Output { stdout, stderr, relayed: traffic.exchanges, ..Output::default() };
-        let finished = Finished { outcome, output, each: Vec::new() };
+        let finished = Finished { outcome, output, ..Finished::default() };
         Ok(Launched { finished, has_called_a_tool: driver.tool_calls > 0 })
     }
 

@@ -13,7 +13,6 @@ use crate::workspace::checkout::Checkout;
 use crate::workspace::checkout::inventory::{Object, Status};
 use crate::workspace::disk::content_of;
 use crate::workspace::error::{Result, WorkspaceError};
-use crate::workspace::git::command::{join_paths, split_paths};
 
 /// One side of a changed file.
 #[derive(Clone, PartialEq)]
@@ -74,7 +73,10 @@ impl Diff {
         let needed: HashSet<_> = contents.flat_map(|path| path.ancestors()).collect();
         let mut empty_folders = folders.clone();
         empty_folders.retain(|dir| !needed.contains(dir.as_path()));
-        let ignored = ignored_among(checkout, added.iter().chain(&packages).chain(&folders))?;
+        let is_kept = |path: &PathBuf| checkout.build_cache.holds(&checkout.tree, path);
+        added.retain(|path| !is_kept(path));
+        empty_folders.retain(|path| !is_kept(path));
+        let ignored = checkout.ignored_among(added.iter().chain(&packages).chain(&folders))?;
         let ignored_folders = folders.into_iter().filter(|dir| ignored.contains(dir)).collect();
         let is_gone = |dir: &&PathBuf| {
             let found = checkout.tree.join(dir).symlink_metadata();
@@ -82,7 +84,7 @@ impl Diff {
         };
         empty_folders.extend(empty_in_project.iter().filter(is_gone).cloned());
         let has_leftovers =
-            !(ignored.is_empty() && packages.is_empty() && empty_folders.is_empty());
+            !(ignored.iter().all(is_kept) && packages.is_empty() && empty_folders.is_empty());
         let is_hidden = |dir: &Path| dir.iter().any(|name| name.as_bytes().starts_with(b"."));
         empty_folders.retain(|dir| !ignored.contains(dir) && !is_hidden(dir));
         let (ignored_packages, packages) =
@@ -123,22 +125,6 @@ impl Diff {
         self.ignored.retain(|path| !paths.contains(path));
         Ok(())
     }
-}
-
-fn ignored_among<'a>(
-    checkout: &Checkout,
-    paths: impl Iterator<Item = &'a PathBuf>,
-) -> Result<HashSet<PathBuf>> {
-    // With `./`, a name that starts with a colon is still a name.
-    let list = join_paths(paths.map(|path| Path::new(".").join(path)));
-    if list.is_empty() {
-        return Ok(HashSet::new());
-    }
-    // Git exits 1 if no path is ignored.
-    let args = ["check-ignore", "--no-index", "-z", "--stdin"];
-    let output =
-        checkout.git()?.checked(&args, &list, |it| matches!(it.status.code(), Some(0 | 1)))?;
-    Ok(split_paths(&output.stdout).iter().map(|path| path.iter().skip(1).collect()).collect())
 }
 
 /// The snapshot's content of each path.

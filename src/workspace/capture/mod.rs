@@ -47,6 +47,8 @@ pub struct Captured {
     /// Whether the tree may differ from the project by more than the changes.
     pub has_leftovers: bool,
     pub status: Status,
+    /// The ignored files that the attempt wrote, from the root, whether or not they land.
+    pub ignored: Vec<PathBuf>,
 }
 
 pub struct Saver<'a> {
@@ -76,13 +78,15 @@ impl Saver<'_> {
     pub fn save(&self, checkout: &Checkout, attempt: &str) -> Result<Captured> {
         let status = checkout.status()?;
         let mut diff = Diff::of(checkout, &status)?;
+        let ignored = diff.ignored.clone();
         let outputs = outputs::find(checkout, &diff, self.task, &self.known.work, self.protected)?;
         diff.include(checkout, &outputs.certain)?;
         checkout.source.add_outputs(outputs.certain.iter())?;
         let repairs = repair::repair(checkout, &mut diff.edits, self.task, &self.known.verbatim)?;
         let Unmerged { stored, warnings, has_leftovers } =
             unmerged::save(checkout, &diff, self.run_dir, self.masker, attempt)?;
-        let mut captured = Captured { warnings, has_leftovers, status, ..Captured::default() };
+        let mut captured =
+            Captured { warnings, has_leftovers, status, ignored, ..Captured::default() };
         captured.changes.ignored = stored;
         captured.possible_outputs = outputs.possible;
         let text = "The task asks for no conversion, so these kept their encoding, byte order mark and line ends, which the subagent's tool had changed";

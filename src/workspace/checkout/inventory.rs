@@ -12,6 +12,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use super::build_cache::Seen;
 use crate::domain::digest;
 use crate::sys::files;
 use crate::workspace::disk::content_of;
@@ -135,6 +136,18 @@ impl Inventory {
     /// The inode and modification time, which a file keeps when it is moved.
     pub fn identity(&self, path: &Path) -> Option<(u64, Time)> {
         self.file(path).map(|file| (file.stat.inode, file.stat.modified))
+    }
+
+    /// How a build would have seen the snapshot's file.
+    pub fn seen(&self, path: &Path) -> Option<Seen> {
+        let File { object, stat, .. } = self.file(path)?;
+        Some(Seen { second: stat.modified.0, size: stat.size, id: object.id.clone() })
+    }
+
+    pub fn paths(&self) -> Vec<PathBuf> {
+        let mut paths = Vec::new();
+        self.top.list(Path::new(""), &mut paths);
+        paths
     }
 
     pub fn has_blob(&self, id: &str) -> bool {

@@ -3,6 +3,7 @@
 //! A checkout has two repositories. Ours, outside the tree, writes the snapshot's files. The
 //! subagent gets a clean one for each item, so nothing that it does with git reaches anyone else.
 
+mod build_cache;
 mod file_watch;
 pub(super) mod inventory;
 mod parent_watch;
@@ -10,13 +11,14 @@ pub mod project_paths;
 mod subagent_git;
 pub mod verify;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ffi::OsString;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 use std::{fs, io, mem};
 
+use build_cache::BuildCache;
 use file_watch::FileWatch;
 use inventory::{Inventory, Status};
 use parent_watch::ParentWatch;
@@ -26,7 +28,7 @@ use subagent_git::{GIT_DIR, INDEX, Pristine};
 use super::build_artifacts::{is_package_folder, is_rebuildable};
 use super::disk::{self, remove_tree};
 use super::error::{Conflict, Result, WorkspaceError};
-use super::git::command::Git;
+use super::git::command::{Git, join_paths, split_paths};
 use super::merge::Merge;
 use super::snapshot::{SLOT_PREFIX, Source};
 use super::toolchain::layout::Layout;
@@ -35,7 +37,7 @@ use crate::domain::changes::{FileChange, LINK_MODE};
 use crate::sys::files;
 
 pub struct Checkout {
-    pub(super) source: Source,
+    pub source: Source,
     /// The folder that holds the tree and our repository.
     pub(super) slot: PathBuf,
     /// The copy of the source's root.
@@ -60,6 +62,9 @@ pub struct Checkout {
     pub(super) setup_watch: FileWatch,
     pub(super) parent_watch: ParentWatch,
     pristine_git: Option<Pristine>,
+    pub(super) build_cache: BuildCache,
+    /// Whether the next reset keeps what builds have left.
+    pub keeps_builds: bool,
     /// A status that is known to be current, which spares the next reset a scan.
     cached_status: Option<Status>,
     /// Until its changes are saved, the folder is not removed.
@@ -90,6 +95,8 @@ impl Checkout {
             setup_watch: FileWatch::default(),
             parent_watch: ParentWatch::default(),
             pristine_git: None,
+            build_cache: BuildCache::default(),
+            keeps_builds: false,
             cached_status: None,
             has_unsaved_work: false,
         };
@@ -113,9 +120,15 @@ impl Checkout {
         self.parent_watch.reset(&self.tree).map_err(WorkspaceError::at(&self.tree))?;
         let Status { touched, removed, added, .. } =
             self.cached_status.take().map_or_else(|| self.status(), Ok)?;
-        for path in added.iter().chain(&touched) {
+        // Python would take a compiled module for current in the cases that `BuildCache` cannot see.
+        let may_stay = added.iter().filter(|it| self.keeps_builds && !it.ends_with("__pycache__"));
+        let ignored = self.ignored_among(may_stay)?;
+        let kept = self.build_cache.renew(&self.tree, ignored.into_iter());
+        for path in added.iter().filter(|path| !kept.contains(*path)).chain(&touched) {
             remove_tree(&self.tree.join(path))?;
         }
+        let mut changed = mem::take(&mut self.build_cache.edited);
+        changed.extend(touched.iter().chain(&removed).cloned());
         // The commit is forgotten meanwhile, so that a failed reset is followed by a whole one.
         let mut written = [touched, removed].concat();
         if self.commit.take().as_deref() == Some(commit) {
@@ -124,7 +137,11 @@ impl Checkout {
                 self.point_at_checkout(path)?;
             }
         } else {
-            written = self.switch_to(commit)?;
+            written = self.switch_to(commit, &mut changed)?;
+        }
+        if !self.build_cache.is_empty() {
+            self.outdate_builds(&changed)?;
+            written.extend(changed);
         }
         self.move_links(&written)
             .and_then(|()| self.inventory.record(&written))
@@ -138,8 +155,8 @@ impl Checkout {
         Ok(())
     }
 
-    /// Checks out another snapshot, and returns all of its paths.
-    fn switch_to(&mut self, commit: &str) -> Result<Vec<PathBuf>> {
+    /// Checks out another snapshot, and returns all of its paths. Those that differ are added to `changed`.
+    fn switch_to(&mut self, commit: &str, changed: &mut BTreeSet<PathBuf>) -> Result<Vec<PathBuf>> {
         let moved_files = mem::take(&mut self.moved_files);
         for path in mem::take(&mut self.moved_links).iter().chain(&moved_files) {
             // Git writes a missing file again, whatever its index says. The file may be gone already.
@@ -156,6 +173,18 @@ impl Checkout {
                 self.moved_files.insert(path.clone());
             }
         }
+        if !self.build_cache.is_empty() {
+            let ids: BTreeMap<_, _> =
+                files.iter().map(|(path, object)| (path, &object.id)).collect();
+            for path in self.inventory.paths() {
+                if let Some(seen) = self.inventory.seen(&path)
+                    && ids.get(&path) != Some(&&seen.id)
+                {
+                    self.build_cache.note_seen(&path, seen);
+                    changed.insert(path);
+                }
+            }
+        }
         let paths = files.iter().map(|(path, _)| path.clone()).collect();
         self.inventory.replace(files.into_iter()).map_err(WorkspaceError::at(&self.tree))?;
         Ok(paths)
@@ -168,8 +197,11 @@ impl Checkout {
     }
 
     /// Merges stored edits into a tree that was just reset.
-    pub fn apply(&self, edits: &[FileChange], run_dir: &Path) -> Result<()> {
+    pub fn apply(&mut self, edits: &[FileChange], run_dir: &Path) -> Result<()> {
         let paths: Vec<_> = edits.iter().map(|edit| self.source.prefix.join(&edit.path)).collect();
+        for path in &paths {
+            self.build_cache.make_room(&self.tree, path)?;
+        }
         // The edits were made to the project's own text.
         for path in paths.iter().filter(|path| self.moved_files.contains(*path)) {
             let file = self.tree.join(path);
@@ -186,7 +218,51 @@ impl Checkout {
                 self.point_at_checkout(path)?;
             }
         }
-        merged
+        merged?;
+        self.note_changes(edits, Vec::new())
+    }
+
+    /// Has later builds notice the edits. `ignored` is the ignored files that the subagent wrote.
+    pub fn note_changes(&mut self, edits: &[FileChange], ignored: Vec<PathBuf>) -> Result<()> {
+        let paths: BTreeSet<_> = edits.iter().map(|it| self.source.prefix.join(&it.path)).collect();
+        self.build_cache.by_subagent.extend(ignored);
+        self.build_cache.edited.extend(paths.iter().cloned());
+        for path in &paths {
+            if let Some(seen) = self.inventory.seen(path) {
+                self.build_cache.note_seen(path, seen);
+            }
+        }
+        self.outdate_builds(&paths)
+    }
+
+    fn outdate_builds(&mut self, changed: &BTreeSet<PathBuf>) -> Result<()> {
+        let template = &self.source.repository.template;
+        self.build_cache.outdate(&self.tree, changed, |bytes| template.blob_id(bytes))
+    }
+
+    pub(super) fn ignored_among<'a>(
+        &self,
+        paths: impl Iterator<Item = &'a PathBuf>,
+    ) -> Result<HashSet<PathBuf>> {
+        // With `./`, a name that starts with a colon is still a name.
+        let list = join_paths(paths.map(|path| Path::new(".").join(path)));
+        if list.is_empty() {
+            return Ok(HashSet::new());
+        }
+        // Git exits 1 if no path is ignored.
+        let args = ["check-ignore", "--no-index", "-z", "--stdin"];
+        let output =
+            self.git()?.checked(&args, &list, |it| matches!(it.status.code(), Some(0 | 1)))?;
+        Ok(split_paths(&output.stdout).iter().map(|path| path.iter().skip(1).collect()).collect())
+    }
+
+    /// Whether the snapshot has a file at that path from the root.
+    pub fn has_file(&self, path: &Path) -> bool {
+        self.inventory.object(path).is_some()
+    }
+
+    pub fn files(&self) -> Vec<PathBuf> {
+        self.inventory.paths()
     }
 
     /// A later snapshot lacks a folder that has lost its last file, though the project has it.

@@ -6,6 +6,7 @@ mod source;
 mod warnings;
 mod work_dir;
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
@@ -13,9 +14,10 @@ use absent::Absent;
 pub use source::{NAMED_FILES, Source};
 pub use work_dir::{SLOT_PREFIX, checkouts_in, remove_if_unused, sweep};
 
+use super::blobs::Blobs;
 use super::disk::temp_dir;
 use super::error::{Result, WorkspaceError};
-use super::git::command::Git;
+use super::git::command::{Git, join_paths};
 use super::git::filters::Filters;
 use super::git::listing::{Lister, Listing};
 use super::git::position;
@@ -25,6 +27,7 @@ use super::toolchain::ignored_files::IgnoredFiles;
 use super::toolchain::parent_dirs::ParentDirs;
 use super::toolchain::programs::Programs;
 use crate::config::Settings;
+use crate::domain::changes::FileChange;
 use crate::sys::names::{self, CaseResolver};
 
 pub struct Snapshot {
@@ -148,6 +151,40 @@ impl Snapshot {
         }
         tracing::debug!(commit = self.commit, files = self.listing.files.len(), "took a snapshot");
         Ok(())
+    }
+
+    /// A commit of the latest snapshot with these changes, which the project itself does not get.
+    pub fn commit_with(&self, changes: &[FileChange], run_dir: &Path) -> Result<String> {
+        if changes.is_empty() {
+            return Ok(self.commit.clone());
+        }
+        let temp = temp_dir()?;
+        let git = || {
+            Ok::<_, WorkspaceError>(self.git()?.env("GIT_INDEX_FILE", temp.path().join("index")))
+        };
+        let versions = changes.iter().filter_map(|change| change.new.as_ref());
+        let names: String = versions.map(|version| format!("{}\n", version.blob)).collect();
+        let hash = ["hash-object", "-w", "--no-filters", "--stdin-paths"];
+        let blobs = Blobs::of(run_dir).path("");
+        let ids = Git::private(&self.source.store(), &blobs)?.feed(&hash, names.as_bytes())?;
+        let ids = String::from_utf8_lossy(&ids);
+        let mut ids = ids.lines();
+        let mut entries = Vec::new();
+        for change in changes {
+            let (mode, id) = match &change.new {
+                Some(new) if new.is_link() => ("120000", ids.next()),
+                Some(new) if new.is_executable() => ("100755", ids.next()),
+                Some(_) => ("100644", ids.next()),
+                // Mode 0 removes the path, whatever the id.
+                None => ("0", Some(self.tree.as_str())),
+            };
+            let mut entry = OsString::from(format!("{mode} {}\t", id.unwrap_or_default()));
+            entry.push(self.source.prefix.join(&change.path));
+            entries.push(entry);
+        }
+        git()?.run(&["read-tree", &self.tree])?;
+        git()?.feed(&["update-index", "--replace", "-z", "--index-info"], &join_paths(entries))?;
+        self.source.repository.commit_of(&git()?.line(&["write-tree"])?, self.git()?)
     }
 
     /// The project's files that differ from the first snapshot.

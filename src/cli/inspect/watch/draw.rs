@@ -66,6 +66,9 @@ fn head(run: &Watched, width: usize) -> Vec<Line<'static>> {
     if let Some(task) = &ledger.pass.spec.task {
         add("Task: ", task, Style::new().dim());
     }
+    if let Some(trend) = ledger.findings.trend() {
+        add("Findings: ", &trend, Style::new());
+    }
     let waiting = ledger.waiting_until().map(wording::time);
     let warnings = [
         waiting.map(|until| format!("The account is spent. The run waits until {until}.")),

@@ -42,6 +42,8 @@ pub enum Check {
     Control,
     /// The project with every edit of a run that holds them.
     Final,
+    /// `items_command`, on the project with every edit that has gathered.
+    Survey,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -97,7 +99,8 @@ pub struct MergeQueue {
     needs_baseline: bool,
     /// How the check failed before any edit, until edits have mended that.
     baseline_failure: Option<Failure>,
-    final_check: FinalCheck,
+    final_check: LastCheck,
+    survey: LastCheck,
     /// Every item in the queue, whatever step it is in.
     items: BTreeSet<usize>,
     /// The first and the latest arrival since the last batch.
@@ -119,9 +122,9 @@ pub struct MergeQueue {
     broken_checks: u32,
 }
 
-/// A run that holds its edits ends with one check of all of them.
+/// A check of all the edits that are held or gathered, which waits until no item is left to run.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
-enum FinalCheck {
+enum LastCheck {
     #[default]
     NotWanted,
     Due,
@@ -143,8 +146,24 @@ impl MergeQueue {
     /// The run's held edits are about to change, so the pass has to end with a check of them. One
     /// that has begun no longer counts.
     pub fn schedule_final_check(&mut self, are_held: bool) {
-        if self.gate != Gate::None && (are_held || self.final_check != FinalCheck::NotWanted) {
-            self.final_check = FinalCheck::Due;
+        if self.gate.has_command() && (are_held || self.final_check != LastCheck::NotWanted) {
+            self.final_check = LastCheck::Due;
+        }
+    }
+
+    /// A survey that has begun no longer counts.
+    pub fn schedule_survey(&mut self) {
+        self.survey = LastCheck::Due;
+    }
+
+    pub fn awaits_survey(&self) -> bool {
+        self.survey == LastCheck::Running
+    }
+
+    pub fn end_survey(&mut self) {
+        self.current = None;
+        if self.awaits_survey() {
+            self.survey = LastCheck::Done;
         }
     }
 
@@ -172,8 +191,12 @@ impl MergeQueue {
         if let Some(search) = &mut self.search {
             return Some(Step::Check(search.next_part().map_or(Check::Control, Check::Batch)));
         }
-        if self.items.is_empty() && self.final_check == FinalCheck::Due && outlook.is_last_call {
-            self.final_check = FinalCheck::Running;
+        if self.items.is_empty() && self.survey == LastCheck::Due && outlook.is_last_call {
+            self.survey = LastCheck::Running;
+            return Some(Step::Check(Check::Survey));
+        }
+        if self.items.is_empty() && self.final_check == LastCheck::Due && outlook.is_last_call {
+            self.final_check = LastCheck::Running;
             return Some(Step::Check(Check::Final));
         }
         if outlook.has_jobs && self.gathers_until().is_some_and(|until| now < until) {
@@ -181,6 +204,9 @@ impl MergeQueue {
         }
         self.arrivals = None;
         let mut size = if self.is_one_by_one { 1 } else { LARGEST_BATCH };
+        if self.survey != LastCheck::NotWanted && !self.is_one_by_one {
+            size = usize::MAX;
+        }
         if self.gate == Gate::VerifyAll && outlook.is_last_call {
             self.parked.clear();
             size = usize::MAX;
@@ -197,7 +223,7 @@ impl MergeQueue {
         match self.gate {
             _ if items.is_empty() => None,
             Gate::None => Some(Step::Merge { items, is_checked: false }),
-            Gate::Verify | Gate::VerifyAll => Some(Step::Check(Check::Batch(items))),
+            _ => Some(Step::Check(Check::Batch(items))),
         }
     }
 
@@ -224,7 +250,8 @@ impl MergeQueue {
     /// Gives up on every step that is not under way.
     pub fn close(&mut self) -> Vec<usize> {
         self.needs_baseline = false;
-        self.final_check = FinalCheck::NotWanted;
+        self.final_check = LastCheck::NotWanted;
+        self.survey = LastCheck::NotWanted;
         let items: Vec<_> = self.items.iter().copied().collect();
         items.into_iter().filter(|index| self.withdraw(*index)).collect()
     }
@@ -244,7 +271,9 @@ impl MergeQueue {
     }
 
     pub fn is_done(&self) -> bool {
-        let owes_check = self.needs_baseline || self.final_check == FinalCheck::Due;
+        let owes_check = self.needs_baseline
+            || self.final_check == LastCheck::Due
+            || self.survey == LastCheck::Due;
         self.current.is_none() && self.items.is_empty() && !owes_check
     }
 }

@@ -1,7 +1,7 @@
 //! What the result of a check or a merge means for the items in the queue.
 
 use super::search::Search;
-use super::{Check, Checked, FinalCheck, MergeOutcome, MergeQueue, Outlook, QueueAction, Step};
+use super::{Check, Checked, LastCheck, MergeOutcome, MergeQueue, Outlook, QueueAction, Step};
 use crate::domain::check::{CheckReport, CheckStatus};
 use crate::domain::outcome::{Failure, Reason};
 use crate::domain::text::tail;
@@ -21,7 +21,9 @@ impl MergeQueue {
             Check::Baseline => !self.needs_baseline,
             Check::Batch(items) => !items.iter().all(|index| self.items.contains(index)),
             Check::Control => self.search.is_none(),
-            Check::Final => self.final_check != FinalCheck::Running,
+            Check::Final => self.final_check != LastCheck::Running,
+            // Its result comes through `end_survey`.
+            Check::Survey => true,
         };
         if is_outdated {
             return Vec::new();
@@ -31,7 +33,7 @@ impl MergeQueue {
         {
             self.broken_checks += 1;
             if check == Check::Final {
-                self.final_check = FinalCheck::Due;
+                self.final_check = LastCheck::Due;
             }
             return Vec::new();
         }
@@ -39,6 +41,7 @@ impl MergeQueue {
         match (check, checked) {
             (Check::Baseline, checked) => self.on_baseline(checked),
             (Check::Final, checked) => self.on_final(checked),
+            (Check::Survey, _) => Vec::new(),
             (_, Checked::Broken(failure)) => {
                 let cause = format!("{} could not be run: {}", self.name(), failure.detail);
                 self.take_all_out(&MergeOutcome::Held(cause))
@@ -91,7 +94,9 @@ impl MergeQueue {
                 self.search = Some(search);
             }
         }
-        actions.push(self.passed("with every applied edit"));
+        if self.gate.has_command() {
+            actions.push(self.passed("with every applied edit"));
+        }
         actions
     }
 
@@ -114,7 +119,7 @@ impl MergeQueue {
     fn on_baseline(&mut self, checked: Checked) -> Vec<QueueAction> {
         self.needs_baseline = false;
         match checked {
-            Checked::Passed if self.final_check == FinalCheck::Due => Vec::new(),
+            Checked::Passed if self.final_check == LastCheck::Due => Vec::new(),
             Checked::Passed | Checked::NothingToCheck | Checked::LeftOut(_) => {
                 vec![self.passed("as it stood, with no further edit")]
             }
@@ -133,7 +138,7 @@ impl MergeQueue {
                 actions
             }
             Checked::Broken(failure) => {
-                self.final_check = FinalCheck::NotWanted;
+                self.final_check = LastCheck::NotWanted;
                 let mut actions = self.take_all_out(&MergeOutcome::Held(failure.detail.clone()));
                 let warning = format!(
                     "Nothing was launched, since verify_all could not be run: {}",
@@ -150,7 +155,7 @@ impl MergeQueue {
     }
 
     fn on_final(&mut self, checked: Checked) -> Vec<QueueAction> {
-        self.final_check = FinalCheck::Done;
+        self.final_check = LastCheck::Done;
         vec![match checked {
             Checked::Passed => self.passed("with every applied and held edit"),
             Checked::Failed(failure) => self.failed("With every applied and held edit", &failure),
@@ -176,6 +181,9 @@ impl MergeQueue {
                 .all(|index| items.binary_search(index).is_ok() || self.deferred.contains(index));
         if let Some(search) = &mut self.search {
             search.failed(&items, failure);
+        } else if self.gate == Gate::Findings {
+            let cause = failure.detail.lines().next().unwrap_or_default();
+            return self.take_all_out(&MergeOutcome::Held(cause.to_owned()));
         } else if self.gate == Gate::Verify {
             // Each item has passed this command alone, so none can be waiting for another.
             self.search = Some(Search::new(items, failure, false));
@@ -288,7 +296,11 @@ impl MergeQueue {
     }
 
     fn name(&self) -> &'static str {
-        if self.gate == Gate::Verify { "verify" } else { "verify_all" }
+        match self.gate {
+            Gate::Verify => "verify",
+            Gate::Findings => "items_command",
+            Gate::VerifyAll | Gate::None => "verify_all",
+        }
     }
 }
 

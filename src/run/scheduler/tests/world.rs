@@ -21,6 +21,7 @@ pub const POLICY: Policy = Policy {
     budget: Budget { tokens: None, cost_usd: None },
     cancel_grace: Duration::from_secs(5),
     gate: Gate::None,
+    gathers_edits: false,
     holds_edits: false,
 };
 

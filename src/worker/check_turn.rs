@@ -1,0 +1,53 @@
+//! `[limits] max_checks`. A turn is the lock on one of that many files, so it ends with its worker.
+
+use std::fs::{File, TryLockError};
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::supervisor::Supervisor;
+use super::verdict::interrupted;
+use crate::domain::outcome::{Failure, Reason, Verdict};
+use crate::sys::files;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct CheckTurns {
+    pub folder: PathBuf,
+    pub count: usize,
+}
+
+impl CheckTurns {
+    /// The turn lasts until the file is dropped.
+    pub fn wait(&self, supervisor: &mut Supervisor) -> Result<File, Verdict> {
+        let broken = |error: io::Error| {
+            let detail =
+                format!("cannot take a turn to check in {}: {error}", self.folder.display());
+            Verdict::Failed(Failure::new(Reason::SpawnError, detail))
+        };
+        loop {
+            if let Some(turn) = self.try_take().map_err(broken)? {
+                return Ok(turn);
+            }
+            if let Some(ending) = supervisor.pause(POLL_INTERVAL).map_err(broken)? {
+                return Err(interrupted(ending, "the check", Duration::ZERO).unwrap_or_default());
+            }
+        }
+    }
+
+    fn try_take(&self) -> io::Result<Option<File>> {
+        files::create_private_dir(&self.folder)?;
+        for number in 0..self.count {
+            let file = files::open_private_append(&self.folder.join(number.to_string()))?;
+            match file.try_lock() {
+                Ok(()) => return Ok(Some(file)),
+                Err(TryLockError::WouldBlock) => {}
+                Err(TryLockError::Error(error)) => return Err(error),
+            }
+        }
+        Ok(None)
+    }
+}
