@@ -82,8 +82,12 @@ pub fn common(env: &Environment, may_install: bool) -> Vec<PathBuf> {
     let mac_caches = if cfg!(target_os = "macos") { MAC_CACHES } else { &[] };
     let toolchains = if may_install { TOOLCHAINS } else { &[] };
     for (program, caches) in CACHES.iter().chain(mac_caches).chain(toolchains) {
-        let is_installed =
-            || env.get("PATH").and_then(|path| files::find_program(program, path)).is_some();
+        // A host that was started from the desktop lacks the PATH that an agent's shell gets from rustup.
+        let is_installed = || {
+            env.get("PATH").and_then(|path| files::find_program(program, path)).is_some()
+                || (*program == "cargo"
+                    && expand("$CARGO_HOME/", env).is_some_and(|it| it.is_dir()))
+        };
         for cache in caches.iter().filter_map(|cache| expand(cache, env)) {
             if may_install
                 && !cache.exists()

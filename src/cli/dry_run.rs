@@ -10,8 +10,7 @@ use crate::domain::request::{NewRun, Request, Source};
 use crate::domain::text::cut_middle;
 use crate::plan::placeholders::Placeholders;
 use crate::plan::{self, Plan, items, layout, prompt};
-use crate::run::admission::{Context, list_items};
-use crate::run::blocking;
+use crate::run::{Context, blocking, list_items};
 use crate::store::runs::RunStore;
 
 pub fn show(request: Request, settings: &Settings, json: bool) -> Success {

@@ -11,6 +11,7 @@ static CHECKS: LazyLock<&[Check]> =
         "arguments" => arguments::CHECKS,
         "batch_answers" => batch_answers::CHECKS,
         "results" => results::CHECKS,
+        "findings" => findings::CHECKS,
         "commands" => commands::CHECKS,
         "templates" => templates::CHECKS,
         "env_files" => env_files::CHECKS,

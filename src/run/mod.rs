@@ -4,7 +4,7 @@
 //! pass, a pure `scheduler` chooses and the `dispatcher` acts: every event goes through the
 //! dispatcher and into the journal before anyone hears of it. `landing` changes the user's files.
 
-pub mod admission;
+mod admission;
 pub mod decision;
 mod dispatcher;
 mod error;
@@ -20,6 +20,7 @@ pub mod slot;
 mod slot_number;
 pub mod ticket;
 
+pub use self::admission::{Context, list_items};
 pub use self::error::RunError;
 
 /// Runs disk or process work off the thread that refills slots.

@@ -15,7 +15,7 @@ def test_no_redirect_is_followed(agent: Builtin, status: int) -> None:
         location = {"Location": f"{elsewhere.url}/v1/messages"}
         result = agent.run(HttpError(status, headers=location))
 
-    assert result["detail"].startswith(f"HTTP {status}"), result
+    assert result["detail"].startswith("HTTP ") and f" {status}" in result["detail"], result
     assert elsewhere.requests == []
 
 

@@ -66,7 +66,7 @@ def check_three_turns(scratch: Scratch, model: MockModel, preset: str) -> Json:
     assert (usage["input_tokens"], usage["output_tokens"]) == (6 * INPUT_TOKENS, 6 * OUTPUT_TOKENS)
 
     assert [path.stat().st_mode & 0o777 for path in conversations(scratch)] == [0o600] * 3
-    assert KEY in ran.text and "[masked:" in followed.text
+    assert KEY not in ran.text and "[masked:" in ran.text and "[masked:" in followed.text
     (scratch.home / "left-about").unlink()
     for folder in (scratch.state, scratch.home):
         assert not [name for name, (_, data) in contents(folder).items() if KEY.encode() in data]

@@ -2,13 +2,14 @@
 
 use std::borrow::Cow;
 use std::collections::HashSet;
+use std::sync::LazyLock;
 
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
 use super::json::{Document, JsonReader};
 use super::pytest::PytestReader;
-use super::text::TextReader;
+use super::text::{Shapes, TextReader};
 use super::{Findings, Locate};
 
 /// What a checker prints when it breaks down, whatever it had reported before.
@@ -16,6 +17,18 @@ const CRASH: &str = r"^(?:INTERNALERROR>|error: internal compiler error|Oops! So
 /// A failure with no place, which `|| true` or a wrapper may have hidden from the exit code.
 const ERROR: &str = r"^(?:\S+: )?(?:error|ERROR|fatal|fatal error)(?:\[\w+\]| TS[0-9]+)?: |: (?:command )?not found$";
 const COLOURS: &str = r"\x1b(?:\[[0-9;?]*[A-Za-z]|\][^\x07\x1b]*(?:\x07|\x1b\\))";
+
+struct Patterns {
+    crash: Regex,
+    error: Regex,
+    colours: Regex,
+    shapes: Shapes,
+}
+
+static PATTERNS: LazyLock<Result<Patterns, regex::Error>> = LazyLock::new(|| {
+    let [crash, error, colours] = [CRASH, ERROR, COLOURS].map(Regex::new);
+    Ok(Patterns { crash: crash?, error: error?, colours: colours?, shapes: Shapes::new()? })
+});
 
 /// How the command ended, and what it printed.
 pub struct Printed<'a> {
@@ -48,13 +61,14 @@ pub fn read(printed: &Printed, is_check: bool, locate: &mut Locate) -> Result<Re
     let Some(code) = printed.code.filter(|code| !(126..160).contains(code)) else {
         return Err(ReportError::Crash);
     };
-    let colours = Regex::new(COLOURS)?;
-    let [stdout, stderr] = [printed.stdout, printed.stderr].map(|it| colours.replace_all(it, ""));
+    let patterns = PATTERNS.as_ref().map_err(Clone::clone)?;
+    let [stdout, stderr] =
+        [printed.stdout, printed.stderr].map(|it| patterns.colours.replace_all(it, ""));
     let mut json = JsonReader::default();
     let mut found = Vec::new();
     let mut has_error = false;
     for (output, is_checkers) in [(&stdout, is_check), (&stderr, true)] {
-        let stream = Stream::read(output, &mut json, locate)?;
+        let stream = Stream::read(output, patterns, &mut json, locate);
         let has_findings = !stream.text.found.is_empty() || !stream.pytest.found.is_empty();
         if stream.has_crash && (is_checkers || has_findings) {
             return Err(ReportError::Crash);
@@ -82,22 +96,22 @@ pub fn read(printed: &Printed, is_check: bool, locate: &mut Locate) -> Result<Re
     Ok(Report { findings, lines: lines.map(str::to_owned).collect() })
 }
 
-struct Stream {
-    text: TextReader,
+struct Stream<'a> {
+    text: TextReader<'a>,
     pytest: PytestReader,
     has_crash: bool,
     has_error: bool,
 }
 
-impl Stream {
+impl<'a> Stream<'a> {
     fn read(
         output: &str,
+        patterns: &'a Patterns,
         json: &mut JsonReader,
         locate: &mut Locate,
-    ) -> Result<Self, regex::Error> {
-        let crash = Regex::new(CRASH)?;
-        let error = Regex::new(ERROR)?;
-        let text = TextReader::new()?;
+    ) -> Self {
+        let Patterns { crash, error, shapes, .. } = patterns;
+        let text = TextReader::new(shapes);
         let mut stream =
             Self { text, pytest: PytestReader::default(), has_crash: false, has_error: false };
         // JSON is not looked for again in lines that a failed parse has been through.
@@ -131,6 +145,6 @@ impl Stream {
                 stream.text.read(line, locate);
             }
         }
-        Ok(stream)
+        stream
     }
 }

@@ -8,7 +8,16 @@ use super::{Locate, Located};
 const MAX_KEPT_BYTES: usize = 64 << 10;
 
 /// Takes the output a line at a time.
-pub struct TextReader {
+pub struct TextReader<'a> {
+    shapes: &'a Shapes,
+    /// The last line at the margin, and what is indented below it. It may turn out to be a message or a path.
+    heading: String,
+    has_used_heading: bool,
+    open: Open,
+    pub found: Vec<Located>,
+}
+
+pub struct Shapes {
     /// `PATH:LINE:COLUMN: MESSAGE`, also as tsc and pyright spell it.
     one_line: Regex,
     /// The place below a message of rustc or ruff.
@@ -18,11 +27,6 @@ pub struct TextReader {
     panic: Regex,
     /// A message that is a note, a stack frame or a step of a template's expansion.
     aside: Regex,
-    /// The last line at the margin, and what is indented below it. It may turn out to be a message or a path.
-    heading: String,
-    has_used_heading: bool,
-    open: Open,
-    pub found: Vec<Located>,
 }
 
 /// Which further lines belong to the last finding.
@@ -35,7 +39,7 @@ enum Open {
     UntilBlankLine,
 }
 
-impl TextReader {
+impl Shapes {
     pub fn new() -> Result<Self, regex::Error> {
         Ok(Self {
             one_line: Regex::new(
@@ -49,11 +53,14 @@ impl TextReader {
             aside: Regex::new(
                 r"^(?:(?:note|help|info|information|remark):|in \S+$|(?:recursively )?required (?:from|by|for) |in .constexpr. expansion|recipe for target)",
             )?,
-            heading: String::new(),
-            has_used_heading: true,
-            open: Open::None,
-            found: Vec::new(),
         })
+    }
+}
+
+impl<'a> TextReader<'a> {
+    pub fn new(shapes: &'a Shapes) -> Self {
+        let heading = String::new();
+        Self { shapes, heading, has_used_heading: true, open: Open::None, found: Vec::new() }
     }
 
     pub fn read(&mut self, line: &str, locate: &mut Locate) {
@@ -74,27 +81,27 @@ impl TextReader {
         if !line.contains(':') {
             return false;
         }
-        if let Some(parts) = self.arrow.captures(line) {
-            if !self.has_used_heading && !self.aside.is_match(&self.heading) {
+        if let Some(parts) = self.shapes.arrow.captures(line) {
+            if !self.has_used_heading && !self.shapes.aside.is_match(&self.heading) {
                 let text = format!("{}\n{line}", self.heading);
                 let message = self.heading.lines().next().unwrap_or_default().to_owned();
                 self.start(locate(&parts[1]), &parts[2], &message, text, Open::UntilBlankLine);
             }
             self.has_used_heading = true;
-        } else if let Some(parts) = self.row.captures(line) {
+        } else if let Some(parts) = self.shapes.row.captures(line) {
             let file = locate(self.heading.lines().next().unwrap_or_default());
             let text = format!("{}:{}", file.as_deref().unwrap_or_default(), line.trim());
             self.start(file, &parts[1], &parts[2], text, Open::IndentedLines);
-        } else if let Some(parts) = self.panic.captures(line) {
+        } else if let Some(parts) = self.shapes.panic.captures(line) {
             self.start(locate(&parts[2]), &parts[3], &parts[1], line.into(), Open::UntilBlankLine);
-        } else if let Some(parts) = self.one_line.captures(line) {
+        } else if let Some(parts) = self.shapes.one_line.captures(line) {
             let (_, [indent, path, place, message]) = parts.extract();
             let is_primary =
                 indent.is_empty() || starts_message(message) || path.ends_with("_test.go");
-            if self.aside.is_match(message) && self.open != Open::None {
+            if self.shapes.aside.is_match(message) && self.open != Open::None {
                 self.open = Open::IndentedLines;
                 self.extend(line);
-            } else if is_primary && !self.aside.is_match(message) {
+            } else if is_primary && !self.shapes.aside.is_match(message) {
                 let file = locate(path);
                 if file.is_none() && !starts_message(message) {
                     return false;

@@ -101,6 +101,12 @@ impl BuildCache {
         Ok(())
     }
 
+    /// Whether something was built that is named after one of these sources, as `a.o` is after `a.c`.
+    pub fn has_output_of(&self, sources: &BTreeSet<PathBuf>) -> bool {
+        let stems: HashSet<_> = sources.iter().map(|source| stem(source)).collect();
+        !stems.is_empty() && self.entries.keys().any(|path| stems.contains(&stem(path)))
+    }
+
     /// Removes all output but the tagged caches, such as cargo's, whose tools record what they read.
     pub fn drop_unverified(&mut self, tree: &Path) -> Result<()> {
         self.drop_where(tree, |top| !tree.join(top).join("CACHEDIR.TAG").is_file())
@@ -175,6 +181,10 @@ impl BuildCache {
         self.note_seen(path, Seen { second: metadata.mtime(), size: metadata.len(), id });
         Ok(())
     }
+}
+
+fn stem(path: &Path) -> Option<&str> {
+    path.file_name()?.to_str()?.split(['.', '$']).next()
 }
 
 fn stamp_of(metadata: Metadata) -> Stamp {

@@ -127,8 +127,12 @@ impl Checkout {
         for path in added.iter().filter(|path| !kept.contains(*path)).chain(&touched) {
             remove_tree(&self.tree.join(path))?;
         }
-        let mut changed = mem::take(&mut self.build_cache.edited);
-        changed.extend(touched.iter().chain(&removed).cloned());
+        let mut new_sources = mem::take(&mut self.build_cache.edited);
+        new_sources.retain(|path| !self.has_file(path));
+        if self.build_cache.has_output_of(&new_sources) {
+            self.build_cache.drop_unverified(&self.tree)?;
+        }
+        let mut changed: BTreeSet<_> = touched.iter().chain(&removed).cloned().collect();
         // The commit is forgotten meanwhile, so that a failed reset is followed by a whole one.
         let mut written = [touched, removed].concat();
         if self.commit.take().as_deref() == Some(commit) {

@@ -1,5 +1,6 @@
 //! The harness: a [`Sandbox`] to run in, a [`Server`] to talk to, and a checked [`Reply`].
 
+pub mod checked;
 pub mod checkout;
 #[cfg(target_os = "linux")]
 pub mod kernel;
