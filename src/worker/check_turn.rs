@@ -2,23 +2,15 @@
 
 use std::fs::{File, TryLockError};
 use std::io;
-use std::path::PathBuf;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
+use super::protocol::CheckTurns;
 use super::supervisor::Supervisor;
 use super::verdict::interrupted;
 use crate::domain::outcome::{Failure, Reason, Verdict};
 use crate::sys::files;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct CheckTurns {
-    pub folder: PathBuf,
-    pub count: usize,
-}
 
 impl CheckTurns {
     /// The turn lasts until the file is dropped.

@@ -7,7 +7,7 @@
 mod answer;
 mod batch;
 mod capture;
-pub mod check_turn;
+mod check_turn;
 mod checker;
 mod confinement;
 mod denial;

@@ -9,7 +9,6 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::check_turn::CheckTurns;
 use super::file_chunk::FileChunk;
 use crate::agent::masking::NamedSecrets;
 use crate::agent::route::Route;
@@ -71,6 +70,13 @@ impl Setup {
         self.log_level = tracing::level_filters::LevelFilter::current().to_string();
         Ok(jsonl::encode(&ToWorker::Setup(Box::new(self)))?.into())
     }
+}
+
+/// Where the locks of `[limits] max_checks` are, and how many.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct CheckTurns {
+    pub folder: PathBuf,
+    pub count: usize,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

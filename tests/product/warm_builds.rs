@@ -59,8 +59,8 @@ fn a_build_that_goes_by_times_sees_each_change() {
 fn what_was_built_from_another_items_new_file_is_gone_with_that_file() {
     let build =
         ": {{item}}; mkdir -p out; if [ -e b.src ]; then cp b.src out/b.o; fi; [ -e out/b.o ]";
-    let reply =
-        project(&[]).edit(&["touch b.src", "touch c"], json!({"verify": build, "hold": true}));
+    let project = project(&[]);
+    let reply = project.edit(&["touch b.src", "touch c"], json!({"verify": build, "hold": true}));
     assert_eq!(statuses(&reply), ["completed", "failed"]);
 }
 

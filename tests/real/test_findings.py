@@ -125,7 +125,7 @@ CHECKERS = {
     "tsc-pretty": Checker(TYPESCRIPT, "tsc --pretty", *TSC_TABLE),
     "mypy": Checker(PYTHON, "mypy --strict pkg", "mypy --strict pkg -O json", of_mypy, "mypy nope"),
     "pyright": Checker(
-        PYTHON, "pyright", "pyright --outputjson", by_key("file", "generalDiagnostics"), "pyright -p nope"
+        PYTHON, "pyright", "pyright --outputjson", by_key("file", "generalDiagnostics"), "pyright --nope"
     ),
     "ruff": Checker(PYTHON, RUFF, *RUFF_JSON),
     "ruff-concise": Checker(PYTHON, f"{RUFF} --output-format concise", *RUFF_JSON),

@@ -13,8 +13,7 @@ use crate::run::gate::Gate;
 use crate::run::scheduler::{PassKind, Policy};
 use crate::store::journal::Journal;
 use crate::store::ledger::Ledger;
-use crate::worker::check_turn::CheckTurns;
-use crate::worker::protocol::{Setup, WorkspaceSetup};
+use crate::worker::protocol::{CheckTurns, Setup, WorkspaceSetup};
 use crate::workspace::snapshot::Snapshot;
 
 pub(super) fn policy(
