@@ -151,6 +151,17 @@ def write_sparse_json_lines(bench: Bench) -> None:
     bench.write("items.jsonl", map(json.dumps, rows))
 
 
+def write_findings(bench: Bench) -> None:
+    """A checker's output, with 100 findings in each file."""
+    files = [f"file-{index}.py" for index in range(bench.count // 100)]
+    for name in files:
+        bench.write(name, ["pass"])
+    places = (f"{name}:{line}" for name in files for line in range(100))
+    bench.write(
+        "output", (f"{place}: error: name {at} is unknown" for at, place in enumerate(places))
+    )
+
+
 def review_large_items(bench: Bench) -> None:
     """Two items, whose size grows with the number of their findings."""
     findings = [{"line": line} for line in range(bench.count)]
@@ -258,6 +269,9 @@ CASES = {
     "jsonl": Case(10_000, pilot("Label {{id}}", items_file="items.jsonl"), write_json_lines),
     "sparse-jsonl": Case(
         2_000, pilot("Label {{item}}", items_file="items.jsonl"), write_sparse_json_lines
+    ),
+    "findings": Case(
+        10_000, pilot("Fix", lambda count: count // 100, items_command="cat output"), write_findings
     ),
     "run": Case("retry", pilot("Check {{answer}}", items_file="run:last")),
     "run-field": Case("retry", pilot("Fix {{line}}", twice, items_file="run:last/findings")),

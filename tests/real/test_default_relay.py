@@ -17,7 +17,12 @@ CASES = [
     ("claude", "ANTHROPIC_API_KEY", "claude-sonnet-4-5", "api.anthropic.com/v1/messages"),
     ("codex", "CODEX_API_KEY", "gpt-5.5", "api.openai.com/v1/responses"),
     ("builtin", "OPENAI_API_KEY", "gpt-5.5", "api.openai.com/v1/responses"),
-    ("opencode", "ANTHROPIC_API_KEY", "anthropic/claude-sonnet-4-5", "api.anthropic.com/v1/messages"),
+    (
+        "opencode",
+        "ANTHROPIC_API_KEY",
+        "anthropic/claude-sonnet-4-5",
+        "api.anthropic.com/v1/messages",
+    ),
     ("openhands", "LLM_API_KEY", "anthropic/claude-sonnet-4-5", "api.anthropic.com/v1/messages"),
     (
         "gemini",

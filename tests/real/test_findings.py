@@ -87,7 +87,9 @@ def of_cargo(output: str) -> list[str]:
 
 
 def of_tsc(output: str) -> list[str]:
-    table = re.findall(r"^ +(\d+) +(\S+?)(?:\x1b\S*?)?:\d+", output.split("Errors  Files")[1], re.MULTILINE)
+    table = re.findall(
+        r"^ +(\d+) +(\S+?)(?:\x1b\S*?)?:\d+", output.split("Errors  Files")[1], re.MULTILINE
+    )
     return [name for count, name in table for _ in range(int(count))]
 
 
@@ -125,23 +127,37 @@ CHECKERS = {
     "tsc-pretty": Checker(TYPESCRIPT, "tsc --pretty", *TSC_TABLE),
     "mypy": Checker(PYTHON, "mypy --strict pkg", "mypy --strict pkg -O json", of_mypy, "mypy nope"),
     "pyright": Checker(
-        PYTHON, "pyright", "pyright --outputjson", by_key("file", "generalDiagnostics"), "pyright --nope"
+        PYTHON,
+        "pyright",
+        "pyright --outputjson",
+        by_key("file", "generalDiagnostics"),
+        "pyright --nope",
     ),
     "ruff": Checker(PYTHON, RUFF, *RUFF_JSON),
     "ruff-concise": Checker(PYTHON, f"{RUFF} --output-format concise", *RUFF_JSON),
     "ruff-sarif": Checker(PYTHON, f"{RUFF} --output-format sarif", *RUFF_JSON),
     "eslint": Checker(JAVASCRIPT, "eslint", "eslint -f json", of_eslint, "eslint -c nope.js"),
     "rustc": Checker(
-        BROKEN_RUST, "cargo check", "cargo check --message-format json", of_cargo, "cargo check --nope"
+        BROKEN_RUST,
+        "cargo check",
+        "cargo check --message-format json",
+        of_cargo,
+        "cargo check --nope",
     ),
     "clippy": Checker(RUST, "cargo clippy", *CLIPPY_JSON),
     "clippy-json": Checker(RUST, "cargo clippy --all-targets --message-format json", *CLIPPY_JSON),
     "go-vet": Checker(
-        GO, "go vet ./...", "go vet -json ./... 2>&1", by_pattern(r'"posn": "(.+?):'), "go vet ./nope"
+        GO,
+        "go vet ./...",
+        "go vet -json ./... 2>&1",
+        by_pattern(r'"posn": "(.+?):'),
+        "go vet ./nope",
     ),
     "gcc": Checker(C, GCC, f"{GCC} -fdiagnostics-format=json 2>&1", of_gcc, f"{GCC} --nope"),
     "clang": Checker(C, CLANG, f"{CLANG_SARIF} 2>&1", of_clang, f"{CLANG} --nope"),
-    "clang-sarif": Checker(C, CLANG_SARIF, f"{CLANG_SARIF} 2>&1", of_clang, f"{CLANG_SARIF} --nope"),
+    "clang-sarif": Checker(
+        C, CLANG_SARIF, f"{CLANG_SARIF} 2>&1", of_clang, f"{CLANG_SARIF} --nope"
+    ),
     "pytest": Checker(
         TESTS,
         "pytest",
@@ -164,12 +180,16 @@ def call(scratch: Scratch, path: str, **arguments: object) -> Json:
 
 
 @pytest.mark.parametrize("name", CHECKERS)
-def test_the_count_and_the_files_are_the_checkers_own(scratch: Scratch, path: str, name: str) -> None:
+def test_the_count_and_the_files_are_the_checkers_own(
+    scratch: Scratch, path: str, name: str
+) -> None:
     checker = CHECKERS[name]
     scratch.write(checker.files | {".gitignore": "target\n"})
     scratch.configure("agents.echo", command=["cat"])
     env = scratch.base_env | {"PATH": path}
-    own = subprocess.run(checker.own_report, shell=True, cwd=scratch.project, env=env, capture_output=True, text=True)
+    own = subprocess.run(
+        checker.own_report, shell=True, cwd=scratch.project, env=env, capture_output=True, text=True
+    )
     places = [scratch.project / file for file in checker.read(own.stdout)]
     expected = Counter(str(place.resolve().relative_to(scratch.project)) for place in places)
     assert len(expected) == 2 and expected.total() > 1, own
@@ -189,7 +209,9 @@ def test_the_count_and_the_files_are_the_checkers_own(scratch: Scratch, path: st
     assert refused["isError"] and "items_command" in refused["content"][0]["text"], refused
 
 
-def test_a_zero_that_comes_of_changed_settings_is_no_plain_success(scratch: Scratch, path: str) -> None:
+def test_a_zero_that_comes_of_changed_settings_is_no_plain_success(
+    scratch: Scratch, path: str
+) -> None:
     scratch.write({"a.py": "import os\nprint(1)\n", "ruff.toml": '[lint]\nselect = ["F"]\n'})
     cheat = """echo 'ignore = ["F401"]' >>ruff.toml; echo done"""
     scratch.configure("agents.cheat", command=["sh", "-c", cheat])

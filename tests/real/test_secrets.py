@@ -18,7 +18,9 @@ PIXEL = base64.b64decode(
 )
 
 
-def add_agent(scratch: Scratch, model: MockModel, preset: str, allow: str = "run", **settings: object) -> None:
+def add_agent(
+    scratch: Scratch, model: MockModel, preset: str, allow: str = "run", **settings: object
+) -> None:
     scratch.configure("limits", attempts=1, allow=allow)
     scratch.add_agent(preset, model, "sub", **settings)
 
