@@ -92,6 +92,9 @@ pub struct ApplyArgs {
     /// Skip the combined check, and land the patches of failed items too
     #[arg(long)]
     force: bool,
+    /// Commit the edits to this new branch, and leave the working tree alone
+    #[arg(long, value_name = "NAME", value_parser = not_blank)]
+    branch: Option<String>,
 }
 
 /// What a new run and a retry both take.
@@ -124,6 +127,12 @@ pub struct SpecArgs {
     /// A shell command that the edits must pass together before they land
     #[arg(long, value_name = "COMMAND")]
     verify_all: Option<String>,
+    /// The instruction for a second subagent, which must approve each item
+    #[arg(long, value_name = "INSTRUCTION")]
+    review: Option<String>,
+    /// Commit the edits to this new branch, and leave the working tree alone; {{folder}}, {{owner}} or a column gives several
+    #[arg(long, value_name = "NAME")]
+    branch: Option<String>,
     /// Files that subagents may not change; may be repeated
     #[arg(long, value_name = "GLOB")]
     protect: Vec<String>,
@@ -175,6 +184,8 @@ impl SpecArgs {
             hold: self.hold,
             verify: self.verify.filter(|command| !command.is_empty()),
             verify_all: self.verify_all.filter(|command| !command.is_empty()),
+            review: self.review.filter(|instruction| !instruction.trim().is_empty()),
+            branch: self.branch.filter(|name| !name.trim().is_empty()),
             protect: self.protect,
             combine: self.combine.filter(|instruction| !instruction.trim().is_empty()),
             batch_size: self.batch_size.filter(|size| *size > 0),
@@ -224,8 +235,10 @@ pub fn take_back(action: Action, args: EarlierArgs, location: &Location) -> Succ
     act(&args.run, draft, location, args.json).map(|_| true)
 }
 
-pub fn apply(ApplyArgs { earlier, force }: ApplyArgs, location: &Location) -> Success {
-    let draft = Draft { action: Action::Apply, only: earlier.only, force, ..Draft::default() };
+pub fn apply(ApplyArgs { earlier, force, branch }: ApplyArgs, location: &Location) -> Success {
+    let spec = TaskSpec { branch, ..TaskSpec::default() };
+    let draft =
+        Draft { action: Action::Apply, only: earlier.only, force, spec, ..Draft::default() };
     act(&earlier.run, draft, location, earlier.json).map(|reply| reply.edits_are_in_order)
 }
 

@@ -40,6 +40,8 @@ pub struct AgentConfig {
     pub prices: Option<Prices>,
     /// The agent that gets one more attempt at an item that used up its own.
     pub escalate: Option<String>,
+    /// The agent that reviews its items, in a call with `review`. By default it reviews them itself.
+    pub reviewer: Option<String>,
     /// Runs it on other machines.
     #[schemars(schema_with = "super::launcher::schema")]
     pub launcher: Option<Launcher>,

@@ -1,4 +1,4 @@
-//! `escalate`: the agents that an item goes through, one after the other.
+//! `escalate` and `reviewer`: the other agents that an item goes through.
 
 use std::collections::BTreeMap;
 
@@ -8,9 +8,9 @@ use crate::domain::text::list;
 #[derive(Debug, thiserror::Error)]
 pub enum EscalationError {
     #[error(
-        "agents.{from}.escalate names {to:?}, which is not an agent. Add [agents.{to}], or name one of: {known}"
+        "agents.{from}.{key} names {to:?}, which is not an agent. Add [agents.{to}], or name one of: {known}"
     )]
-    Unknown { from: String, to: String, known: String },
+    Unknown { from: String, key: &'static str, to: String, known: String },
     #[error("escalate goes round in a cycle: {0}. Remove it from the strongest agent")]
     Cycle(String),
 }
@@ -26,9 +26,11 @@ pub fn chain<'a>(
 
 pub(super) fn check(agents: &BTreeMap<String, AgentConfig>) -> Result<(), EscalationError> {
     for (name, agent) in agents {
-        if let Some(to) = agent.escalate.clone().filter(|to| !agents.contains_key(to)) {
-            let known = list(&agents.keys().collect::<Vec<_>>(), 200);
-            return Err(EscalationError::Unknown { from: name.clone(), to, known });
+        for (key, named) in [("escalate", &agent.escalate), ("reviewer", &agent.reviewer)] {
+            if let Some(to) = named.clone().filter(|to| !agents.contains_key(to)) {
+                let known = list(&agents.keys().collect::<Vec<_>>(), 200);
+                return Err(EscalationError::Unknown { from: name.clone(), key, to, known });
+            }
         }
         if let Some(last) = chain(agents, name).position(|above| above == name) {
             let cycle = std::iter::once(name).chain(chain(agents, name).take(last + 1));

@@ -30,6 +30,16 @@ impl Version {
     pub fn is_executable(&self) -> bool {
         self.mode & 0o100 != 0
     }
+
+    pub fn git_mode(&self) -> &'static str {
+        if self.is_link() {
+            "120000"
+        } else if self.is_executable() {
+            "100755"
+        } else {
+            "100644"
+        }
+    }
 }
 
 /// Whether two versions are equal in all that git tracks.
@@ -109,6 +119,8 @@ impl Changes {
 pub enum Edits {
     Unchanged,
     Applied,
+    /// On one of the run's branches.
+    Committed,
     Held,
     Undone,
     /// The item did not complete. Its patch is kept.

@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::changes::Changes;
 use super::is_default;
 use super::reads::Reads;
+use super::review::Review;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -29,6 +30,10 @@ pub enum Reason {
     SecretInChanges,
     /// The subagent said that it could not do the item. Asking again invites an invented result.
     CannotDo,
+    /// The reviewer did not approve.
+    Rejected,
+    /// The item passed all else, and its reviewer has given no verdict.
+    ReviewFailed,
 }
 
 impl Reason {
@@ -39,6 +44,7 @@ impl Reason {
             | Self::NoAnswer
             | Self::InvalidResult
             | Self::VerifyFailed
+            | Self::Rejected
             | Self::ProtectedPath
             | Self::Conflict
             | Self::WorkerLost
@@ -49,6 +55,7 @@ impl Reason {
             | Self::Timeout
             | Self::PermissionDenied
             | Self::SecretInChanges
+            | Self::ReviewFailed
             | Self::CannotDo => false,
         }
     }
@@ -303,6 +310,8 @@ pub struct Outcome {
     pub denied: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub changes: Option<Changes>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub review: Option<Review>,
     /// The workspace held more than the edits that land, so `verify` may have relied on the rest.
     #[serde(skip_serializing_if = "is_default")]
     pub has_leftovers: bool,
@@ -367,6 +376,9 @@ pub struct Output {
     pub stderr: String,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub verify: String,
+    /// What the reviewer printed.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub reviewer: String,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub relayed: Vec<Exchange>,
 }

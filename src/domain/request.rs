@@ -42,6 +42,11 @@ pub struct Command {
 }
 
 impl Command {
+    /// A caller who names the items to apply, or forces them, knows where the project is now.
+    pub fn ignores_moves(&self) -> bool {
+        self.force || !self.only.is_empty()
+    }
+
     /// `combine` has no action of its own: it is an argument that comes with `wait`.
     pub fn is_combine(&self) -> bool {
         self.action == Action::Wait && self.overrides.combine.is_some()
@@ -147,6 +152,10 @@ pub struct TaskSpec {
     #[serde(skip_serializing_if = "is_default")]
     pub verify_all: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
+    pub review: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub branch: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
     pub protect: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub combine: Option<String>,
@@ -166,6 +175,8 @@ pub struct ItemOverrides {
     pub timeout_seconds: Option<u64>,
     pub result_schema: Option<Value>,
     pub verify: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub review: Option<String>,
     pub protect: Vec<String>,
     pub batch_size: Option<usize>,
 }
@@ -185,6 +196,7 @@ impl From<ItemOverrides> for TaskSpec {
             timeout_seconds: own.timeout_seconds,
             result_schema: own.result_schema,
             verify: own.verify,
+            review: own.review,
             protect: own.protect,
             batch_size: own.batch_size,
             ..Self::default()
@@ -196,9 +208,17 @@ impl TaskSpec {
     /// Separates what belongs to the whole run from what an item may override. `max_parallel` is
     /// in neither, since it holds only for the call that sends it with `only`.
     pub fn split(self) -> (Self, ItemOverrides) {
-        let Self { edit, hold, verify_all, output_file, combine, max_cost_usd, .. } = self;
-        let run_wide =
-            Self { edit, hold, verify_all, output_file, combine, max_cost_usd, ..Self::default() };
+        let Self { edit, hold, branch, verify_all, output_file, combine, max_cost_usd, .. } = self;
+        let run_wide = Self {
+            edit,
+            hold,
+            branch,
+            verify_all,
+            output_file,
+            combine,
+            max_cost_usd,
+            ..Self::default()
+        };
         let own = ItemOverrides {
             task: self.task,
             agent: self.agent,
@@ -206,6 +226,7 @@ impl TaskSpec {
             timeout_seconds: self.timeout_seconds,
             result_schema: self.result_schema,
             verify: self.verify,
+            review: self.review,
             protect: self.protect,
             batch_size: self.batch_size,
         };
@@ -219,6 +240,7 @@ impl TaskSpec {
             timeout_seconds: None,
             output_file: None,
             hold: false,
+            branch: None,
             combine: None,
             batch_size: None,
             max_cost_usd: None,
@@ -243,6 +265,8 @@ impl TaskSpec {
             hold: new.hold || self.hold,
             verify: new.verify.or(self.verify),
             verify_all: new.verify_all.or(self.verify_all),
+            review: new.review.or(self.review),
+            branch: new.branch.or(self.branch),
             protect: if new.protect.is_empty() { self.protect } else { new.protect },
             result_schema: new.result_schema.or(self.result_schema),
             output_file: new.output_file.or(self.output_file),

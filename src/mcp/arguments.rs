@@ -38,6 +38,10 @@ pub struct Arguments {
     pub verify_all: Option<String>,
     /// With edit: keep edits for review. Default false.
     pub hold: bool,
+    /// Instruction for a second subagent, which must approve each item.
+    pub review: Option<String>,
+    /// With edit: commit to this new branch, not the working tree. {{folder}} or {{owner}} gives several.
+    pub branch: Option<String>,
     /// Globs that subagents may not change.
     pub protect: Vec<String>,
     /// JSON Schema that each answer must match.
@@ -149,6 +153,8 @@ impl Arguments {
                 hold: self.hold,
                 verify: self.verify,
                 verify_all: self.verify_all,
+                review: self.review,
+                branch: self.branch,
                 protect: self.protect,
                 combine: self.combine,
                 batch_size: self.batch_size,

@@ -31,6 +31,9 @@ pub(super) fn access_for(spec: &TaskSpec, settings: &Settings) -> Result<Access,
     if spec.hold && !spec.edit {
         return Err(PlanError::NothingToHold);
     }
+    if spec.branch.is_some() && !spec.edit {
+        return Err(PlanError::NothingToCommit);
+    }
     paths::check_protect(&spec.protect, &settings.project)?;
     Ok(if spec.edit { allowed } else { Access::Read })
 }

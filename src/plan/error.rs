@@ -46,6 +46,10 @@ pub enum PlanError {
     NotAllowed { field: &'static str, needed: Access },
     #[error("a read-only run has no edits to hold")]
     NothingToHold,
+    #[error("a read-only run has no edits to commit")]
+    NothingToCommit,
+    #[error("{name:?} {problem}")]
+    Branch { name: String, problem: &'static str },
     #[error("a read-only run has no edits to check together")]
     NothingToCheck,
     #[error("one subagent's edits could not be told apart by item")]
@@ -158,6 +162,8 @@ impl From<PlanError> for Refusal {
                 ),
             ),
             NothingToHold => ("hold", "Set edit too, or leave hold out.".into()),
+            NothingToCommit => ("branch", "Set edit too, or leave branch out.".into()),
+            Branch { .. } => ("branch", "Choose another name, such as fix/imports.".into()),
             NothingToCheck => ("verify_all", "Set edit too, or use verify.".into()),
             BatchedEdits => ("batch_size", "Use it in a read-only run, or set it to 1.".into()),
             NoRoomToCombine { least, .. } => (

@@ -1,5 +1,6 @@
 //! From a request to a plan. Whatever can be refused is refused here, before any launch.
 
+pub mod branch_names;
 mod checks;
 mod error;
 mod expansion;
@@ -13,6 +14,7 @@ pub mod placeholders;
 mod portable;
 pub mod programs;
 pub mod prompt;
+pub mod review;
 mod roles;
 pub mod rounds;
 pub mod screening;

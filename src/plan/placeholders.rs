@@ -37,7 +37,9 @@ struct ColumnIndex<'a> {
 
 /// The `column_key` of every placeholder in the call, and of each column that one may reach into.
 pub fn keys_named_by(spec: &TaskSpec) -> HashSet<String> {
-    let texts = [&spec.task, &spec.verify, &spec.agent, &spec.model].into_iter().flatten();
+    let texts = [&spec.task, &spec.verify, &spec.review, &spec.branch, &spec.agent, &spec.model]
+        .into_iter()
+        .flatten();
     let names = texts.chain(&spec.protect).flat_map(|text| template::names(text));
     let names = names.flat_map(|name| nested::splits(name).map(|(column, _)| column).chain([name]));
     names.map(column_key).filter(|key| !key.is_empty()).collect()

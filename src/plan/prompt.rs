@@ -12,6 +12,7 @@ use crate::store::views::conversation::Exchange;
 
 /// The rule of thumb for English and for code.
 pub const TOKENS_PER_BYTE: f64 = 0.25;
+const TAG_DIGITS: usize = 10;
 const MAX_SHOWN_ANSWER: usize = 20_000;
 
 const RESULT_SCHEMA: &str = include_str!("../../prompts/result-schema.md");
@@ -64,6 +65,11 @@ pub fn batch_line(
         values.insert(name.to_owned(), value.into());
     }
     format!("{index}: {}\n", Value::Object(values))
+}
+
+/// A tag to put other agents' text in. It is drawn after that text was written, so none can hold it.
+pub fn data_tag() -> String {
+    format!("data-{}", &uuid::Uuid::new_v4().simple().to_string()[..TAG_DIGITS])
 }
 
 /// Shows a stronger agent the answer that failed.

@@ -1,4 +1,4 @@
-//! The agents that a run needs beside its items' own: the stronger ones, and the one that combines.
+//! The agents that a run needs beside its items' own: the stronger ones, the reviewers, and the one that combines.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,13 +18,15 @@ pub type Pairing = (String, Option<String>);
 pub struct Roles {
     /// For each agent, the stronger agents that it escalates to, weakest first.
     escalation_chains: BTreeMap<String, Vec<String>>,
+    /// For each agent that does not review its own items, the one that does.
+    reviewers: BTreeMap<String, String>,
     pub combiner: Option<Pairing>,
     /// By agent, a digest of the settings that shape its answers.
     pub setups: BTreeMap<String, String>,
 }
 
 impl Roles {
-    /// Also adds the stronger agents and the combiner to `pairings`.
+    /// Also adds all of these to `pairings`.
     pub(super) fn fill(
         pairings: &mut BTreeSet<Pairing>,
         spec: &TaskSpec,
@@ -38,6 +40,12 @@ impl Roles {
             pairings.extend(chain.iter().map(|above| (above.clone(), None)));
             for agent in chain.iter().chain([&name]) {
                 roles.setups.insert(agent.clone(), setup_digest(catalog.config(agent)?));
+            }
+            if let Some(reviewer) =
+                catalog.config(&name)?.reviewer.filter(|_| spec.review.is_some())
+            {
+                pairings.insert((reviewer.clone(), None));
+                roles.reviewers.insert(name.clone(), reviewer);
             }
             roles.escalation_chains.insert(name, chain);
         }
@@ -60,7 +68,12 @@ impl Roles {
 
     pub(super) fn absorb(&mut self, other: Self) {
         self.escalation_chains.extend(other.escalation_chains);
+        self.reviewers.extend(other.reviewers);
         self.setups.extend(other.setups);
+    }
+
+    pub fn reviewer_of(&self, author: Pairing) -> Pairing {
+        self.reviewers.get(&author.0).map_or(author, |reviewer| (reviewer.clone(), None))
     }
 
     pub fn escalation_chain(&self, agent: &str) -> &[String] {

@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
+use super::prompt::data_tag;
 use crate::domain::changes::Edits;
 use crate::domain::counts::{Counts, Status};
-use crate::domain::outcome::{Outcome, Verdict};
+use crate::domain::outcome::{Outcome, Reason, Verdict};
 use crate::domain::request::{TaskSpec, is_selected};
 use crate::domain::text::{head, one_line, tail};
 use crate::domain::{patch, template, wire_name};
@@ -18,7 +19,6 @@ const FRAME: &str = include_str!("../../prompts/combine.md");
 const ALL: &str = include_str!("../../prompts/combine-all.md").trim_ascii();
 const SOME: &str = include_str!("../../prompts/combine-some.md").trim_ascii();
 
-const TAG_DIGITS: usize = 10;
 const TASK_BYTES: usize = 400;
 const DETAIL_BYTES: usize = 200;
 /// With less room beside the frame, a subagent would get scraps.
@@ -48,6 +48,10 @@ impl Block {
         let result = ItemResult::of(journal, index)?;
         let mut attributes = format!(r#"index="{index}" status="{}""#, wire_name(result.status));
         let mut body = format!("Item: {}", result.item);
+        if let Some(review) = &result.review {
+            attributes +=
+                if review.approve { r#" review="approved""# } else { r#" review="rejected""# };
+        }
         if result.status == Status::Completed {
             body += "\nResult: ";
             body += &result.result.map_or(result.answer, |value| value.to_string());
@@ -60,6 +64,10 @@ impl Block {
             }
         } else if let Some(reason) = result.reason {
             attributes += &format!(r#" reason="{}""#, wire_name(reason));
+            if reason == Reason::Rejected {
+                body += "\nResult, which its reviewer rejected: ";
+                body += &result.result.map_or(result.answer, |value| value.to_string());
+            }
             body += "\nFailure: ";
             body += &one_line(&result.detail.unwrap_or_default(), DETAIL_BYTES);
         }
@@ -69,11 +77,6 @@ impl Block {
     fn wrap(&self, tag: &str, note: &str, body: &str) -> String {
         format!("\n<{tag} {}{note}>\n{body}\n</{tag}>\n", self.attributes)
     }
-}
-
-/// The tag is drawn after the results were written, so none can hold it.
-fn new_tag() -> String {
-    format!("data-{}", &uuid::Uuid::new_v4().simple().to_string()[..TAG_DIGITS])
 }
 
 fn frame(spec: &TaskSpec, counts: Counts, stage: &str, tag: &str) -> String {
@@ -94,7 +97,7 @@ fn frame(spec: &TaskSpec, counts: Counts, stage: &str, tag: &str) -> String {
 }
 
 fn frame_bytes(spec: &TaskSpec, counts: Counts) -> usize {
-    frame(spec, counts, SOME, &new_tag()).len() + ALL.len().saturating_sub(SOME.len())
+    frame(spec, counts, SOME, &data_tag()).len() + ALL.len().saturating_sub(SOME.len())
 }
 
 /// The lowest `combine_bytes` that this work can be combined with.
@@ -172,7 +175,7 @@ fn share_out(
     limit: usize,
 ) -> Result<Vec<PartInput>, StoreError> {
     let ledger = &journal.ledger;
-    let tag = new_tag();
+    let tag = data_tag();
     let room = limit.saturating_sub(frame_bytes(&ledger.pass.spec, ledger.summary_counts()));
     let mut parts = Vec::<PartInput>::new();
     let mut left = 0;
@@ -215,7 +218,7 @@ fn pieces(text: &str, room: usize) -> impl Iterator<Item = Range<usize>> {
 /// The prompt for the part at that index, of the latest round.
 pub fn prompt(journal: &Journal, index: usize) -> Result<String, StoreError> {
     let ledger = &journal.ledger;
-    let tag = new_tag();
+    let tag = data_tag();
     let stage = if ledger.summary.round().len() == 1 { ALL } else { SOME };
     let mut prompt = frame(&ledger.pass.spec, ledger.summary_counts(), stage, &tag);
     let Some(PartInput { indexes, bytes }) = ledger.summary.part(index).map(|part| &part.input)

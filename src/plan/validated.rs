@@ -197,6 +197,7 @@ impl Plan {
         }
         value_sizes.check("task", &spec.task, &placeholders)?;
         value_sizes.check("verify", &spec.verify, &placeholders)?;
+        value_sizes.check("review", &spec.review, &placeholders)?;
         value_sizes.check("protect", &spec.protect, &placeholders)?;
         let access = checks::access_for(&spec, settings)?;
         for (name, _) in &pairings {

@@ -42,6 +42,9 @@ use crate::store::views::summary::Summary;
 const SHOWN_INDEXES: usize = 20;
 /// The details of all failure groups share this many bytes.
 const DETAILS_BYTES: usize = 1600;
+const BRANCHES_BYTES: usize = 2500;
+/// What a branch takes in JSON beside its name.
+const BRANCH_LINE_BYTES: usize = 30;
 
 /// Which items a reply shows.
 #[derive(Default)]
@@ -92,6 +95,11 @@ pub struct Reply {
     verify_all: Option<CheckReport>,
     #[serde(skip_serializing_if = "Option::is_none")]
     findings: Option<FindingCounts>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    branches: Vec<BranchLine>,
+    /// The number of branches that there is no room for.
+    #[serde(skip_serializing_if = "is_default")]
+    more_branches: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
     findings_left: Option<String>,
     failures: Vec<FailureGroup>,
@@ -141,6 +149,17 @@ pub struct Reply {
 }
 
 #[derive(Debug, Serialize)]
+struct BranchLine {
+    name: String,
+    commits: usize,
+}
+
+fn branch_lines(ledger: &Ledger) -> Vec<BranchLine> {
+    let made = ledger.merges.branches.iter().filter(|(_, branch)| branch.commits > 0);
+    made.map(|(name, branch)| BranchLine { name: name.clone(), commits: branch.commits }).collect()
+}
+
+#[derive(Debug, Serialize)]
 struct FailureGroup {
     reason: Reason,
     count: usize,
@@ -175,6 +194,13 @@ impl Reply {
         let output_file = output_file(runs, journal, view)?;
         let results_file = results::write_file(journal);
         let is_final = !ledger.is_running() && !ledger.was_cut_short();
+        let mut branches = branch_lines(ledger);
+        let branch_count = branches.len();
+        let mut room = BRANCHES_BYTES;
+        branches.retain(|branch| {
+            room = room.saturating_sub(branch.name.len() + BRANCH_LINE_BYTES);
+            room > 0
+        });
         let mut reply = Self {
             run: journal.run_summary(),
             description_variant: runs.settings.variant_name().to_owned(),
@@ -184,6 +210,8 @@ impl Reply {
             source: ledger.header.reading.clone(),
             verify_all: ledger.pass.spec.edit.then(|| check_report(ledger)),
             findings: None,
+            more_branches: branch_count - branches.len(),
+            branches,
             findings_left: None,
             findings_note: None,
             is_clean: None,
@@ -265,8 +293,10 @@ fn check_report(ledger: &Ledger) -> CheckReport {
 /// Whether an item that passed on its own was then refused by a merge or by the combined check.
 fn has_refused_edits(journal: &Journal) -> Result<bool, StoreError> {
     for index in journal.ledger.with_edits(Edits::NotApplied) {
-        let is_conflict = journal.ledger.items[index].failure_reason() == Some(Reason::Conflict);
-        if is_conflict || journal.last_attempt(index)?.is_some_and(|end| end.amends) {
+        let reason = journal.ledger.items[index].failure_reason();
+        let is_reviewers = matches!(reason, Some(Reason::Rejected | Reason::ReviewFailed));
+        let is_amended = journal.last_attempt(index)?.is_some_and(|end| end.amends);
+        if reason == Some(Reason::Conflict) || (is_amended && !is_reviewers) {
             return Ok(true);
         }
     }

@@ -55,6 +55,9 @@ pub fn advice(reply: &Reply, ledger: &Ledger, max_items: usize) -> String {
     if reply.failures.iter().any(|group| group.reason == Reason::PermissionDenied) {
         steps.push(r#"A subagent may write only in a run with "edit":true."#.into());
     }
+    if reply.failures.iter().any(|group| group.reason == Reason::ReviewFailed) {
+        steps.push("For an item that is review_failed, a retry runs the reviewer alone.".into());
+    }
     if !ledger.is_running() {
         add_steps_for_edits(&mut steps, reply, ledger);
     }
@@ -170,7 +173,8 @@ fn add_steps_for_edits(steps: &mut Vec<String>, reply: &Reply, ledger: &Ledger) 
         steps.push("A follow-up cannot build on held edits that clash with the project: first take that change back, or discard them.".into());
     }
     let has_held = any(|item| item.edits() == Some(Edits::Held));
-    let has_applied = any(ItemState::has_applied_edits);
+    let has_applied = any(|item| item.has_applied_edits() && item.branch().is_none());
+    let has_committed = any(|item| item.branch().is_some());
     if has_held {
         steps.push(format!(
             "To apply the held edits, call {}; `only` picks some, and \"discard\" drops them.",
@@ -183,7 +187,13 @@ fn add_steps_for_edits(steps: &mut Vec<String>, reply: &Reply, ledger: &Ledger) 
             action(reply, "undo")
         ));
     }
-    if has_held || has_applied {
+    if has_committed {
+        steps.push(format!(
+            "The commits are on local branches, and the working tree is as it was; {} removes the branches.",
+            action(reply, "undo")
+        ));
+    }
+    if has_held || has_applied || has_committed {
         steps.push(format!(
             "To have a subagent go on from its own work, call {}.",
             call(reply, r#","action":"continue","only":[…],"task":"…""#)

@@ -8,6 +8,7 @@ use crate::domain::changes::Edits;
 use crate::domain::counts::Status;
 use crate::domain::digest;
 use crate::domain::refusal::Refusal;
+use crate::domain::review::Review;
 use crate::domain::text::{cut_middle, head, shorten};
 use crate::store::journal::Journal;
 use crate::store::live::activity;
@@ -163,7 +164,7 @@ fn digest_of(item: &ItemResult) -> Option<String> {
         item;
     let has_ended = matches!(status, Status::Completed | Status::Failed);
     let answer = if result.is_some() && *status == Status::Completed { "" } else { &item.answer };
-    let turns = (item.turns, item.earlier_turn);
+    let turns = (item.turns, item.earlier_turn, &item.review);
     let said = (status, reason, detail, answer, result, edits, reused, earlier_task, agent, turns);
     let is_plain = has_ended && item.changed_files.as_ref().is_none_or(Vec::is_empty);
     is_plain.then(|| digest(&serde_json::to_vec(&said).unwrap_or_default()))
@@ -211,6 +212,11 @@ fn cut(item: &ItemResult, bytes: usize) -> ItemResult {
             || result.is_some() != item.result.is_some(),
         answer: cut_middle(answer, bytes).into_owned(),
         result: result.cloned(),
+        review: item.review.as_ref().map(|review| Review {
+            reason: cut_middle(&review.reason, bytes.min(2 * SHORTEST_ANSWER)).into_owned(),
+            ..*review
+        }),
+        branch: item.branch.clone(),
         activity: item.activity.clone(),
         usage: if item.status == Status::Running { item.usage } else { Default::default() },
         session_id: None,

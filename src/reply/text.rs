@@ -6,6 +6,7 @@ use super::Reply;
 use super::agents::AgentLine;
 use super::findings::FindingCounts;
 use crate::domain::changes::Edits;
+use crate::domain::review::Review;
 use crate::domain::text::{counted, list, one_line, printable, ranges};
 use crate::domain::{is_default, wire_name};
 use crate::store::ledger::Ledger;
@@ -84,6 +85,14 @@ impl Reply {
             )
         }));
         lines.extend(self.findings_left.iter().map(|left| indented(left)));
+        lines.extend(
+            self.branches
+                .iter()
+                .map(|it| format!("Branch {}: {}.", it.name, counted(it.commits, "commit"))),
+        );
+        lines.extend((self.more_branches > 0).then(|| {
+            format!("Further branches: {}; results_file has each item's.", self.more_branches)
+        }));
         lines.extend(self.output_file.iter().map(|path| format!("Output file: {path}")));
         lines.extend((!is_default(&self.usage)).then(|| format!("Usage: {}.", self.usage)));
         lines.extend(self.forecast.as_ref().map(ToString::to_string));
@@ -151,12 +160,15 @@ fn item_text(indexes: &str, item: &ItemResult) -> String {
         false => format!("Edits {}: {}", wire_name(item.edits), files.join(", ")),
     });
     let patch = item.patch_file.as_ref().map(|path| format!("Patch: {path}"));
-    let patch = if item.edits == Some(Edits::Applied) { None } else { patch };
+    let patch =
+        if matches!(item.edits, Some(Edits::Applied | Edits::Committed)) { None } else { patch };
+    // A rejection's reason is in the failure's detail.
+    let review = item.review.as_ref().filter(|review| review.approve).map(Review::line);
     let body = [&item.activity, &item.detail, &result]
         .into_iter()
         .flatten()
         .chain([&item.answer])
-        .chain([&files, &patch, &item.diff].into_iter().flatten());
+        .chain([&review, &files, &patch, &item.diff].into_iter().flatten());
     let body = body.filter(|text| !text.is_empty());
     std::iter::once(heading).chain(body.map(|text| indented(text))).collect::<Vec<_>>().join("\n")
 }
@@ -171,6 +183,7 @@ pub fn file_access(ledger: &Ledger) -> String {
     if pass.spec.edit {
         let kinds = [
             Edits::Applied,
+            Edits::Committed,
             Edits::Held,
             Edits::Undone,
             Edits::Unchanged,

@@ -54,6 +54,14 @@ pub enum RunError {
     UndoWouldLose { index: usize, source: WorkspaceError },
     #[error("item {index} made the same edit to {path}, and would stay applied without it")]
     UndoShared { index: usize, path: String },
+    #[error("item {index} is on the branch {branch} too, and undo removes a branch whole")]
+    UndoPartOfBranch { index: usize, branch: String },
+    #[error("item {0} has its edits in the working tree, and the run now commits to branches")]
+    AppliedInTree(usize),
+    #[error(
+        "tracked files have uncommitted changes, which a branch would lack and which may be what the checker goes by"
+    )]
+    UncommittedRules,
     #[error("the edits are not in the files here, and {0}")]
     UndoElsewhere(String),
     #[error(transparent)]
@@ -129,7 +137,11 @@ impl From<RunError> for Refusal {
             RunError::CannotForce(_) => {
                 ("--force", "No file was changed. Name the other items with --only.")
             }
-            RunError::UndoShared { .. } => ("only", "Nothing was undone. Undo that item too."),
+            RunError::AppliedInTree(_) => ("only", "Undo that item first, and apply it again."),
+            RunError::UncommittedRules => ("branch", "Commit or stash them, or leave branch out."),
+            RunError::UndoShared { .. } | RunError::UndoPartOfBranch { .. } => {
+                ("only", "Nothing was undone. Undo that item too.")
+            }
             RunError::UndoRolledBack(_) => {
                 ("action", "Nothing was undone. Correct that, and undo again.")
             }

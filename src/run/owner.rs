@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::process::Command;
 
 pub use super::dispatcher::STARTER_COMMAND;
-use super::dispatcher::{self, Handover, Shared};
+use super::dispatcher::{self, Handover, Shared, SnapshotRequest};
 use crate::config::Settings;
 use crate::domain::counts::StopReason;
 use crate::store::live::mailbox::Control;
@@ -24,9 +24,11 @@ pub async fn serve(settings: Result<Settings, String>) -> io::Result<()> {
     process::detach(c"subagent-owner");
     let stop_requested = signals::stop_requested()?;
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let needs_snapshot: bool = serde_json::from_slice(&daemon::receive(&socket)?)?;
+    let snapshot: Option<SnapshotRequest> = serde_json::from_slice(&daemon::receive(&socket)?)?;
     let prepared = settings.and_then(|settings| {
-        let taken = needs_snapshot.then(|| Snapshot::take(&settings, &mut Vec::new())).transpose();
+        let taken = snapshot
+            .map(|it| Snapshot::take(&settings, it.base.as_deref(), &mut Vec::new()))
+            .transpose();
         Ok((Shared::new(settings), taken.map_err(|error| error.to_string())?))
     });
     daemon::send(&socket, &prepared.as_ref().map(drop))?;

@@ -133,6 +133,8 @@ pub enum JobKind {
     Batch(BatchJob),
     /// A subagent writes one part of `combine`. It is read-only in any run.
     Summary(Prompt),
+    /// A subagent judges another's answer, on top of its edits. It is read-only in any run.
+    Review(ReviewJob),
     /// A command checks stored edits or a stored answer, and no subagent runs.
     Check(CheckJob),
     /// A program runs that belongs to no run, such as an experiment's host.
@@ -150,6 +152,7 @@ impl Job {
         match &self.kind {
             JobKind::Item(ItemJob { prompt, .. })
             | JobKind::Batch(BatchJob { prompt, .. })
+            | JobKind::Review(ReviewJob { prompt, .. })
             | JobKind::Summary(prompt)
             | JobKind::Standalone(prompt) => prompt.model.as_deref(),
             JobKind::Check(_) => None,
@@ -205,6 +208,12 @@ pub struct BatchJob {
     /// The schema of each member's answer.
     pub schema: Option<Value>,
     pub members: Vec<Member>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ReviewJob {
+    pub prompt: Prompt,
+    pub edits: Vec<FileChange>,
 }
 
 /// One item of a batch.

@@ -16,7 +16,7 @@ use super::denial;
 use super::item_check::ItemCheck;
 use super::protocol::{
     BatchJob, CheckJob, CheckName, Checker, Finished, ItemJob, Job, JobKind, Prompt, Resumption,
-    Script, Setup,
+    ReviewJob, Script, Setup,
 };
 use super::shell::{ScriptKind, Shell};
 use super::subagent::{ConversationStore, Subagent};
@@ -30,12 +30,14 @@ use crate::domain::changes::FileChange;
 use crate::domain::findings::report::Report;
 use crate::domain::mask::Masker;
 use crate::domain::outcome::{Failure, Reason, Verdict};
+use crate::domain::review::Review;
 use crate::domain::schema::{ResultSchema, SchemaError};
 use crate::domain::text::head;
 use crate::domain::{Access, wire_name};
 
 const ITEM_INDEX: &str = "PARALLEL_ITEM_INDEX";
 const ITEM_INDEXES: &str = "PARALLEL_ITEM_INDEXES";
+const STAGE: &str = "PARALLEL_STAGE";
 const ATTEMPT: &str = "PARALLEL_ATTEMPT";
 
 /// What a worker keeps from one job to the next.
@@ -105,7 +107,7 @@ impl JobRunner {
             return Err(cannot_start(job, "it is not set up"));
         };
         let read_only;
-        if let JobKind::Summary(_) = job.kind {
+        if let JobKind::Summary(_) | JobKind::Review(_) = job.kind {
             read_only = AgentSpec { access: Access::Read, ..agent.clone() };
             agent = &read_only;
         }
@@ -155,6 +157,7 @@ impl JobRunner {
         match &job.kind {
             JobKind::Item(item) => execution.run_item(item),
             JobKind::Batch(batch) => execution.run_batch(batch, &self.run_span),
+            JobKind::Review(review) => execution.run_review(review),
             JobKind::Check(check) => execution.run_check(check),
             JobKind::Summary(prompt) | JobKind::Standalone(prompt) => execution.ask(prompt),
         }
@@ -164,7 +167,10 @@ impl JobRunner {
         let wanted = match &job.kind {
             JobKind::Item(item) => item.schema.as_ref(),
             JobKind::Batch(batch) => batch.schema.as_ref(),
-            JobKind::Summary(_) | JobKind::Check(_) | JobKind::Standalone(_) => None,
+            JobKind::Review(_)
+            | JobKind::Summary(_)
+            | JobKind::Check(_)
+            | JobKind::Standalone(_) => None,
         };
         if self.schema.as_ref().map(|(sent, _)| sent) != wanted {
             self.schema = match wanted {
@@ -182,7 +188,11 @@ impl JobRunner {
         env.insert("PWD".into(), cwd.into());
         if let Some(run_id) = &self.setup.run_id {
             let (name, value) = match &job.kind {
-                JobKind::Summary(_) => ("PARALLEL_STAGE", "combine".to_owned()),
+                JobKind::Summary(_) => (STAGE, "combine".to_owned()),
+                JobKind::Review(_) => {
+                    env.insert(STAGE.into(), "review".into());
+                    (ITEM_INDEX, job.id.index.to_string())
+                }
                 JobKind::Batch(BatchJob { members, .. }) => {
                     let indexes = members.iter().map(|member| member.id.index.to_string());
                     (ITEM_INDEXES, indexes.collect::<Vec<_>>().join(","))
@@ -367,6 +377,17 @@ impl<'a> Execution<'a> {
         }
         *report = self.run_checker(&check.checker, &check.edits, &mut outcome.verdict);
         self.paths.failure_to_project(&mut outcome.verdict);
+        Ok(finished)
+    }
+
+    fn run_review(&mut self, review: &ReviewJob) -> Result<Finished, Verdict> {
+        if let Some(workspace) = &mut self.workspace {
+            workspace.apply_for_check(&review.edits)?;
+            // Nothing tells what a reviewer that can write has left from what a build has.
+            workspace.checkout.keeps_builds &= !self.agent.is_unrestricted();
+        }
+        let mut finished = self.run_agent(&review.prompt, Some(&Review::schema()), None)?;
+        finished.outcome.answer = self.paths.to_project(&finished.outcome.answer);
         Ok(finished)
     }
 

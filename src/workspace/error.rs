@@ -27,6 +27,27 @@ pub enum WorkspaceError {
     Busy(PathBuf),
     #[error("an earlier merge was cut short, and its journal cannot say whether it stands: {0}")]
     Unsettled(StoreError),
+    #[error("the project is not in a git repository")]
+    NoRepository,
+    #[error("the repository has no commit for a branch to start from")]
+    NoCommit,
+    #[error("git has no name and e-mail address to commit with")]
+    NoIdentity,
+    #[error("the branch {0} {1}")]
+    Branch(String, BranchProblem),
+}
+
+/// Why a run may not change a branch. Each message follows its name.
+#[derive(Debug, thiserror::Error)]
+pub enum BranchProblem {
+    #[error("exists, and is not this run's")]
+    Exists,
+    #[error("is in the way: git cannot have a branch and others below its name")]
+    InTheWay,
+    #[error("is not as this run left it")]
+    Moved,
+    #[error("is checked out")]
+    CheckedOut,
 }
 
 impl WorkspaceError {
@@ -74,7 +95,18 @@ impl Conflict {
 
 impl From<WorkspaceError> for Refusal {
     fn from(error: WorkspaceError) -> Self {
+        use WorkspaceError::{Branch, NoCommit, NoIdentity, NoRepository};
+        let is_about_branch = matches!(error, NoRepository | NoCommit | NoIdentity | Branch(..));
         let fix = match error {
+            NoRepository | NoCommit => "Commit the project first, or leave branch out.",
+            NoIdentity => "Ask the user to set user.name and user.email with git config.",
+            Branch(_, BranchProblem::CheckedOut) => {
+                "No branch was changed. Switch to another, and call again."
+            }
+            Branch(_, BranchProblem::Moved) => {
+                "No branch was changed. Put it back, or go on from it by hand."
+            }
+            Branch(..) => "No branch was changed. Send another name as branch.",
             WorkspaceError::NoGit => "Install git.",
             WorkspaceError::TooLarge(_) => {
                 "Ignore what is not source, or start the server in a smaller folder."
@@ -89,7 +121,7 @@ impl From<WorkspaceError> for Refusal {
             WorkspaceError::Unreadable(..) => "Make `git status` work there, and call again.",
             WorkspaceError::Git(..) | WorkspaceError::Io(..) => "Correct that, and call again.",
         };
-        Self::new("workspace", error, fix)
+        Self::new(if is_about_branch { "branch" } else { "workspace" }, error, fix)
     }
 }
 

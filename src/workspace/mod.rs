@@ -2,13 +2,15 @@
 //!
 //! An edit passes through four stages: `snapshot` freezes the project, `checkout` gives a slot its
 //! copy, `capture` saves what an attempt changed, and `merge` writes that into the user's tree.
-//! The user's repository is only ever read. Changes are saved with the run as plain blobs, so
+//! With `branch`, `commit` takes the place of that last step, and alone writes to the user's repository.
+//! Changes are saved with the run as plain blobs, so
 //! held edits and undo need neither the snapshot nor that repository.
 
 pub mod blobs;
 mod build_artifacts;
 pub mod capture;
 pub mod checkout;
+pub mod commit;
 mod disk;
 mod error;
 pub mod git;

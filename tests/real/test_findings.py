@@ -34,7 +34,7 @@ TYPESCRIPT = {
     "src/(b).ts": 'const i = {b: "s"};\nexport const o: {a: {b: number}} = {a: i};\n',
 }
 JAVASCRIPT = {
-    "eslint.config.mjs": 'export default [{rules: {"no-unused-vars": "error", "no-undef": "warn"}}]',
+    "eslint.config.mjs": 'export default [{rules: {"no-unused-vars": 2, "no-undef": 1}}]',
     "src/a.js": "var a = 1;\nfoo();\nfoo();\n",
     "src/b c.js": "var (",
 }
@@ -53,7 +53,7 @@ GO = {
     "h/a.go": "package h\nfunc F(x int) { x = x }\n",
 }
 C = {
-    "x.c": '#include "x.h"\n#include <string.h>\nint main(void) { int u; return strlen(1) + f(); }\n',
+    "x.c": '#include "x.h"\n#include <string.h>\nint main() { int u; return strlen(1) + f(); }\n',
     "x.h": "static int f(void) { return nope; }\n",
 }
 

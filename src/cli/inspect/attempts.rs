@@ -12,7 +12,8 @@ use crate::domain::counts::Status;
 use crate::domain::outcome::{Exchange, Failure, Output, Reason, Usage};
 use crate::domain::refusal::Refusal;
 use crate::domain::request::TaskSpec;
-use crate::domain::{cannot_do, is_default};
+use crate::domain::review::Review;
+use crate::domain::{cannot_do, is_default, patch};
 use crate::plan::placeholders::Placeholders;
 use crate::plan::{layout, prompt};
 use crate::store::StoreError;
@@ -54,6 +55,11 @@ struct AttemptView {
     prompt: String,
     #[serde(skip_serializing_if = "is_default")]
     answer: String,
+    #[serde(skip_serializing_if = "is_default")]
+    review: Option<Review>,
+    /// Given beside a verdict.
+    #[serde(skip_serializing_if = "is_default")]
+    diff: String,
     #[serde(flatten)]
     output: Output,
 }
@@ -108,6 +114,7 @@ fn views(history: &History, index: usize) -> Result<Vec<AttemptView>, StoreError
             if outcome.was_offered_way_out {
                 cannot_do::offer(&mut prompt, !batch.is_empty());
             }
+            let reviewed = outcome.changes.filter(|_| outcome.review.is_some());
             views.push(AttemptView {
                 attempt: attempt.number,
                 pass: attempt.pass + 1,
@@ -122,6 +129,8 @@ fn views(history: &History, index: usize) -> Result<Vec<AttemptView>, StoreError
                 usage: attempt.usage,
                 prompt,
                 answer: outcome.answer,
+                review: outcome.review,
+                diff: patch::readable(&history.journal.patch_of(reviewed.as_slice())?),
                 output: Output::default(),
             });
             // What batching itself may have caused is not held against the item.
@@ -179,7 +188,7 @@ fn text(ItemHistory { run_id, result, history }: &ItemHistory, ledger: &Ledger) 
         }
         lines.extend(wording::batch(&view.batch));
         lines.extend((!is_default(&view.usage)).then(|| format!("Usage: {}", view.usage)));
-        let Output { stdout, stderr, verify, relayed } = &view.output;
+        let Output { stdout, stderr, verify, reviewer, relayed } = &view.output;
         lines.extend(section("Prompt", &view.prompt));
         lines.extend(section("Failure", &view.detail));
         lines.extend(section("Answer", &view.answer));
@@ -188,6 +197,11 @@ fn text(ItemHistory { run_id, result, history }: &ItemHistory, ledger: &Ledger) 
         }
         lines.extend(section("Stderr", stderr));
         lines.extend(section("Verify", verify));
+        lines.extend(section("Diff", &view.diff));
+        match &view.review {
+            Some(review) => lines.extend(section("Verdict", &review.line())),
+            None => lines.extend(section("Reviewer", reviewer)),
+        }
         let exchange = |exchange: &Exchange| {
             let status = exchange.status.map_or("no response".into(), |status| status.to_string());
             let Exchange { path, request_bytes, response_bytes, .. } = exchange;

@@ -49,6 +49,9 @@ pub fn diff(dir: &Path, index: Option<usize>) -> Result<(), CliError> {
             wire_name(result.edits),
             one_line(&result.item, 80)
         ))?;
+        if let Some(review) = &result.review {
+            say(&format!("# {}", one_line(&review.line(), usize::MAX)))?;
+        }
         if io::stdout().is_terminal() {
             say(&String::from_utf8_lossy(&patch))?;
         } else {

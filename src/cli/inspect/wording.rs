@@ -5,13 +5,14 @@ use serde::Serialize;
 
 use crate::domain::attempt::AttemptId;
 use crate::domain::outcome::Usage;
-use crate::domain::text::{list, one_line, ranges, shorten};
+use crate::domain::text::{counted, list, one_line, ranges, shorten};
 use crate::domain::{is_default, wire_name};
 use crate::reply::summary_text;
 use crate::store::event::AgentSummary;
 use crate::store::ledger::Ledger;
 use crate::store::views::summary::Summary;
 
+const SHOWN_BRANCHES: usize = 50;
 pub const NO_ITEMS: &str = "The source had no items, so there was nothing to do.";
 
 /// `failed (timeout)`, `stopped (auth)` or plain `completed`.
@@ -70,6 +71,10 @@ pub fn facts(ledger: &Ledger) -> Vec<String> {
         format!("Batches: up to {size} items; subagents started: {}", ledger.counts().subagents)
     }));
     lines.extend(ledger.findings.trend().map(|trend| format!("Findings: {trend}")));
+    let branches = ledger.merges.branches.iter().take(SHOWN_BRANCHES);
+    lines.extend(
+        branches.map(|(name, it)| format!("Branch {name}: {}", counted(it.commits, "commit"))),
+    );
     lines.extend(ledger.header.refreshes.iter().map(|id| format!("Refreshes: run {id}")));
     lines.extend(
         (!is_default(&ledger.usage.get())).then(|| format!("Usage: {}", ledger.usage.get())),

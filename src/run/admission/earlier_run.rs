@@ -129,15 +129,19 @@ fn act_on_ended_run(
     records.into_iter().try_for_each(|record| journal.append(record))?;
     match effect {
         Effect::Apply(indexes) => {
-            // A caller who names items, or forces them, knows where the project is now.
-            let ignores_moves = command.force || !command.only.is_empty();
-            if !command.force
-                && Gate::for_items(&journal.ledger, indexes.iter().copied()).has_command()
-            {
-                let pass = pass::open_apply_pass(context, journal, indexes, ignores_moves)?;
+            let is_gated = Gate::for_items(&journal.ledger, indexes.iter().copied()).has_command();
+            let branch =
+                command.overrides.branch.as_ref().or(journal.ledger.pass.spec.branch.as_ref());
+            if (is_gated && !command.force) || branch.is_some() {
+                let pass = pass::open_apply_pass(context, journal, indexes, command)?;
                 return Ok((Admitted::start(pass, None), Vec::new()));
             }
-            note = Some(apply::apply(&mut journal, context.settings, &indexes, ignores_moves)?);
+            note = Some(apply::apply(
+                &mut journal,
+                context.settings,
+                &indexes,
+                command.ignores_moves(),
+            )?);
         }
         Effect::Undo(indexes) => note = Some(undo::undo(&mut journal, context.settings, indexes)?),
         _ => {}

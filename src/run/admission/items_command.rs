@@ -4,7 +4,7 @@ use std::path::Path;
 
 use tokio::sync::watch;
 
-use super::Context;
+use super::{Context, branches};
 use crate::domain::Access;
 use crate::domain::findings::Findings;
 use crate::domain::findings::report::Report;
@@ -16,6 +16,7 @@ use crate::run::RunError;
 use crate::run::dispatcher::worker_setup;
 use crate::run::slot::{JobControl, Role, Slot};
 use crate::worker::protocol::{CheckJob, Checker, Job, JobKind};
+use crate::workspace::commit::has_changed_files;
 use crate::workspace::secret_files;
 use crate::workspace::snapshot::Snapshot;
 
@@ -52,7 +53,11 @@ fn run(context: &Context, command: &str, plan: &mut Plan) -> Result<Report, RunE
     // Opening the pass gives the same warnings.
     let mut warnings = Vec::new();
     plan.secret_files = secret_files::find(settings, &mut warnings);
-    let (snapshot, _) = Snapshot::take(settings, &mut warnings)?;
+    let base = branches::base_commit(context, plan, None)?;
+    if base.is_some() && has_changed_files(&settings.project, false)? {
+        return Err(RunError::UncommittedRules);
+    }
+    let (snapshot, _) = Snapshot::take(settings, base.as_deref(), &mut warnings)?;
     let mut setup = worker_setup(plan, Some(&snapshot), &snapshot.source.work_dir, settings);
     // The run has no id yet, but the variable keeps the command from starting runs of its own.
     setup.run_id = Some(String::new());

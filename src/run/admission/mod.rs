@@ -4,6 +4,7 @@
 
 mod accounts;
 mod ask_owner;
+mod branches;
 mod earlier_run;
 mod items_command;
 mod new_run;

@@ -1,7 +1,7 @@
 //! Opening a pass: planning it, taking its snapshot, and recording its start. The plan is
 //! checked first, so a call with wrong arguments leaves no record.
 
-use super::{Context, accounts};
+use super::{Context, accounts, branches};
 use crate::agent::spec::AgentSpec;
 use crate::domain::Access;
 use crate::domain::counts::Status;
@@ -16,6 +16,7 @@ use crate::run::gate::Gate;
 use crate::run::scheduler::PassKind;
 use crate::store::event::{self, AgentSummary, Event, Header};
 use crate::store::journal::{Journal, OwnedJournal};
+use crate::workspace::commit::has_changed_files;
 use crate::workspace::git::position;
 use crate::workspace::secret_files;
 use crate::workspace::snapshot::Snapshot;
@@ -32,7 +33,8 @@ pub fn open_first_pass(
     let Table { items, columns, reading, needs_bom, .. } = table;
     let total = items.len();
     let mut launch = plan::selected(&only, total);
-    let (mut record, snapshot) = prepare(context, &mut plan, only)?;
+    let (mut record, snapshot) = prepare(context, &mut plan, only, None)?;
+    branches::check(&plan, snapshot.as_ref(), &columns, items.iter().cloned().map(Ok), None)?;
     record.combines = plan.spec.combine.is_some();
     let project = context.settings.project.clone();
     let header = Header { project, total, columns, reading, needs_bom, ..header };
@@ -59,7 +61,9 @@ pub fn open_later_pass(
     }
     check_follow_up(&mut plan, &journal, command)?;
 
-    let (mut record, snapshot) = prepare(context, &mut plan, agenda.only.clone())?;
+    let (mut record, snapshot) = prepare(context, &mut plan, agenda.only.clone(), Some(&journal))?;
+    let items = agenda.items().chain(ledger.gathered()).map(|index| journal.item(index));
+    branches::check(&plan, snapshot.as_ref(), &ledger.header.columns, items, Some(&journal))?;
     if !agenda.only.is_empty() {
         let (run_wide, _) = agenda.overrides.clone().split();
         record.spec = ledger.pass.spec.clone().overridden_by(run_wide);
@@ -101,7 +105,7 @@ pub fn open_summary_pass(
     plan.spec.output_file = None;
     accounts::check_unchanged(context, &journal.ledger, &plan, &agenda.overrides)?;
 
-    let (own, snapshot) = prepare(context, &mut plan, Vec::new())?;
+    let (own, snapshot) = prepare(context, &mut plan, Vec::new(), Some(&journal))?;
     let mut record = journal.ledger.pass.carried_over();
     add_agents(&mut record, &own.agents);
     record.spec = record.spec.overridden_by(run_wide);
@@ -113,23 +117,37 @@ pub fn open_summary_pass(
     Ok(OpenPass { journal, plan, agenda, snapshot, gate: Gate::None, kind: PassKind::Items })
 }
 
-/// An `apply` needs a pass if its edits have a combined check to go through.
+/// An `apply` needs a pass if its edits have a combined check to go through, or go to branches.
 pub fn open_apply_pass(
     context: &Context,
     mut journal: OwnedJournal,
     merge: Vec<usize>,
-    ignores_moves: bool,
+    command: &Command,
 ) -> Result<OpenPass, RunError> {
-    let agenda = Agenda { merge, ..Agenda::default() };
+    let overrides = TaskSpec { branch: command.overrides.branch.clone(), ..TaskSpec::default() };
+    let without_items = Agenda { overrides: overrides.clone(), ..Agenda::default() };
+    let agenda = Agenda { merge, overrides, ..Agenda::default() };
     // Where the agent's key is at hand, it is masked in the check's output. Elsewhere that is withheld.
     let mut plan = plan_for(context, &journal, &agenda)
-        .or_else(|_| plan_for(context, &journal, &Agenda::default()))?;
+        .or_else(|_| plan_for(context, &journal, &without_items))?;
     ensure_checking_agent(context, &mut plan);
-    let (_, snapshot) = prepare(context, &mut plan, Vec::new())?;
-    let record =
-        event::Pass { merging: agenda.merge.clone(), ..journal.ledger.pass.carried_over() };
+    let (own, snapshot) = prepare(context, &mut plan, Vec::new(), Some(&journal))?;
+    let ledger = &journal.ledger;
+    let items = agenda.items().map(|index| journal.item(index));
+    branches::check(&plan, snapshot.as_ref(), &ledger.header.columns, items, Some(&journal))?;
+    let mut record = ledger.pass.carried_over();
+    // An item that is forced in stays failed.
+    record.merging =
+        agenda.items().filter(|at| ledger.items[*at].turn.phase.has_passed_its_checks()).collect();
+    record.spec.branch.clone_from(&plan.spec.branch);
+    record.branch_base = own.branch_base;
     journal.append(Event::PassStarted(Box::new(record)))?;
-    let gate = Gate::for_items(&journal.ledger, agenda.items());
+    let mut gate = Gate::for_items(&journal.ledger, agenda.items());
+    if command.force || !gate.has_command() {
+        gate = Gate::None;
+    }
+    // A branch does not depend on where the project is now.
+    let ignores_moves = command.ignores_moves() && plan.spec.branch.is_none();
     Ok(OpenPass { journal, plan, agenda, snapshot, gate, kind: PassKind::Apply { ignores_moves } })
 }
 
@@ -138,7 +156,8 @@ pub fn plan_for(context: &Context, journal: &Journal, agenda: &Agenda) -> Result
     let ledger = &journal.ledger;
     // The first group has the run's own spec, and may have no items.
     let mut groups = vec![(ledger.pass.spec.clone(), Vec::new())];
-    for index in agenda.items() {
+    let gathered = if agenda.gathers { ledger.gathered() } else { Vec::new() };
+    for index in agenda.items().chain(gathered) {
         let own = ledger.spec_for(index);
         match groups.iter_mut().find(|(spec, _)| *spec == *own) {
             Some((_, indexes)) => indexes.push(index),
@@ -146,7 +165,7 @@ pub fn plan_for(context: &Context, journal: &Journal, agenda: &Agenda) -> Result
         }
     }
     // Further items are planned as any one of the run's is.
-    if agenda.may_grow && groups[0].1.is_empty() {
+    if agenda.gathers && ledger.checker().is_some() && groups[0].1.is_empty() {
         groups[0].1.push(0);
     }
     let plan_group = |(spec, indexes): (TaskSpec, Vec<usize>)| {
@@ -175,6 +194,7 @@ fn prepare(
     context: &Context,
     plan: &mut Plan,
     only: Vec<usize>,
+    run: Option<&Journal>,
 ) -> Result<(event::Pass, Option<Snapshot>), RunError> {
     let settings = context.settings;
     let mut record = plan.pass(only, settings.variant_name());
@@ -185,7 +205,15 @@ fn prepare(
     if !plan.needs_workspaces() {
         return Ok((record, None));
     }
-    let (snapshot, base) = Snapshot::take(settings, &mut record.warnings)?;
+    record.branch_base = branches::base_commit(context, plan, run)?;
+    let (snapshot, base) =
+        Snapshot::take(settings, record.branch_base.as_deref(), &mut record.warnings)?;
+    if record.branch_base.is_some() && has_changed_files(&settings.project, true)? {
+        record.warnings.insert(
+            0,
+            "Your uncommitted work is in neither the workspaces nor the commits.".into(),
+        );
+    }
     record.base = Some(base);
     let lacking = snapshot.source.left_behind();
     if plan.has_remote_agents() && !lacking.is_empty() && settings.workspace.setup.is_none() {

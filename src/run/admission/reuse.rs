@@ -208,7 +208,8 @@ fn identity(item: &Item, columns: &[String]) -> String {
 }
 
 fn reused(end: AttemptEnd, index: usize) -> Event {
-    let Outcome { verdict, answer, truncated, result, reads, .. } = end.outcome;
-    let outcome = Outcome { verdict, answer, truncated, result, reads, ..Outcome::default() };
+    let Outcome { verdict, answer, truncated, result, reads, review, .. } = end.outcome;
+    let outcome =
+        Outcome { verdict, answer, truncated, result, reads, review, ..Outcome::default() };
     Event::AttemptEnded(AttemptEnd { index, reused: true, outcome, ..AttemptEnd::default() }.into())
 }

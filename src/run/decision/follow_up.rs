@@ -27,12 +27,22 @@ pub fn follow_up(run_id: &str, ledger: &Ledger, command: &Command) -> Result<Dec
     {
         return Err(error);
     }
+    let gathers = ledger.gathers_edits() || overrides.branch.is_some();
+    let in_tree = |index: &&usize| {
+        ledger.items[**index].has_applied_edits() && ledger.items[**index].branch().is_none()
+    };
+    if ledger.pass.spec.branch.is_some() || overrides.branch.is_some() {
+        indexes
+            .iter()
+            .find(in_tree)
+            .map_or(Ok(()), |index| Err(RunError::AppliedInTree(*index)))?;
+    }
     let mut agenda = Agenda {
         only: indexes.clone(),
         launch: indexes.clone(),
         combines: summary::is_due(ledger, &overrides),
         overrides,
-        may_grow: ledger.checker().is_some(),
+        gathers,
         ..Agenda::default()
     };
     agenda.add_waiting_edits(ledger);

@@ -20,6 +20,7 @@ pub fn warning(ledger: &Ledger, command: &Command) -> Result<Option<String>, Run
     let stored = json(&ledger.pass.spec)?;
     let is_ignored = |(name, value): &(&String, &Value)| {
         stored[*name] != **value
+            && !(command.action == Action::Apply && *name == "branch")
             && !(command.is_combine() && FOR_A_SUMMARY.contains(&name.as_str()))
     };
     let ignored = sent.as_object().into_iter().flatten().filter(is_ignored);

@@ -57,12 +57,14 @@ pub struct Agenda {
     pub launch: Vec<usize>,
     /// The items of `launch` whose stored answer and patch are checked first.
     pub recheck: BTreeSet<usize>,
+    /// The items of `launch` that go straight to their reviewers.
+    pub review: BTreeSet<usize>,
     /// The items that passed in an earlier pass, and whose edits are to land in this one.
     pub merge: Vec<usize>,
     /// The pass ends with a summary.
     pub combines: bool,
-    /// `items_command` may add items during the pass.
-    pub may_grow: bool,
+    /// Edits gather, so the pass may add items, or send back those whose edits had gathered before.
+    pub gathers: bool,
 }
 
 impl Agenda {
@@ -72,7 +74,7 @@ impl Agenda {
 
     /// Edits that failed the combined check together are tried again with whatever this pass adds.
     fn add_waiting_edits(&mut self, ledger: &Ledger) {
-        if ledger.pass.spec.hold || self.overrides.hold || ledger.is_running() || self.may_grow {
+        if ledger.pass.spec.hold || self.overrides.hold || ledger.is_running() || self.gathers {
             return;
         }
         let launched: BTreeSet<_> = self.launch.iter().collect();

@@ -31,6 +31,7 @@ pub fn retry(run_id: &str, ledger: &Ledger, command: &Command) -> Result<Decisio
     let mut agenda = agenda(ledger, only, overrides, Mode::Retry);
     let rechecks = agenda.launch.iter().filter(|at| needs_recheck(ledger, **at, overrides));
     agenda.recheck = rechecks.copied().collect();
+    agenda.review.retain(|index| !agenda.recheck.contains(index));
     if agenda.launch.is_empty() && ledger.is_running() && !changes_spec(ledger, only, overrides) {
         return Ok(Decision::only_note(ALL_COMPLETED));
     }
@@ -38,7 +39,7 @@ pub fn retry(run_id: &str, ledger: &Ledger, command: &Command) -> Result<Decisio
         && overrides.verify.is_some()
         && overrides.verify != ledger.pass.spec.verify;
     // Even with nothing to launch, a pass stores the new arguments and runs `verify_all`.
-    let note = if agenda.launch.is_empty() && !agenda.combines && !agenda.may_grow {
+    let note = if agenda.launch.is_empty() && !agenda.combines && ledger.checker().is_none() {
         Some(ALL_COMPLETED.into())
     } else if has_own_verify
         && overrides.verify_all.is_none()
@@ -57,7 +58,7 @@ pub fn detach(ledger: &Ledger, Command { only, overrides, .. }: &Command) -> Dec
         return Decision::default();
     }
     let agenda = agenda(ledger, only, overrides, Mode::Detach);
-    let owes_rounds = agenda.may_grow && ledger.was_cut_short();
+    let owes_rounds = agenda.gathers && ledger.was_cut_short();
     if agenda.is_empty() && !owes_rounds && !ledger.is_running() {
         return Decision::only_note("The run had ended, so there was nothing to detach.");
     }
@@ -78,11 +79,12 @@ fn launch(agenda: Agenda) -> Decision {
 }
 
 fn agenda(ledger: &Ledger, only: &[usize], overrides: &TaskSpec, mode: Mode) -> Agenda {
+    let gathers = ledger.gathers_edits() || overrides.branch.is_some();
     let mut agenda = Agenda {
         only: only.to_vec(),
         overrides: overrides.clone(),
         combines: summary::is_due(ledger, overrides),
-        may_grow: ledger.checker().is_some(),
+        gathers,
         ..Agenda::default()
     };
     // A task that is only repeated must not restart the conversations, as a new one does.
@@ -105,8 +107,13 @@ fn agenda(ledger: &Ledger, only: &[usize], overrides: &TaskSpec, mode: Mode) -> 
             _ if is_done => item.is_owed_follow_up() && agenda.overrides.task.is_none(),
             _ if item.is_owed_follow_up() => true,
             _ if only.is_empty() && ledger.findings.cleared.contains(&index) => false,
-            (Phase::Failed(reason), Mode::Detach) => matches!(reason, Reason::Quota | Reason::Auth),
-            (Phase::Failed(reason), Mode::Resume) => reason == Reason::Conflict && !agenda.may_grow,
+            (Phase::Failed(reason), Mode::Detach) => {
+                matches!(reason, Reason::Quota | Reason::Auth | Reason::ReviewFailed)
+            }
+            (Phase::Failed(reason), Mode::Resume) => {
+                reason == Reason::ReviewFailed
+                    || (reason == Reason::Conflict && ledger.checker().is_none())
+            }
             _ => true,
         };
         let was_to_land = match item.hold() {
@@ -116,7 +123,8 @@ fn agenda(ledger: &Ledger, only: &[usize], overrides: &TaskSpec, mode: Mode) -> 
         };
         if runs {
             agenda.launch.push(index);
-        } else if was_to_land && !agenda.may_grow && !ledger.pass.spec.hold && !overrides.hold {
+            agenda.review.extend(needs_review_alone(ledger, index, overrides).then_some(index));
+        } else if was_to_land && !agenda.gathers && !ledger.pass.spec.hold && !overrides.hold {
             agenda.merge.push(index);
         }
     }
@@ -129,23 +137,37 @@ fn agenda(ledger: &Ledger, only: &[usize], overrides: &TaskSpec, mode: Mode) -> 
     agenda
 }
 
-/// Whether only a check stood against the item, and that check may have changed while its task has not.
-fn needs_recheck(ledger: &Ledger, index: usize, overrides: &TaskSpec) -> bool {
+/// What alone stood against the item, if its work is kept and it is still asked the same.
+fn failed_check(ledger: &Ledger, index: usize, overrides: &TaskSpec) -> Option<FailedCheck> {
     let item = &ledger.items[index];
-    let Some(failed_check) = item.turn.failed_check else { return false };
-    if item.failure_reason().is_none() || item.is_discarded() || item.is_owed_follow_up() {
-        return false;
-    }
     let question =
         |it: TaskSpec| (it.task, it.agent, it.model, it.result_schema, it.protect, it.edit);
     let before = ledger.spec_for(index).into_owned();
     let after = before.clone().overridden_by(overrides.clone());
+    let is_kept = !item.is_discarded() && !item.is_owed_follow_up();
+    item.turn.failed_check.filter(|_| is_kept && question(before) == question(after))
+}
+
+/// Whether the check that stood against the item may have changed.
+fn needs_recheck(ledger: &Ledger, index: usize, overrides: &TaskSpec) -> bool {
     let is_new_check = overrides.verify.is_some() || overrides.verify_all.is_some();
-    question(before) == question(after)
-        && match failed_check {
+    ledger.items[index].failure_reason().is_some()
+        && failed_check(ledger, index, overrides).is_some_and(|failed| match failed {
             FailedCheck::Rejected => is_new_check,
             FailedCheck::TimedOut => is_new_check || overrides.timeout_seconds.is_some(),
             // The user may have installed the program that was missing.
             FailedCheck::CouldNotRun => true,
-        }
+            FailedCheck::Unreviewed => overrides.verify.is_some(),
+            FailedCheck::RejectedByReviewer => false,
+        })
+}
+
+fn needs_review_alone(ledger: &Ledger, index: usize, overrides: &TaskSpec) -> bool {
+    let is_new_review =
+        overrides.review.is_some() && overrides.review != ledger.spec_for(index).review;
+    match failed_check(ledger, index, overrides) {
+        Some(FailedCheck::Unreviewed) => true,
+        Some(FailedCheck::RejectedByReviewer) => is_new_review && overrides.verify.is_none(),
+        _ => false,
+    }
 }

@@ -63,6 +63,8 @@ pub fn queued_items(
         let mut first_job = FirstJob::Attempt;
         if agenda.recheck.contains(&index) {
             first_job = FirstJob::Recheck;
+        } else if agenda.review.contains(&index) {
+            first_job = FirstJob::Review;
         } else if item.turn_count() == 1 && level > 0 {
             profile.escalation_level = level;
             // After a further launch, the stored failure is out of date.
@@ -100,7 +102,10 @@ pub fn restamp(
 ) -> Result<(), StoreError> {
     let mut stamper = Stamper::new(settings);
     for &index in &agenda.launch {
-        if agenda.recheck.contains(&index) || journal.ledger.items[index].turn_count() > 1 {
+        if agenda.recheck.contains(&index)
+            || agenda.review.contains(&index)
+            || journal.ledger.items[index].turn_count() > 1
+        {
             continue;
         }
         let item = journal.item(index)?;

@@ -11,6 +11,7 @@ use super::successor::Successor;
 use crate::domain::attempt::AttemptId;
 use crate::run::RunError;
 use crate::run::landing::batch::{Landing, MergeBatch};
+use crate::run::landing::commit::Committed;
 use crate::run::landing::snapshot::TrialMerge;
 use crate::run::progress::Progress;
 use crate::run::scheduler::{self, MergeOutcome};
@@ -45,6 +46,8 @@ pub enum MergeEvent {
     TrialReady { last: Option<usize>, trial: Result<TrialMerge, WorkspaceError> },
     /// The batch is in the user's tree, and not yet in the journal.
     Written { batch: MergeBatch, landing: Box<Landing> },
+    /// The batch is on its branch, and not yet in the journal.
+    Committed(Committed),
     /// The merge stands if it was `recorded`, and has been rolled back if not.
     Settled {
         results: Vec<(usize, MergeOutcome)>,
@@ -58,6 +61,7 @@ pub enum JobKey {
     Attempt(AttemptId),
     /// The check of an attempt's stored result.
     Recheck(AttemptId),
+    Review(AttemptId),
     /// The combined check, of a batch of edits or of the project alone.
     Check {
         has_edits: bool,
@@ -67,7 +71,7 @@ pub enum JobKey {
 impl JobKey {
     pub fn attempt(self) -> Option<AttemptId> {
         match self {
-            Self::Attempt(id) | Self::Recheck(id) => Some(id),
+            Self::Attempt(id) | Self::Recheck(id) | Self::Review(id) => Some(id),
             Self::Check { .. } => None,
         }
     }

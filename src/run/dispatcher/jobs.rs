@@ -11,10 +11,11 @@ use crate::domain::outcome::{Outcome, Reason};
 use crate::domain::request::TaskSpec;
 use crate::domain::template;
 use crate::plan::placeholders::Placeholders;
+use crate::plan::review::MAX_REVIEWED_BYTES;
 use crate::plan::{MissingValue, Pairing, Plan, layout, prompt, rounds, verify};
 use crate::run::gate::Gate;
 use crate::run::landing::snapshot::TrialMerge;
-use crate::run::scheduler::Start;
+use crate::run::scheduler::{JobType, Start};
 use crate::store::StoreError;
 use crate::store::journal::Journal;
 use crate::store::ledger::Ledger;
@@ -29,6 +30,10 @@ pub enum JobError {
     Store(#[from] StoreError),
     #[error("{0}, so no subagent was launched")]
     MissingValue(#[from] MissingValue),
+    #[error(
+        "its answer and diff have {0} bytes, and a reviewer is given at most {MAX_REVIEWED_BYTES}. Split the item, or read its patch and use apply --force"
+    )]
+    TooLargeToReview(usize),
 }
 
 /// The job that the scheduler has chosen. The caller adds its snapshot and its budget.
@@ -42,7 +47,7 @@ pub fn for_start(start: &Start, plan: &Plan, journal: &Journal) -> Result<Job, J
     let placeholders = Placeholders::new(&journal.ledger.header.columns);
     placeholders.check_values(&spec, &item)?;
     let (agent, model) = escalate(placeholders.agent_and_model(&spec, &item), start, plan);
-    let kind = if start.is_recheck {
+    let kind = if start.job == JobType::Recheck {
         JobKind::Check(CheckJob {
             name: CheckName::Verify,
             script: spec
@@ -100,7 +105,7 @@ fn escalate((agent, model): Pairing, start: &Start, plan: &Plan) -> Pairing {
     }
 }
 
-fn default_model(plan: &Plan, agent: &str) -> Option<String> {
+pub fn default_model(plan: &Plan, agent: &str) -> Option<String> {
     plan.agents.get(agent)?.model.clone()
 }
 
@@ -224,9 +229,9 @@ fn keeps(later: &Changes, earlier: &Changes) -> bool {
 }
 
 fn failed_a_check(outcome: &Outcome) -> bool {
-    use Reason::{InvalidResult, ProtectedPath, VerifyFailed};
+    use Reason::{InvalidResult, ProtectedPath, Rejected, VerifyFailed};
     outcome.failure().is_some_and(|failure| {
-        matches!(failure.reason, VerifyFailed | InvalidResult | ProtectedPath)
+        matches!(failure.reason, VerifyFailed | InvalidResult | ProtectedPath | Rejected)
     })
 }
 

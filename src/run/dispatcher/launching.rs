@@ -9,15 +9,18 @@ use super::fleet::Setback;
 use super::jobs::Commands;
 use super::merger::{broken, withhold_output};
 use super::workers::{Assignment, not_started};
-use super::{Dispatcher, jobs};
+use super::{Dispatcher, jobs, reviewing};
 use crate::agent::spec::AgentSpec;
 use crate::domain::counts::StopReason;
+use crate::domain::findings::Findings;
 use crate::domain::findings::report::Report;
 use crate::domain::outcome::{Failure, Outcome, Output, Reason, Usage, Verdict};
 use crate::plan::rounds;
 use crate::run::RunError;
 use crate::run::landing::snapshot::TrialMerge;
-use crate::run::scheduler::{self, Check, Checked, MergeOutcome, Next, PassKind, Start, Step};
+use crate::run::scheduler::{
+    self, Check, Checked, JobType, MergeOutcome, Next, PassKind, Start, Step,
+};
 use crate::store::StoreError;
 use crate::store::event::Event as JournalEvent;
 use crate::store::journal::Journal;
@@ -65,11 +68,16 @@ impl Dispatcher {
         tracing::debug!(
             item = id.index,
             attempt = id.number,
-            recheck = start.is_recheck,
+            job = ?start.job,
             "assigned"
         );
-        let key = if start.is_recheck { JobKey::Recheck(id) } else { JobKey::Attempt(id) };
-        let mut job = match jobs::for_start(&start, &self.plan, self.recorder.journal()) {
+        let journal = self.recorder.journal();
+        let (key, job) = match start.job {
+            JobType::Attempt => (JobKey::Attempt(id), jobs::for_start(&start, &self.plan, journal)),
+            JobType::Recheck => (JobKey::Recheck(id), jobs::for_start(&start, &self.plan, journal)),
+            JobType::Review => (JobKey::Review(id), reviewing::job(id, &self.plan, journal)),
+        };
+        let mut job = match job {
             Ok(job) => job,
             Err(error) => return self.finish_job(key, not_started(error.to_string())),
         };
@@ -97,6 +105,7 @@ impl Dispatcher {
             self.live.remove(id.index);
             if let (Some(merger), Verdict::Completed) =
                 (&mut self.merger, &finished.outcome.verdict)
+                && job.key != JobKey::Review(id)
             {
                 merger.verified_on.remove(&id.index);
                 merger.verified_on.extend(commit.map(|commit| (id.index, commit)));
@@ -109,7 +118,11 @@ impl Dispatcher {
         }
     }
 
-    fn finish_job(&mut self, key: JobKey, Finished { outcome, output, report, each }: Finished) {
+    fn finish_job(
+        &mut self,
+        key: JobKey,
+        Finished { outcome, mut output, report, each }: Finished,
+    ) {
         let (id, mut outcome) = match key {
             JobKey::Attempt(id) => (id, outcome),
             JobKey::Recheck(id) => match jobs::last_outcome(self.recorder.journal(), id.index) {
@@ -122,6 +135,18 @@ impl Dispatcher {
                     (id, Outcome::default())
                 }
             },
+            JobKey::Review(id) => {
+                let reviewer = format!("{}\n{}", output.stdout, output.stderr).trim().to_owned();
+                output = Output { reviewer, ..Output::default() };
+                let judged = reviewing::judged(self.recorder.journal(), id.index, outcome);
+                (
+                    id,
+                    judged.unwrap_or_else(|error| {
+                        self.interrupt(error.into());
+                        Outcome::default()
+                    }),
+                )
+            }
             JobKey::Check { has_edits } => return self.on_check_ended(outcome, report, has_edits),
         };
         if let Some(report) = report {
@@ -174,9 +199,10 @@ impl Dispatcher {
         let is_halted = self.scheduler.is_halted();
         match setback {
             Setback::Warning(text) => self.record(JournalEvent::Warning { text }),
-            Setback::Halt(Some(Assignment { key: JobKey::Attempt(id), .. }), _) if is_halted => {
-                self.schedule(scheduler::Event::Withdrawn(id))
-            }
+            Setback::Halt(
+                Some(Assignment { key: JobKey::Attempt(id) | JobKey::Review(id), .. }),
+                _,
+            ) if is_halted => self.schedule(scheduler::Event::Withdrawn(id)),
             Setback::Halt(Some(Assignment { key, .. }), detail) => {
                 let failure =
                     Failure { halts_run: true, ..Failure::new(Reason::SpawnError, detail) };
@@ -199,6 +225,9 @@ impl Dispatcher {
             return;
         }
         tracing::debug!(?step, "merge queue");
+        if step == Step::Check(Check::Survey) && !self.has_rounds() {
+            return self.on_surveyed(Ok(Findings::new()));
+        }
         let started = match &mut self.merger {
             Some(merger) => {
                 merger.start(&step, self.recorder.journal(), &mut self.events).map_err(Into::into)
@@ -234,6 +263,10 @@ impl Dispatcher {
             }
             MergeEvent::Written { batch, landing } => {
                 merger.record(batch, *landing, &mut self.recorder, &mut self.events)
+            }
+            MergeEvent::Committed(committed) => {
+                merger.record_commits(committed, &mut self.recorder, &mut self.events);
+                None
             }
             MergeEvent::Settled { results, recorded: Err(error), .. } => {
                 return self.fail_merge(results, error);
@@ -278,6 +311,7 @@ impl Dispatcher {
         }
         let has_edits = last.is_some();
         let policy = self.scheduler.policy;
+        let has_rounds = self.has_rounds();
         let step = self.scheduler.current_step();
         let merger = self.merger.as_mut()?;
         let mut runs = Commands { gate: policy.gate.has_command(), items_command: false };
@@ -289,10 +323,15 @@ impl Dispatcher {
         } else if let Some(known) = merger.begin_check(&trial, has_edits) {
             return Some(known);
         } else if matches!(step, Some(Step::Check(Check::Batch(_)))) {
-            runs.items_command = policy.gathers_edits && !merger.has_surveyed(&trial);
+            // One of several branches has only some of the fixes.
+            runs.items_command =
+                has_rounds && !merger.has_several_branches() && !merger.has_surveyed(&trial);
         }
         if self.scheduler.is_killed() {
             return Some(broken("the run was stopped"));
+        }
+        if !runs.gate && !runs.items_command {
+            return Some(Checked::Passed);
         }
         let job = match jobs::combined_check(last, trial, runs, &self.plan, self.recorder.journal())
         {

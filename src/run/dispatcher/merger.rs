@@ -12,14 +12,18 @@ use super::recorder::Recorder;
 use crate::config::Settings;
 use crate::domain::changes::{Edits, FileChange};
 use crate::domain::outcome::{Failure, Outcome, Reason, Verdict};
+use crate::domain::template;
+use crate::plan::branch_names::BranchNamer;
 use crate::run::gate::Gate;
 use crate::run::landing::batch::{self, Landed, Landing, MergeBatch};
+use crate::run::landing::commit::{self, Committed};
 use crate::run::landing::outside_writes::OutsideWrites;
 use crate::run::landing::snapshot::{Base, SharedSnapshot, TrialMerge};
 use crate::run::scheduler::{self, Check, Checked, MergeOutcome, PassKind, Policy, Start, Step};
 use crate::store::StoreError;
 use crate::store::journal::Journal;
 use crate::workspace::WorkspaceError;
+use crate::workspace::commit::refs;
 use crate::workspace::snapshot::{Retired, Snapshot, remove_if_unused};
 
 /// Without this, a subagent could not tell why a check fails that passes in its workspace.
@@ -38,8 +42,10 @@ pub struct Merger {
     settings: Arc<Settings>,
     policy: Policy,
     kind: PassKind,
-    /// Where the jobs of the present round of `items_command` start.
-    round_base: Option<Base>,
+    /// In a run with branches, this names them.
+    namer: Option<BranchNamer>,
+    /// Where jobs start that build on gathered or committed edits: by branch, or else for all.
+    bases: HashMap<Option<String>, Base>,
 }
 
 /// What does not depend on the snapshot, and so goes to the run's next owner.
@@ -56,6 +62,10 @@ pub struct MergerState {
     surveyed: Option<(String, Vec<FileChange>)>,
     /// The items whose edits that survey had to leave out.
     clashed: Vec<usize>,
+    /// The items that an `apply` is for.
+    pub asked: Vec<usize>,
+    /// The branch of the latest batch.
+    branch: Option<String>,
 }
 
 impl Merger {
@@ -66,17 +76,23 @@ impl Merger {
         policy: Policy,
         kind: PassKind,
     ) -> Result<Self, StoreError> {
+        let ledger = &journal.ledger;
         Ok(Self {
+            namer: commit::namer(
+                &snapshot,
+                ledger.pass.spec.branch.as_deref(),
+                &ledger.header.columns,
+            ),
             first_commit: snapshot.commit.clone(),
             snapshot: SharedSnapshot::new(snapshot),
             verified_on: HashMap::new(),
             state: MergerState::default(),
             retired: None,
-            landed: Landed::of(journal)?,
+            landed: Landed::of(journal, None)?,
             settings,
             policy,
             kind,
-            round_base: None,
+            bases: HashMap::new(),
         })
     }
 
@@ -90,22 +106,68 @@ impl Merger {
         if !self.policy.gathers_edits || start.id.index >= ledger.items.len() {
             return Ok(start.needs_fresh_snapshot.then(|| Base::Latest(self.snapshot.clone())));
         }
-        // An item's own edits are put on top of its base, and must not be in it.
-        let is_shared =
-            !start.needs_fresh_snapshot && ledger.items[start.id.index].held_turn().is_none();
-        if is_shared && self.round_base.is_some() {
-            return Ok(self.round_base.clone());
+        let index = start.id.index;
+        let mut gathered = Vec::new();
+        let mut branch = None;
+        if let Some(namer) = self.namer.as_ref().filter(|_| ledger.checker().is_none()) {
+            branch = Some(commit::branch_of(journal, namer, index)?);
         }
-        // A round starts from what its survey saw, however often it is cut short and resumed.
-        let surveyed_at = ledger.findings.surveys.map(|(_, latest)| latest);
-        let mut gathered = ledger.gathered();
-        gathered.retain(|index| ledger.items[*index].passed_at() < surveyed_at);
-        let batch = MergeBatch::new(&gathered, journal, &self.landed, &self.settings, false)?;
+        if branch.as_ref().is_some_and(|name| !ledger.merges.branches.contains_key(name)) {
+            return Ok(None);
+        }
+        // An item's own edits are put on top of its base, and must not be in it.
+        let is_shared = !start.needs_fresh_snapshot && ledger.items[index].held_turn().is_none();
+        if is_shared && let Some(known) = self.bases.get(&branch) {
+            return Ok(Some(known.clone()));
+        }
+        if ledger.checker().is_some() {
+            // A round starts from what its survey saw, however often it is cut short and resumed.
+            let surveyed_at = ledger.findings.surveys.map(|(_, latest)| latest);
+            gathered = ledger.gathered();
+            gathered.retain(|index| ledger.items[*index].passed_at() < surveyed_at);
+        }
+        let batch = self.batch(&gathered, branch.as_deref(), journal)?;
         let base = Base::Gathered(self.snapshot.clone(), Arc::new((batch, Mutex::default())));
         if is_shared {
-            self.round_base = Some(base.clone());
+            self.bases.insert(branch, base.clone());
         }
         Ok(Some(base))
+    }
+
+    /// In a run with branches, the batch goes on top of that one's commits, or else on all.
+    fn batch(
+        &self,
+        items: &[usize],
+        branch: Option<&str>,
+        journal: &Journal,
+    ) -> Result<MergeBatch, StoreError> {
+        let ignores_moves = self.kind == PassKind::Apply { ignores_moves: true };
+        let Some(namer) = &self.namer else {
+            return MergeBatch::new(items, journal, &self.landed, &self.settings, ignores_moves);
+        };
+        let landed =
+            if branch.is_some() { Landed::of(journal, branch)? } else { Landed::default() };
+        let batch = MergeBatch::new(items, journal, &landed, &self.settings, ignores_moves)?;
+        Ok(batch.onto(namer.project.clone(), commit::committed(journal, branch)?))
+    }
+
+    /// The items whose edits are to land now, in the groups that land together.
+    pub fn groups(&self, journal: &Journal) -> Result<Vec<Vec<usize>>, StoreError> {
+        let items = if self.kind == PassKind::Items {
+            journal.ledger.gathered()
+        } else {
+            self.state.asked.clone()
+        };
+        let mut groups = match &self.namer {
+            Some(namer) => commit::by_branch(journal, namer, items)?,
+            None => vec![items],
+        };
+        groups.reverse();
+        Ok(groups)
+    }
+
+    pub fn has_several_branches(&self) -> bool {
+        self.namer.as_ref().is_some_and(|namer| template::names(&namer.template).next().is_some())
     }
 
     /// Notes what a survey is run on. Fails, with the cause, if some edits have to be held.
@@ -124,7 +186,7 @@ impl Merger {
 
     /// Returns the items whose edits clashed.
     pub fn end_round(&mut self) -> Vec<usize> {
-        self.round_base = None;
+        self.bases.clear();
         std::mem::take(&mut self.state.clashed)
     }
 
@@ -147,12 +209,27 @@ impl Merger {
             Step::Check(Check::Final) => journal.ledger.with_edits(Edits::Held),
             Step::Check(Check::Survey) => journal.ledger.gathered(),
         };
-        let ignores_moves = self.kind == PassKind::Apply { ignores_moves: true };
-        let mut batch =
-            MergeBatch::new(&items, journal, &self.landed, &self.settings, ignores_moves)?;
+        match (step, &self.namer) {
+            (Step::Check(Check::Control), _) => {}
+            (Step::Check(Check::Batch(_)) | Step::Merge { .. }, Some(namer)) => {
+                self.state.branch =
+                    items.first().map(|at| commit::branch_of(journal, namer, *at)).transpose()?;
+            }
+            _ => self.state.branch = None,
+        }
+        let mut batch = self.batch(&items, self.state.branch.as_deref(), journal)?;
         let snapshot = self.snapshot.clone();
-        if let Step::Merge { is_checked, .. } = *step {
+        if let Step::Merge { is_checked, is_one_commit, .. } = *step {
             batch.is_gated = is_checked;
+            if let Some(branch) = self.state.branch.clone() {
+                let journal = journal.clone();
+                events.spawn_blocking(move || {
+                    let committed =
+                        commit::commit(&snapshot, &batch, &journal, branch, is_one_commit);
+                    Event::Merge(MergeEvent::Committed(committed))
+                });
+                return Ok(None);
+            }
             let checked_tree = is_checked.then(|| self.state.checked_tree.clone());
             events.spawn_blocking(move || {
                 let landing = Box::new(snapshot.land(&batch, checked_tree.as_deref()));
@@ -189,10 +266,14 @@ impl Merger {
     /// The check's result, if that is known without running it.
     pub fn begin_check(&mut self, trial: &TrialMerge, has_edits: bool) -> Option<Checked> {
         self.state.checked_tree.clone_from(&trial.base.tree);
+        if !has_edits && !trial.steps.is_empty() {
+            // The steps are commits, so the snapshot's tree alone does not say what is checked.
+            self.state.checked_tree = uuid::Uuid::new_v4().to_string();
+        }
         if !trial.left_out.is_empty() {
             return Some(Checked::LeftOut(trial.left_out.clone()));
         }
-        let is_known_good = !has_edits && self.state.good_trees.contains(&trial.base.tree);
+        let is_known_good = !has_edits && self.state.good_trees.contains(&self.state.checked_tree);
         let is_surveyed = self.policy.gate == Gate::Findings && self.has_surveyed(trial);
         (trial.is_verified || is_known_good || is_surveyed).then_some(Checked::Passed)
     }
@@ -254,6 +335,28 @@ impl Merger {
             })
         });
         None
+    }
+
+    pub fn record_commits(
+        &mut self,
+        committed: Committed,
+        recorder: &mut Recorder,
+        events: &mut Events,
+    ) {
+        let Committed { branch, records, results } = committed;
+        self.bases.clear();
+        let has_commits = !records.is_empty();
+        let recorded =
+            recorder.write(|journal| records.into_iter().try_for_each(|it| journal.append(it)));
+        let sync = recorder.sync_job();
+        let run_dir = recorder.journal().dir.clone();
+        events.spawn_blocking(move || {
+            let recorded = recorded.and_then(|()| sync()).map_err(Into::into);
+            if recorded.is_ok() && has_commits {
+                refs::forget_unrecorded(&run_dir, &branch);
+            }
+            Event::Merge(MergeEvent::Settled { results, recorded, good_tree: None })
+        });
     }
 
     pub fn note_good_tree(&mut self, tree: String) {

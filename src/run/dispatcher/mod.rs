@@ -12,6 +12,7 @@ mod launching;
 mod live_view;
 mod merger;
 mod recorder;
+mod reviewing;
 mod setup;
 mod successor;
 mod surveying;
@@ -36,8 +37,8 @@ use self::live_view::LiveView;
 use self::merger::Merger;
 use self::recorder::Recorder;
 pub use self::setup::worker_setup;
-pub use self::successor::STARTER_COMMAND;
 use self::successor::Successor;
+pub use self::successor::{STARTER_COMMAND, SnapshotRequest};
 use self::workers::Workers;
 use super::decision::{Agenda, Decision, Effect, decide};
 use super::gate::Gate;
@@ -138,6 +139,9 @@ pub fn start(
     });
     let (mut dispatcher, handle) = Dispatcher::new(journal, plan, scheduler, snapshot, shared)?;
     dispatcher.requests.extend(detach);
+    if let Some(merger) = &mut dispatcher.merger {
+        merger.state.asked.clone_from(&agenda.merge);
+    }
     dispatcher.span().in_scope(|| trace_queued(&agenda));
     dispatcher.spawn();
     Ok(handle)
@@ -433,9 +437,9 @@ impl Dispatcher {
         self.departure = Some(Departure::new(request.id.clone()));
         self.schedule(scheduler::Event::Rejoined);
         let settings = self.shared.settings.clone();
-        let needs_snapshot = self.merger.is_some();
-        self.events
-            .spawn_blocking(move || Event::Successor(Successor::start(&settings, needs_snapshot)));
+        let base = self.recorder.journal().ledger.pass.branch_base.clone();
+        let snapshot = self.merger.is_some().then_some(SnapshotRequest { base });
+        self.events.spawn_blocking(move || Event::Successor(Successor::start(&settings, snapshot)));
         true
     }
 

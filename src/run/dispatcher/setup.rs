@@ -24,6 +24,9 @@ pub(super) fn policy(
     settings: &Settings,
 ) -> Policy {
     let limits = &settings.limits;
+    let has_branch = ledger.pass.spec.branch.is_some();
+    let has_rounds = ledger.checker().is_some() && kind == PassKind::Items;
+    let gathers_edits = (has_branch || has_rounds) && !ledger.pass.only_combines;
     Policy {
         max_parallel: plan.max_parallel,
         attempts: limits.attempts.get(),
@@ -32,9 +35,9 @@ pub(super) fn policy(
         cancel_grace: limits.cancel_grace,
         gate,
         holds_edits: ledger.pass.spec.hold,
-        gathers_edits: ledger.checker().is_some()
-            && kind == PassKind::Items
-            && !ledger.pass.only_combines,
+        gathers_edits,
+        commits_edits: gathers_edits && has_branch,
+        reviews: ledger.pass.spec.review.is_some(),
     }
 }
 

@@ -9,22 +9,32 @@ use std::os::unix::net::UnixStream;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::agent::environment;
 use crate::config::Settings;
 use crate::sys::{daemon, process};
+use crate::workspace::git::command::is_users_variable;
 
 /// Starts the owner and exits, so that the owner is nobody's descendant.
 pub const STARTER_COMMAND: &str = "__detach";
 
 const READY_TIMEOUT: Duration = Duration::from_secs(100);
 
+/// The snapshot that a new owner is to take.
+#[derive(Serialize, Deserialize)]
+pub struct SnapshotRequest {
+    pub base: Option<String>,
+}
+
 /// A new owner that is ready. It exits if this is dropped.
 pub struct Successor(UnixStream);
 
 impl Successor {
-    pub fn start(settings: &Settings, needs_snapshot: bool) -> io::Result<Self> {
+    pub fn start(settings: &Settings, snapshot: Option<SnapshotRequest>) -> io::Result<Self> {
         let (socket, far_end) = UnixStream::pair()?;
-        let is_setting = |name: &str| name.starts_with("PARALLEL_") || name == "PWD";
+        let is_setting =
+            |name: &str| name.starts_with("PARALLEL_") || name == "PWD" || is_users_variable(name);
         let own = std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_setting));
         let mut command = Command::new(process::own_executable()?);
         command.arg(STARTER_COMMAND).arg("--project").arg(&settings.project);
@@ -35,13 +45,13 @@ impl Successor {
         command.stdin(OwnedFd::from(far_end)).stdout(Stdio::null()).stderr(Stdio::null());
         daemon::run_without_adopting(command)?;
         socket.set_read_timeout(Some(READY_TIMEOUT))?;
-        daemon::send(&socket, &needs_snapshot)?;
+        daemon::send(&socket, &snapshot)?;
         let readiness: Result<(), String> = serde_json::from_slice(&daemon::receive(&socket)?)?;
         readiness.map_err(io::Error::other)?;
         Ok(Self(socket))
     }
 
-    pub fn give(self, handover: &impl serde::Serialize, files: &[OwnedFd]) -> io::Result<()> {
+    pub fn give(self, handover: &impl Serialize, files: &[OwnedFd]) -> io::Result<()> {
         daemon::send(&self.0, &(handover, files.len()))?;
         files.iter().try_for_each(|file| daemon::send_file(&self.0, file))
     }

@@ -5,7 +5,7 @@ use crate::domain::findings::{FindingIds, Findings};
 use crate::domain::outcome::{Failure, Outcome, Reason, Verdict};
 use crate::run::decision::Agenda;
 use crate::run::findings;
-use crate::run::scheduler::{self, Check, Ending, NextRound, Step};
+use crate::run::scheduler::{self, Check, Ending, NextRound, PassKind, Step};
 use crate::store::StoreError;
 use crate::store::event::Event as JournalEvent;
 
@@ -38,6 +38,11 @@ impl Dispatcher {
         }
     }
 
+    /// Without rounds, a survey runs nothing, and only says which edits have gathered.
+    pub(super) fn has_rounds(&self) -> bool {
+        self.scheduler.kind == PassKind::Items && self.recorder.journal().ledger.checker().is_some()
+    }
+
     pub(super) fn is_surveying(&self) -> bool {
         self.scheduler.current_step() == Some(Step::Check(Check::Survey))
     }
@@ -61,6 +66,7 @@ impl Dispatcher {
         let limits = self.shared.settings.limits.clone();
         let mut agenda = Agenda::default();
         let obstacle = match report {
+            Ok(_) if !self.has_rounds() => None,
             Ok(left) => {
                 let clashed = self.merger.as_mut().map(|it| it.end_round()).unwrap_or_default();
                 let journal = self.recorder.journal();
@@ -92,7 +98,8 @@ impl Dispatcher {
             agenda.launch.clear();
         }
         let launch = backlog::queued_items(journal, &self.plan, &agenda)?;
-        let ending = Ending { gathered: ledger.gathered(), obstacle };
+        let groups = self.merger.as_ref().map(|merger| merger.groups(journal)).transpose()?;
+        let ending = Ending { groups: groups.unwrap_or_default(), obstacle };
         Ok(NextRound { total: ledger.items.len(), launch, ending })
     }
 }

@@ -29,7 +29,8 @@ pub fn apply(
     indexes: &[usize],
     ignores_moves: bool,
 ) -> Result<String, RunError> {
-    let batch = MergeBatch::new(indexes, journal, &Landed::of(journal)?, settings, ignores_moves)?;
+    let batch =
+        MergeBatch::new(indexes, journal, &Landed::of(journal, None)?, settings, ignores_moves)?;
     let Landing { written, left_out } = batch.write(transaction::lock_timeout(settings))?;
     if let Some((written, steps)) = written {
         let recorded = batch::record_merge(journal, &written, steps).and_then(|()| journal.sync());

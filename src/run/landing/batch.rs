@@ -36,6 +36,8 @@ pub struct MergeBatch {
     pub is_gated: bool,
     /// `items_command` has been run on these edits together, with additions at one place kept.
     is_gathered: bool,
+    /// For a batch that goes to a branch, what has been committed before it.
+    committed: Option<Vec<Vec<FileChange>>>,
 }
 
 /// What each item does to the tree, on top of those before it.
@@ -58,9 +60,11 @@ pub struct Landing {
 pub struct Landed(HashMap<String, Vec<(usize, FileChange)>>);
 
 impl Landed {
-    pub fn of(journal: &Journal) -> Result<Self, StoreError> {
+    /// Those on that branch, or else those in the user's tree.
+    pub fn of(journal: &Journal, branch: Option<&str>) -> Result<Self, StoreError> {
         let mut landed = Self::default();
-        for (index, applied) in journal.ledger.applied_edits() {
+        let applied = journal.ledger.applied_edits().into_iter();
+        for (index, applied) in applied.filter(|(_, it)| it.branch.as_deref() == branch) {
             landed.add(index, &journal.changes_at(Some(&applied.changes))?.files);
         }
         Ok(landed)
@@ -95,8 +99,8 @@ impl MergeBatch {
     ) -> Result<Self, StoreError> {
         let mut indexes = indexes.to_vec();
         let is_gathered = journal.ledger.checker().is_some();
-        if is_gathered {
-            // A later round's edits build on an earlier one's.
+        if journal.ledger.gathers_edits() {
+            // Edits that passed later may build on earlier ones.
             indexes.sort_by_key(|index| journal.ledger.items[*index].passed_at());
         }
         let mut candidates = Vec::new();
@@ -116,7 +120,15 @@ impl MergeBatch {
             candidates,
             is_gated: false,
             is_gathered,
+            committed: None,
         })
+    }
+
+    /// Has the batch merge with these commits on top of the files in `base`, and not with the project.
+    pub fn onto(mut self, base: PathBuf, committed: Vec<Vec<FileChange>>) -> Self {
+        self.settings.project = base;
+        self.committed = Some(committed);
+        self
     }
 
     /// Nothing is written, and every item has this result.
@@ -126,9 +138,14 @@ impl MergeBatch {
     }
 
     fn empty_merge(&self) -> Merge<'_> {
-        Merge::new(&self.settings.project, &self.run_dir)
-            .after(self.neighbours.clone())
-            .keeping_additions(self.is_gated || self.is_gathered)
+        let mut merge = Merge::new(&self.settings.project, &self.run_dir);
+        for steps in self.committed.iter().flatten() {
+            // Only the commits of different branches can clash, and no branch has both.
+            if let Err(error) = merge.assume(steps) {
+                tracing::debug!(%error, "leaving out a commit of another branch");
+            }
+        }
+        merge.after(self.neighbours.clone()).keeping_additions(self.is_gated || self.is_gathered)
     }
 
     /// Merges the batch with the tree as it is now, and writes nothing there.
@@ -138,10 +155,19 @@ impl MergeBatch {
         let project = &self.settings.project;
         // Asking git is slow, and most items started at the same position as the one before.
         for same_start in self.candidates.chunk_by(|a, b| a.since == b.since) {
-            let moved = position::moved(project, &same_start[0].since);
+            let is_on_branch = self.committed.is_some();
+            let moved =
+                if is_on_branch { None } else { position::moved(project, &same_start[0].since) };
             for Candidate { index, files, .. } in same_start {
+                let nested = files.iter().find(|file| is_on_branch && file.nested.is_some());
+                let nested = nested.map(|file| {
+                    format!(
+                        "{} is in a submodule, which a branch of the project cannot change",
+                        file.path
+                    )
+                });
                 if let Some(cause) =
-                    moved.clone().or_else(|| position::nested_moved(project, files))
+                    nested.or(moved.clone()).or_else(|| position::nested_moved(project, files))
                 {
                     planned.left_out.push((*index, MergeOutcome::Held(cause)));
                     continue;
@@ -161,7 +187,8 @@ impl MergeBatch {
         match error {
             // A further attempt would not see that file either.
             WorkspaceError::Conflict(path, Conflict::Created)
-                if is_withheld(&self.settings, path.as_ref()).unwrap_or(false) =>
+                if self.committed.is_none()
+                    && is_withheld(&self.settings, path.as_ref()).unwrap_or(false) =>
             {
                 MergeOutcome::Held(format!(
                     "they would replace your {path}, which no workspace has, since it is ignored or looks secret. Move it away first"
@@ -221,6 +248,7 @@ pub fn record_merge(
             merge: written.id().to_owned(),
             index,
             steps,
+            commit: None,
             has_more: left > 0,
             is_forced: !phase.has_passed_its_checks(),
         })

@@ -3,6 +3,7 @@
 
 pub mod apply;
 pub mod batch;
+pub mod commit;
 pub mod outside_writes;
 pub mod snapshot;
 pub mod undo;

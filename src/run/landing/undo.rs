@@ -1,18 +1,20 @@
-//! `undo`: taking the applied edits of a run that has ended back out of the user's tree.
+//! `undo`: taking the applied edits of a run that has ended back out of the user's tree, or its branches away.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::batch;
+use super::{batch, commit};
 use crate::config::Settings;
 use crate::domain::changes::Changes;
 use crate::domain::digest;
 use crate::domain::position::Position;
-use crate::domain::text::counted;
+use crate::domain::text::{counted, list};
 use crate::run::RunError;
 use crate::store::event::Event;
 use crate::store::journal::{Journal, OwnedJournal};
 use crate::store::write_private;
 use crate::sys::files::Durability;
+use crate::workspace::commit::refs::{self, Branches};
 use crate::workspace::merge::Merge;
 use crate::workspace::{git::position, merge::transaction};
 
@@ -25,7 +27,9 @@ pub fn undo(
     let ledger = &journal.ledger;
     let run_dir = journal.dir.clone();
     let mut applied = ledger.applied_edits();
+    applied.retain(|(_, edits)| edits.branch.is_none());
     applied.reverse();
+    let branches = whole_branches(journal, &indexes)?;
     let mut landed = Vec::new();
     for (index, edits) in &applied {
         landed.push((*index, journal.changes_at(Some(&edits.changes))?.files));
@@ -36,6 +40,7 @@ pub fn undo(
     let timeout = transaction::lock_timeout(settings);
     let lock = transaction::lock_project(&settings.project, &settings.state_dir, timeout)?;
     let mut merge = Merge::new(&settings.project, &run_dir).after(landed);
+    let has_tree_edits = !leaving.is_empty();
     for (index, edits) in leaving {
         merge
             .revert(index, &journal.merge_steps(edits)?)
@@ -48,7 +53,7 @@ pub fn undo(
     }
     let items = counted(indexes.len(), "item");
     let mut note = format!("This call undid the edits of {items}.");
-    if merge.steps().is_empty() {
+    if has_tree_edits && merge.steps().is_empty() {
         let position = |index: &usize| ledger.provenance.position(&ledger.items[*index]);
         let mut starts: Vec<_> = indexes.iter().map(position).collect();
         starts.dedup();
@@ -63,11 +68,34 @@ pub fn undo(
     }
 
     let written = lock.write(&merge, &run_dir).map_err(RunError::UndoRolledBack)?;
+    if !branches.is_empty() {
+        let claims: Vec<_> = branches.iter().map(|name| commit::claim(journal, name)).collect();
+        if let Err(error) = Branches::read(&settings.project).and_then(|all| all.remove(&claims)) {
+            written.settle(false)?;
+            return Err(error.into());
+        }
+        branches.iter().for_each(|name| refs::forget_unrecorded(&run_dir, name));
+        note += &format!(" It removed {}.", list(&branches, 200));
+    }
     tracing::debug!(items = ?indexes, "edits undone");
     let event = Event::EditsUndone { merge: written.id().to_owned(), indexes, squashed };
     let recorded = journal.append(event).and_then(|()| journal.sync());
     batch::keep_or_roll_back(written, recorded)?;
     Ok(note)
+}
+
+/// The branches of these items. A branch goes whole, since its later commits rest on the earlier.
+fn whole_branches(journal: &Journal, indexes: &[usize]) -> Result<Vec<String>, RunError> {
+    let items = &journal.ledger.items;
+    let branches: BTreeSet<_> = indexes.iter().filter_map(|index| items[*index].branch()).collect();
+    for (index, item) in items.iter().enumerate() {
+        if let Some(branch) = item.branch().filter(|name| branches.contains(name))
+            && indexes.binary_search(&index).is_err()
+        {
+            return Err(RunError::UndoPartOfBranch { index, branch: branch.to_owned() });
+        }
+    }
+    Ok(branches.into_iter().map(str::to_owned).collect())
 }
 
 /// How the project has left the place where edits were made. They may have been committed there,

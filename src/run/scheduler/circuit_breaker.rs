@@ -56,7 +56,11 @@ impl CircuitBreaker {
         // An answer that fails its checks shows that the agent still works.
         let has_answered = !matches!(
             failure.reason,
-            Reason::ExitCode | Reason::AgentError | Reason::NoAnswer | Reason::Timeout
+            Reason::ExitCode
+                | Reason::AgentError
+                | Reason::NoAnswer
+                | Reason::Timeout
+                | Reason::ReviewFailed
         );
         let signature = Some((failure.reason, signature_of(failure)));
         if self.signature.is_some() && self.signature != signature {

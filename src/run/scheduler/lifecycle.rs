@@ -10,6 +10,11 @@ use crate::run::gate::Gate;
 /// A job that takes its worker down before it launches must not go round for ever.
 const FREE_WORKER_LOSSES: u32 = 3;
 
+/// Whether a reviewer's job ended with something that is about the item's own work.
+pub fn is_about_the_work(failure: &Failure) -> bool {
+    matches!(failure.reason, Reason::Rejected | Reason::Conflict)
+}
+
 /// What holds for every item of a pass.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Policy {
@@ -21,8 +26,12 @@ pub struct Policy {
     pub cancel_grace: Duration,
     pub gate: Gate,
     pub holds_edits: bool,
-    /// Edits that pass wait for the rounds of `items_command` to end.
+    /// Edits that pass wait until no item is left to run.
     pub gathers_edits: bool,
+    /// They then become commits, branch by branch.
+    pub commits_edits: bool,
+    /// The run has a `review`, which further items get too.
+    pub reviews: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -65,6 +74,8 @@ pub enum Input<'a> {
         failure: &'a Failure,
         may_retry: bool,
     },
+    /// The item passed its checks, and its reviewer is next.
+    AwaitReview,
     /// The edits landed, or are held.
     LeaveMergeQueue,
     Cancel,
@@ -93,6 +104,16 @@ pub struct Profile {
     pub max_escalation_level: usize,
 }
 
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub enum JobType {
+    #[default]
+    Attempt,
+    /// The stored result is checked, and nothing is launched.
+    Recheck,
+    /// A reviewer judges the stored result.
+    Review,
+}
+
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Lifecycle {
     pub state: State,
@@ -103,8 +124,8 @@ pub struct Lifecycle {
     pub last_failure: Option<Box<Failure>>,
     pub runs_alone: bool,
     pub needs_fresh_snapshot: bool,
-    /// The item's next job checks its stored result, and launches nothing.
-    pub needs_recheck: bool,
+    pub next_job: JobType,
+    pub is_reviewed: bool,
     /// The item was cancelled while it had a job, so that job is its last.
     pub is_cancelled: bool,
     attempts_used: u32,
@@ -113,13 +134,17 @@ pub struct Lifecycle {
 }
 
 impl Lifecycle {
-    pub fn new(launches: u32) -> Self {
-        Self { launches, ..Self::default() }
+    pub fn new(launches: u32, is_reviewed: bool) -> Self {
+        Self { launches, is_reviewed, ..Self::default() }
     }
 
     /// Queues a settled item, with all its attempts before it.
     pub fn restart(&mut self, profile: Profile, lane: Lane) {
-        *self = Self { state: State::Queued(lane), profile, ..Self::new(self.launches) };
+        *self = Self {
+            state: State::Queued(lane),
+            profile,
+            ..Self::new(self.launches, self.is_reviewed)
+        };
     }
 
     /// The weaker agents had their attempts in an earlier pass.
@@ -140,11 +165,17 @@ impl Lifecycle {
                 Queued(self.own_lane())
             }
             (Assigned, Launch) => {
-                self.launches += 1;
+                self.launches += u32::from(self.next_job == JobType::Attempt);
                 Running
             }
+            (Assigned | Running, AwaitReview) if self.is_cancelled => Settled,
+            (Assigned | Running, AwaitReview) => {
+                self.next_job = JobType::Review;
+                self.profile.batch_size = 1;
+                Queued(if self.runs_alone { Lane::Alone } else { Lane::Priority })
+            }
             (Assigned | Running, Succeed { has_edits }) => {
-                self.needs_recheck = false;
+                self.next_job = JobType::Attempt;
                 if has_edits && !policy.holds_edits && !policy.gathers_edits {
                     Merging
                 } else {
@@ -187,7 +218,12 @@ impl Lifecycle {
         let is_stuck = self.state == State::Assigned
             && earlier.as_ref().is_some_and(|earlier| earlier.reason == Reason::Conflict);
         self.last_failure = Some(failure.clone().or_earlier(earlier).into());
-        let lane = if std::mem::take(&mut self.needs_recheck) && self.state == State::Assigned {
+        let job = self.next_job;
+        let has_no_verdict = job == JobType::Review && !is_about_the_work(failure);
+        if !has_no_verdict {
+            self.next_job = JobType::Attempt;
+        }
+        let lane = if job == JobType::Recheck && self.state == State::Assigned {
             // Only the stored result has failed, and no subagent has run in this pass.
             Some(Lane::Priority)
         } else if failure.reason == Reason::RateLimited {
@@ -195,6 +231,8 @@ impl Lifecycle {
             // An item that is refused twice may be too large for the limit, so others go first.
             let lane = if self.rate_limits > 1 { Lane::Back } else { Lane::Priority };
             (self.rate_limits <= policy.rate_limit_retries.saturating_mul(3)).then_some(lane)
+        } else if has_no_verdict {
+            None
         } else {
             // A first conflict is nobody's fault, so it is free unless retries are off.
             let is_first_conflict = failure.reason == Reason::Conflict && !self.runs_alone;

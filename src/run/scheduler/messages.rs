@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::lifecycle::Profile;
+use super::lifecycle::{JobType, Profile};
 use super::merge_queue::{Checked, MergeOutcome, Step};
 use super::spending::JobClass;
 use crate::domain::attempt::AttemptId;
@@ -45,6 +45,8 @@ pub enum FirstJob {
     Attempt,
     /// The stored answer and patch are checked, and a subagent is launched only if that fails.
     Recheck,
+    /// The stored answer and patch go to the reviewer.
+    Review,
     /// The weaker agents had their attempts in an earlier pass. The stronger one is told of this failure.
     Escalation(Option<Failure>),
 }
@@ -59,7 +61,8 @@ pub struct NextRound {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Ending {
-    pub gathered: Vec<usize>,
+    /// The items whose edits have gathered, by branch if there are branches. The last group is next.
+    pub groups: Vec<Vec<usize>>,
     /// Why their edits may not land.
     pub obstacle: Option<String>,
 }
@@ -135,7 +138,7 @@ pub struct Start {
     pub last_failure: Option<Failure>,
     /// The job starts from the project as it is now, and not as it was when the pass began.
     pub needs_fresh_snapshot: bool,
-    pub is_recheck: bool,
+    pub job: JobType,
 }
 
 /// Times count from the start of the pass.

@@ -14,6 +14,7 @@ mod outage;
 mod outcomes;
 mod quota_wait;
 mod ready_queue;
+mod reviews;
 mod rounds;
 mod spending;
 #[cfg(test)]
@@ -28,7 +29,7 @@ use serde::{Deserialize, Serialize};
 use self::circuit_breaker::CircuitBreaker;
 use self::head_start::HeadStart;
 use self::lifecycle::{Input, Lane, Lifecycle, State};
-pub use self::lifecycle::{Policy, Profile};
+pub use self::lifecycle::{JobType, Policy, Profile};
 pub use self::merge_queue::{Check, Checked, MergeOutcome, Step};
 use self::merge_queue::{MergeQueue, Outlook};
 pub use self::messages::{
@@ -46,7 +47,7 @@ use crate::domain::counts::{Status, StopReason};
 use crate::domain::outcome::{Budget, Usage};
 use crate::domain::request::is_selected;
 use crate::store::event::Event as JournalEvent;
-use crate::store::ledger::Ledger;
+use crate::store::ledger::{ItemState, Ledger};
 
 const FIRST_DELAY: Duration = Duration::from_millis(500);
 const LONGEST_DELAY: Duration = Duration::from_secs(60);
@@ -121,15 +122,18 @@ impl Scheduler {
     ) -> Self {
         let (leaders, longest_lead) = backlog.head_start;
         let has_landed = ledger.items.iter().any(|item| item.has_applied_edits());
+        let lifecycle = |(index, item): (usize, &ItemState)| {
+            Lifecycle::new(item.attempts, ledger.spec_for(index).review.is_some())
+        };
         let mut scheduler = Self {
             policy,
             kind,
             now: Duration::ZERO,
-            items: ledger.items.iter().map(|item| Lifecycle::new(item.attempts)).collect(),
+            items: ledger.items.iter().enumerate().map(lifecycle).collect(),
             item_count: ledger.items.len(),
             ready: ReadyQueue::default(),
             jobs: HashMap::new(),
-            merges: MergeQueue::new(policy.gate, kind != PassKind::Items, has_landed),
+            merges: MergeQueue::new(&policy, kind != PassKind::Items, has_landed),
             ending: None,
             summary: if ledger.pass.combines { SummaryStage::Due } else { SummaryStage::Over },
             throttle: Throttle::new(policy.max_parallel),
@@ -146,16 +150,19 @@ impl Scheduler {
             jitter: fastrand::Rng::with_seed(seed),
             instructions: Vec::new(),
         };
-        let has_work = !backlog.queue.is_empty() || policy.gathers_edits;
+        let has_work =
+            !backlog.queue.is_empty() || (policy.gathers_edits && kind == PassKind::Items);
         scheduler.merges.schedule_final_check(policy.holds_edits && has_work);
-        scheduler.outdate_survey();
+        if policy.gathers_edits {
+            scheduler.merges.schedule_survey();
+        }
         for (class, usage) in backlog.costs {
             scheduler.spending.learn(class, usage);
         }
         for item in backlog.queue {
             scheduler.enqueue(item, Lane::Back);
         }
-        for index in backlog.merge {
+        for index in backlog.merge.into_iter().filter(|_| !policy.gathers_edits) {
             if !is_selected(&ledger.pass.only, index) {
                 scheduler.unasked.insert(index);
             }
@@ -251,7 +258,7 @@ impl Scheduler {
     fn open_lanes(&self) -> OpenLanes {
         OpenLanes {
             fresh: !self.breaker.is_tripped(),
-            alone: self.jobs.is_empty() && self.merges.is_idle(),
+            alone: self.jobs.is_empty() && self.merges.is_idle() && !self.has_edits_to_commit(),
         }
     }
 
@@ -274,7 +281,7 @@ impl Scheduler {
             escalation_level: item.profile.escalation_level,
             last_failure: item.last_failure.as_deref().cloned(),
             needs_fresh_snapshot: item.needs_fresh_snapshot,
-            is_recheck: item.needs_recheck,
+            job: item.next_job,
         }));
     }
 
@@ -297,7 +304,7 @@ impl Scheduler {
     fn assign(&mut self, index: usize) -> AttemptId {
         self.advance(index, Input::Assign);
         let item = &self.items[index];
-        AttemptId { index, number: item.launches + u32::from(!item.needs_recheck) }
+        AttemptId { index, number: item.launches + u32::from(item.next_job == JobType::Attempt) }
     }
 
     fn class_of(&self, index: usize, count: usize) -> JobClass {
@@ -305,6 +312,9 @@ impl Scheduler {
             return JobClass::Part;
         }
         let Profile { pairing, escalation_level, .. } = self.items[index].profile;
+        if self.items[index].next_job == JobType::Review {
+            return JobClass::Review { pairing };
+        }
         JobClass::Items { pairing, escalation_level, count }
     }
 
@@ -314,7 +324,8 @@ impl Scheduler {
         lifecycle.restart(item.profile, lane);
         match item.first_job {
             FirstJob::Attempt => {}
-            FirstJob::Recheck => lifecycle.needs_recheck = true,
+            FirstJob::Recheck => lifecycle.next_job = JobType::Recheck,
+            FirstJob::Review => lifecycle.next_job = JobType::Review,
             FirstJob::Escalation(failure) => lifecycle.resume_escalation(failure, &self.policy),
         }
         self.enter(item.index, State::Queued(lane));
@@ -393,7 +404,9 @@ impl Scheduler {
 
     fn outlook(&self) -> Outlook {
         let has_jobs = !self.jobs.is_empty();
-        let can_launch = self.ready.due(OpenLanes { alone: true, ..self.open_lanes() }).is_some();
+        // An item that is to run alone has to start from all that can be committed before it.
+        let alone = !self.policy.commits_edits;
+        let can_launch = self.ready.due(OpenLanes { alone, ..self.open_lanes() }).is_some();
         Outlook {
             has_jobs,
             is_last_call: !has_jobs && (self.is_halted() || !can_launch),
@@ -443,7 +456,8 @@ impl Scheduler {
         let item = &self.items[index];
         let count = item.profile.batch_size.min(self.ready.len()).max(1);
         let running = self.jobs.values().map(|job| (job.class, job.spent));
-        item.needs_recheck || self.spending.has_room(self.class_of(index, count), running)
+        item.next_job == JobType::Recheck
+            || self.spending.has_room(self.class_of(index, count), running)
     }
 
     fn check_budget(&mut self) {

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::lifecycle::{Input, State};
+use super::lifecycle::{Input, JobType, State, is_about_the_work};
 use super::merge_queue::{MergeOutcome, QueueAction};
 use super::messages::{FirstJob, Instruction, PassKind, QueuedItem};
-use super::{ActiveJob, LONGEST_DELAY, Scheduler, SummaryStage};
+use super::{ActiveJob, LONGEST_DELAY, Scheduler, SummaryStage, reviews};
 use crate::domain::attempt::AttemptId;
 use crate::domain::counts::StopReason;
 use crate::domain::outcome::{Cause, Failure, Outcome, Reason, Usage, Verdict};
@@ -42,12 +42,11 @@ impl Scheduler {
             if self.advance(index, Input::Launch).is_some() {
                 self.head_start.launched(index, self.now);
                 let joins = index != leader.index;
-                self.record(JournalEvent::Launched(Launch {
-                    index,
-                    attempt,
-                    process: process.clone(),
-                    joins,
-                }));
+                let launch = Launch { index, attempt, process: process.clone(), joins };
+                self.record(match self.items[index].next_job {
+                    JobType::Review => JournalEvent::ReviewLaunched(launch),
+                    _ => JournalEvent::Launched(launch),
+                });
             }
         }
     }
@@ -57,7 +56,12 @@ impl Scheduler {
         // The last goes first, since each is put at the front of the queue.
         for id in self.members(leader).into_iter().rev() {
             self.jobs.insert(id.index, job.clone());
-            if self.advance(id.index, Input::Withdraw).is_none() {
+            if self.advance(id.index, Input::Withdraw).is_some() {
+                continue;
+            }
+            if self.items[id.index].next_job == JobType::Review {
+                self.advance(id.index, Input::Cancel);
+            } else {
                 self.end_attempt(id, Outcome::default(), Source::OwnJob);
             }
         }
@@ -67,7 +71,7 @@ impl Scheduler {
     pub(super) fn on_finished(&mut self, leader: AttemptId, whole: Outcome, each: Vec<Outcome>) {
         let Some(job) = self.job_for_one(leader) else { return };
         let shows_cost = whole.verdict == Verdict::Completed || whole.usage.tokens() > Some(0);
-        if shows_cost && !self.items[leader.index].needs_recheck {
+        if shows_cost && self.items[leader.index].next_job != JobType::Recheck {
             self.spending.learn(job.class, whole.usage);
         }
         let is_outage = self.watch_service(leader.index, &whole);
@@ -108,7 +112,7 @@ impl Scheduler {
     }
 
     /// The result is recorded before its merge, so that a crash between them loses nothing.
-    fn end_attempt(&mut self, id: AttemptId, outcome: Outcome, source: Source) {
+    fn end_attempt(&mut self, id: AttemptId, mut outcome: Outcome, source: Source) {
         let index = id.index;
         let is_lost = outcome.failure().is_some_and(|failure| failure.reason == Reason::WorkerLost);
         if is_lost && self.advance(index, Input::LoseWorker).is_some() {
@@ -117,13 +121,19 @@ impl Scheduler {
         if index < self.item_count {
             self.outdate_survey();
         }
-        let was_recheck = self.items[index].needs_recheck;
+        let job = self.items[index].next_job;
         // A check that was cut short says nothing new about the stored result.
-        if was_recheck && outcome.verdict == Verdict::Cancelled {
+        if job == JobType::Recheck && outcome.verdict == Verdict::Cancelled {
             self.advance(index, Input::Cancel);
             return;
         }
         self.spending.spent.add(outcome.usage);
+        if outcome.verdict == Verdict::Completed
+            && self.items[index].is_reviewed
+            && job != JobType::Review
+        {
+            return self.await_review(id, outcome, job == JobType::Recheck);
+        }
         let input = match &outcome.verdict {
             Verdict::Completed => {
                 self.note_success();
@@ -153,11 +163,14 @@ impl Scheduler {
         };
         let left_batch = matches!(input, Input::LeaveBatch);
         let tried_again = matches!(self.advance(index, input), Some(State::Queued(_)));
+        if job == JobType::Review {
+            outcome.verdict = reviews::as_recorded(outcome.verdict);
+        }
         self.record(JournalEvent::AttemptEnded(Box::new(AttemptEnd {
             index,
             attempt: id.number,
             tried_again,
-            amends: was_recheck,
+            amends: job != JobType::Attempt,
             reused: false,
             left_batch,
             escalation_level: self.items[index].profile.escalation_level as u8,
@@ -170,12 +183,17 @@ impl Scheduler {
 
     /// Pauses the run while the service is down, and says whether this job failed for that reason.
     fn watch_service(&mut self, index: usize, outcome: &Outcome) -> bool {
+        let job = self.items[index].next_job;
         match &outcome.verdict {
             Verdict::Failed(failure) if failure.cause == Some(Cause::Unavailable) => {}
             Verdict::Failed(_) if outcome.answer.is_empty() => return false,
+            // The answer is the author's, and says nothing of the service now.
+            Verdict::Failed(failure) if job == JobType::Review && !is_about_the_work(failure) => {
+                return false;
+            }
             Verdict::Cancelled => return false,
             _ => {
-                if !self.items[index].needs_recheck {
+                if job != JobType::Recheck {
                     self.outage.answered();
                 }
                 return false;
@@ -228,6 +246,7 @@ impl Scheduler {
             Source::OwnAnswer => matches!(failure.reason, Reason::NoAnswer | Reason::InvalidResult),
             Source::WholeBatch { is_first, .. } => !is_first || failure.is_about_size(),
         };
+        let job = self.items[index].next_job;
         match failure.reason {
             Reason::Auth => self.halt(StopReason::Auth),
             Reason::Quota => {
@@ -240,7 +259,12 @@ impl Scheduler {
             }
             _ if failure.halts_run => self.halt(StopReason::RepeatedFailure),
             Reason::RateLimited => self.slow_down(index, failure),
-            _ if self.items[index].needs_recheck || failure.is_items_own || is_due_to_batching => {}
+            // An audit may well have most of its findings rejected.
+            Reason::Rejected => self.breaker.passed(),
+            _ if job == JobType::Recheck || failure.is_items_own || is_due_to_batching => {}
+            _ if job == JobType::Review => self
+                .breaker
+                .failed(index, &Failure { reason: Reason::ReviewFailed, ..failure.clone() }),
             _ => self.breaker.failed(index, failure),
         }
         !failure.halts_run
@@ -304,7 +328,10 @@ impl Scheduler {
         let again = |&index: &usize| QueuedItem {
             index,
             profile: self.items[index].profile,
-            first_job: FirstJob::Attempt,
+            first_job: match self.items[index].next_job {
+                JobType::Review => FirstJob::Review,
+                _ => FirstJob::Attempt,
+            },
         };
         self.requeue(indexes.iter().map(again).collect());
         self.record(JournalEvent::Requeued { indexes });

@@ -15,17 +15,18 @@ const TOLERANCE: f64 = 1e-9;
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum JobClass {
     Items { pairing: usize, escalation_level: usize, count: usize },
+    Review { pairing: usize },
     Part,
 }
 
 impl JobClass {
     /// Who does the job, and for how many items.
-    fn split(self) -> (Option<(usize, usize)>, usize) {
+    fn split(self) -> (Self, usize) {
         match self {
             Self::Items { pairing, escalation_level, count } => {
-                (Some((pairing, escalation_level)), count)
+                (Self::Items { pairing, escalation_level, count: 1 }, count)
             }
-            Self::Part => (None, 1),
+            Self::Review { .. } | Self::Part => (self, 1),
         }
     }
 }

@@ -61,6 +61,8 @@ pub enum Event {
     /// A pass is one stretch of ownership: the first call, or a later one on a run that had ended.
     PassStarted(Box<Pass>),
     Launched(Launch),
+    /// A reviewer was launched for the attempt. Its verdict amends the attempt's end.
+    ReviewLaunched(Launch),
     /// The name of a folder under `work/` that holds this run's snapshot and workspaces.
     WorkDirCreated {
         name: String,
@@ -75,6 +77,9 @@ pub enum Event {
         merge: String,
         index: usize,
         steps: Vec<FileChange>,
+        /// With this, the steps were made on a branch, and not in the user's files.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        commit: Option<Commit>,
         /// The merge has another item, whose record is the next. Without it, none of them landed.
         #[serde(default, skip_serializing_if = "is_default")]
         has_more: bool,
@@ -180,6 +185,14 @@ pub struct Header {
     /// The run from which unchanged results were taken.
     #[serde(default, skip_serializing_if = "is_default")]
     pub refreshes: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Commit {
+    pub branch: String,
+    /// Absent if the branch had the item's edits already.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
 }
 
 /// What `items_command` reports on the project with all the edits that have passed.
@@ -314,6 +327,9 @@ pub struct Pass {
     /// What the workspaces were made from, if there were any.
     #[serde(skip_serializing_if = "is_default")]
     pub base: Option<String>,
+    /// The commit that the run's branches start from.
+    #[serde(skip_serializing_if = "is_default")]
+    pub branch_base: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub position: Position,
     #[serde(skip_serializing_if = "Vec::is_empty")]

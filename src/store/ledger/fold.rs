@@ -37,6 +37,7 @@ impl Ledger {
             Event::PassEnded { stop_reason } => self.end_pass(stop_reason),
             Event::WorkDirCreated { name } => self.work_dirs.push(name),
             Event::Launched(launch) => self.launch(launch),
+            Event::ReviewLaunched(launch) => self.launch_reviewer(&launch),
             Event::AttemptEnded(end) => self.end_attempt(offset, *end),
             Event::Requeued { indexes } => {
                 self.update(&indexes, ItemState::requeue);
@@ -57,11 +58,12 @@ impl Ledger {
             Event::CancelAsked { indexes } => {
                 self.update(&indexes, |item| item.turn.intent = Some(Intent::Cancelled))
             }
-            Event::EditsApplied { merge, index, has_more, is_forced, .. } => {
-                let part = MergedItem { index, offset, is_forced };
+            Event::EditsApplied { merge, index, commit, has_more, is_forced, .. } => {
+                let part = MergedItem { index, offset, commit, is_forced };
                 for merged in self.merges.add(merge, part, has_more) {
                     self.update(&[merged.index], |item| {
-                        item.apply(merged.offset, merged.is_forced)
+                        let branch = merged.commit.as_ref().map(|commit| commit.branch.as_str());
+                        item.apply(merged.offset, branch, merged.is_forced)
                     });
                 }
             }
@@ -80,6 +82,9 @@ impl Ledger {
                 self.merges.outdate_check("Edits were undone since the last check.");
                 let mut squashed: HashMap<_, _> = squashed.into_iter().collect();
                 for index in indexes {
+                    if let Some(branch) = self.items.get(index).and_then(ItemState::branch) {
+                        self.merges.branches.remove(branch);
+                    }
                     self.update(&[index], |item| item.undo(squashed.remove(&index)));
                 }
             }
@@ -130,7 +135,7 @@ impl Ledger {
         let before = mem::replace(&mut self.status.state, PassState::Ended(stop_reason));
         if let PassState::Running(running) = before {
             for index in running.launch_times.into_keys() {
-                self.add_usage(index, None);
+                self.add_usage(index, None, None);
             }
         }
         // An item whose follow-up was never sent gets its earlier result back.
@@ -260,24 +265,37 @@ impl Ledger {
         }
     }
 
+    fn launch_reviewer(&mut self, Launch { index, process, .. }: &Launch) {
+        self.subagents += 1;
+        let agent = self.provenance.agent_id(process);
+        self.update(&[*index], ItemState::launch_reviewer);
+        if let PassState::Running(running) = &mut self.status.state {
+            running.waiting_until = None;
+            running.launch_times.insert(*index, self.updated);
+            running.reviewers.insert(*index, agent);
+        }
+    }
+
     fn end_attempt(&mut self, offset: Offset, end: AttemptEnd) {
         let index = end.index;
         if self.item_or_part(index).is_none() {
             return;
         }
-        let launched = match &mut self.status.state {
-            PassState::Running(running) => running.launch_times.remove(&index),
-            PassState::Ended(_) => None,
+        let (launched, reviewer) = match &mut self.status.state {
+            PassState::Running(running) => {
+                (running.launch_times.remove(&index), running.reviewers.remove(&index).flatten())
+            }
+            PassState::Ended(_) => (None, None),
         };
         let is_unknown = launched.is_some() && end.outcome.hides_usage();
-        self.add_usage(index, if is_unknown { None } else { Some(end.outcome.usage) });
+        self.add_usage(index, reviewer, if is_unknown { None } else { Some(end.outcome.usage) });
 
         let seconds = launched.map_or(0.0, |at| self.updated.duration_since(at).as_secs_f32());
         let spec = self.spec_for(index).into_owned();
         let settings = self.provenance.settings_id(&spec, &self.pass.setups);
         let own = self.running().and_then(|running| running.positions.get(&index).copied());
         let position = own.unwrap_or_else(|| self.provenance.position_id(&self.pass.position));
-        let is_held = spec.hold || self.checker().is_some();
+        let is_held = spec.hold || self.gathers_edits();
         self.findings.is_stale |=
             end.outcome.has_edits() && (end.amends || end.outcome.verdict == Verdict::Completed);
         self.update(&[index], |item| {
@@ -310,9 +328,9 @@ impl Ledger {
         }
     }
 
-    fn add_usage(&mut self, index: usize, usage: Option<Usage>) {
+    fn add_usage(&mut self, index: usize, reviewer: Option<u32>, usage: Option<Usage>) {
         let Some(item) = self.item_or_part(index) else { return };
-        if let Some((agent, usage)) = item.turn.origin.agent.zip(usage) {
+        if let Some((agent, usage)) = reviewer.or(item.turn.origin.agent).zip(usage) {
             self.provenance.agents[agent as usize].usage.add(usage);
         }
         self.update(&[index], |item| item.usage.add(usage));

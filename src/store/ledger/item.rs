@@ -63,6 +63,9 @@ impl ItemState {
         let has_passed = held.is_some() || status == Status::Completed;
         match held.or_else(|| self.last_editing_turn())?.edits {
             EditState::None => None,
+            EditState::Empty(_) | EditState::Applied(_) if self.branch().is_some() => {
+                Some(Edits::Committed)
+            }
             EditState::Empty(_) if self.has_applied_edits() => Some(Edits::Applied),
             EditState::Empty(_) => Some(Edits::Unchanged),
             EditState::Saved(_) if has_passed => Some(Edits::Held),
@@ -164,6 +167,11 @@ impl ItemState {
         self.turns().any(Turn::is_applied)
     }
 
+    /// The branch that the item's edits are on.
+    pub fn branch(&self) -> Option<&str> {
+        self.applied_edits().last()?.branch.as_deref()
+    }
+
     pub fn has_applied_earlier_turn(&self) -> bool {
         self.earlier.iter().any(Turn::is_applied)
     }
@@ -201,6 +209,11 @@ impl ItemState {
         self.turn.origin.attempt = self.attempts;
         self.turn.is_reused = false;
         self.turn.failed_check = None;
+        self.turn.intent.take_if(|intent| *intent == Intent::Requeued);
+    }
+
+    pub(super) fn launch_reviewer(&mut self) {
+        self.turn.phase = Phase::Retrying(Reason::ReviewFailed);
         self.turn.intent.take_if(|intent| *intent == Intent::Requeued);
     }
 
@@ -303,10 +316,14 @@ impl ItemState {
     }
 
     /// With `is_forced`, the item had failed its checks, and stays failed.
-    pub(super) fn apply(&mut self, merge_at: Offset, is_forced: bool) {
+    pub(super) fn apply(&mut self, merge_at: Offset, branch: Option<&str>, is_forced: bool) {
         if let Some(changes) = self.latest_changes().cloned() {
             self.drop_earlier_unapplied_edits();
-            self.turn.edits = EditState::Applied(AppliedEdits { changes, merge_at });
+            self.turn.edits = EditState::Applied(AppliedEdits {
+                changes,
+                merge_at,
+                branch: branch.map(Arc::from),
+            });
         }
         if !is_forced {
             self.turn.phase = Phase::Completed;

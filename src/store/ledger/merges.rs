@@ -1,19 +1,31 @@
 //! What the ledger knows of the run's edits as a whole: the last merge, and the combined check.
 
+use std::collections::BTreeMap;
+
 use super::turn::Offset;
 use crate::domain::check::{CheckReport, CheckStatus};
+use crate::store::event::Commit;
 
 #[derive(Debug, Clone, Default)]
 pub struct Merges {
     /// The id of the last merge or undo that changed the user's files.
     pub last_id: String,
     pub check: CheckReport,
+    pub branches: BTreeMap<String, Branch>,
     /// The id and the records so far of a merge whose last record has not been seen.
     unfinished: (String, Vec<MergedItem>),
 }
 
+#[derive(Debug, Clone, Default)]
+pub struct Branch {
+    /// Absent as long as no item has needed a commit.
+    pub tip: Option<String>,
+    pub commits: usize,
+}
+
 #[derive(Debug, Clone)]
 pub(super) struct MergedItem {
+    pub commit: Option<Commit>,
     pub index: usize,
     pub offset: Offset,
     pub is_forced: bool,
@@ -31,6 +43,13 @@ impl Merges {
         }
         let (id, items) = std::mem::take(&mut self.unfinished);
         self.last_id = id;
+        for Commit { branch, id } in items.iter().filter_map(|item| item.commit.as_ref()) {
+            let branch = self.branches.entry(branch.clone()).or_default();
+            if id.is_some() && *id != branch.tip {
+                branch.tip.clone_from(id);
+                branch.commits += 1;
+            }
+        }
         self.outdate_passed_check("Edits were applied since the last check.");
         items
     }

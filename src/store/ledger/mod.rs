@@ -81,6 +81,8 @@ impl Default for PassState {
 pub struct Running {
     /// When each running attempt was launched.
     pub launch_times: HashMap<usize, Timestamp>,
+    /// For each item whose reviewer is running, the id of that agent.
+    pub reviewers: HashMap<usize, Option<u32>>,
     /// For items that joined later, the id of the position that the project had then.
     positions: HashMap<usize, u32>,
     pub queued_slots: usize,
@@ -143,6 +145,11 @@ impl Ledger {
             }
             _ => None,
         }
+    }
+
+    /// Whether edits that pass wait until every item has ended.
+    pub fn gathers_edits(&self) -> bool {
+        self.checker().is_some() || self.pass.spec.branch.is_some()
     }
 
     /// The items whose edits have passed and wait for the rounds to end, in the order that they passed.

@@ -19,7 +19,7 @@ pub struct Turn {
     pub intent: Option<Intent>,
     /// The result was copied from the run that this one refreshes.
     pub is_reused: bool,
-    /// This is set if the subagent answered, and only `verify` kept the turn from passing.
+    /// This is set if the subagent answered, and only a check or the review kept the turn from passing.
     pub failed_check: Option<FailedCheck>,
     /// Why edits that were to land have not, if they are held.
     pub hold: Option<Hold>,
@@ -83,6 +83,9 @@ pub enum FailedCheck {
     Rejected,
     TimedOut,
     CouldNotRun,
+    /// All else passed, and the reviewer has given no verdict.
+    Unreviewed,
+    RejectedByReviewer,
 }
 
 /// A subagent works on top of the item's unapplied edits, so a turn's changes include those.
@@ -113,6 +116,8 @@ pub struct AppliedEdits {
     pub changes: ChangesRef,
     /// Where the merge is recorded. A later merge has a higher offset.
     pub merge_at: Offset,
+    /// Absent if the edits are in the user's tree.
+    pub branch: Option<Arc<str>>,
 }
 
 /// Who worked on the turn, where, and under which settings. A new turn starts with the last one's.
@@ -188,6 +193,8 @@ impl FailedCheck {
     pub(super) fn of(outcome: &Outcome) -> Option<Self> {
         let failure = outcome.failure()?;
         match failure.reason {
+            Reason::ReviewFailed => Some(Self::Unreviewed),
+            Reason::Rejected => Some(Self::RejectedByReviewer),
             _ if outcome.answer.is_empty() => None,
             Reason::VerifyFailed if failure.halts_run => Some(Self::CouldNotRun),
             Reason::VerifyFailed => Some(Self::Rejected),

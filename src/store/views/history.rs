@@ -119,9 +119,14 @@ impl History {
                 if let Ok(record) = serde_json::from_slice::<OutputRecord>(line)
                     && record.index == index
                 {
-                    // A second record is that of a later check of the same result.
-                    let verify = record.output.verify.clone();
-                    outputs.entry(record.attempt).or_insert(record.output).verify = verify;
+                    // A second record is that of a later check or review of the same result.
+                    let later = record.output;
+                    let output = outputs.entry(record.attempt).or_insert_with(|| later.clone());
+                    if later.reviewer.is_empty() {
+                        output.verify = later.verify;
+                    } else {
+                        output.reviewer = later.reviewer;
+                    }
                 }
             })
         });

@@ -11,6 +11,7 @@ use crate::domain::changes::{Changes, Edits};
 use crate::domain::counts::Status;
 use crate::domain::is_default;
 use crate::domain::outcome::{Outcome, Reason, Usage};
+use crate::domain::review::Review;
 use crate::store::journal::Journal;
 use crate::store::ledger::ItemState;
 use crate::store::live::activity::LiveAttempts;
@@ -53,6 +54,8 @@ pub struct ItemResult {
     pub truncated: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub result: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub review: Option<Review>,
     #[serde(skip_serializing_if = "is_default")]
     pub usage: Usage,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -64,6 +67,8 @@ pub struct ItemResult {
     pub changed_files: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub edits: Option<Edits>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub branch: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub suppressions: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -112,11 +117,13 @@ impl ItemResult {
             answer: outcome.answer,
             truncated: outcome.truncated,
             result: outcome.result,
+            review: outcome.review,
             usage: state.usage.get(),
             session_id: outcome.session_id,
             answered_by: outcome.answered_by.map(|answerer| answerer.model),
             changed_files: edits.map(|_| Changes::paths_of(&changes)),
             edits,
+            branch: state.branch().map(str::to_owned),
             suppressions: changes.iter().map(|turn| turn.suppressions).sum(),
             patch_file: changes.iter().rev().find_map(|turn| turn.patch.as_ref()).map(in_run_dir),
             ignored_files: changes.iter().flat_map(|turn| &turn.ignored).map(in_run_dir).collect(),

@@ -201,6 +201,7 @@ impl Bridge {
                 names.extend(item.earlier_ignored.iter().map(Into::into));
             }
             JobKind::Check(check) => names.extend(blobs::names(&check.edits)),
+            JobKind::Review(review) => names.extend(blobs::names(&review.edits)),
             JobKind::Batch(_) | JobKind::Summary(_) | JobKind::Standalone(_) => {}
         }
         for name in names {

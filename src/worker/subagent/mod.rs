@@ -241,7 +241,10 @@ impl Subagent<'_> {
                 tracker.note_named_in(shared);
                 tracker.leave_out_named_in(&prompt[shared.len()..]);
             }
-            JobKind::Summary(_) | JobKind::Check(_) | JobKind::Standalone(_) => {}
+            JobKind::Review(_)
+            | JobKind::Summary(_)
+            | JobKind::Check(_)
+            | JobKind::Standalone(_) => {}
         }
         tracker
     }

@@ -22,6 +22,19 @@ const OWNER_SETTINGS: [&str; 5] = [
     "SUDO_UID",
 ];
 
+/// The starts of the variables that a commit's identity, filters and signature may depend on.
+#[rustfmt::skip]
+const COMMIT_SETTINGS: [&str; 12] = [
+    "GIT_AUTHOR_", "GIT_COMMITTER_", "GIT_LFS_", "EMAIL", "TZ", "TMPDIR", "GNUPGHOME",
+    "GPG_TTY", "SSH_AUTH_SOCK", "DISPLAY", "WAYLAND_DISPLAY", "DBUS_SESSION_BUS_ADDRESS",
+];
+
+/// Whether the user's git needs this variable to read their repository, or to commit as they would.
+pub fn is_users_variable(name: &str) -> bool {
+    CONFIG_PATHS.contains(&name)
+        || OWNER_SETTINGS.iter().chain(&COMMIT_SETTINGS).any(|it| name.starts_with(it))
+}
+
 pub struct Git(Command);
 
 impl Git {
@@ -44,6 +57,13 @@ impl Git {
                 git.0.env(name, value);
             }
         }
+        Ok(git)
+    }
+
+    /// Git for making commits as the user.
+    pub fn committer(dir: &Path) -> Result<Self> {
+        let mut git = Self::new(dir)?;
+        git.0.envs(env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_users_variable)));
         Ok(git)
     }
 

@@ -54,6 +54,13 @@ impl Repository {
         Self { template, refs: Refs::of(top), head }
     }
 
+    /// Takes `commit` for HEAD, wherever the user has moved that since.
+    pub fn set_head(&mut self, top: &Path, commit: &str) -> Result<()> {
+        let tree = Git::users(top)?.line(&["rev-parse", &format!("{commit}^{{tree}}")])?;
+        self.head = Some(Head { commit: commit.to_owned(), tree });
+        Ok(())
+    }
+
     /// An empty repository, for a project that has none.
     pub fn empty(top: &Path) -> Self {
         let build_folder = if top.join("Cargo.toml").exists() { "/target/" } else { "" };

@@ -65,6 +65,11 @@ impl<'a> Merge<'a> {
         Self { keeps_additions, ..self }
     }
 
+    /// Takes these changes for a part of the tree, which does not have them on disk.
+    pub fn assume(&mut self, changes: &[FileChange]) -> Result<()> {
+        self.steps_for(usize::MAX, changes).and_then(|steps| self.plan(steps)).map(drop)
+    }
+
     /// Like `add_item`, for changes that come after every item's.
     pub fn add(&mut self, changes: &[FileChange]) -> Result<Vec<FileChange>> {
         self.add_item(usize::MAX, changes)

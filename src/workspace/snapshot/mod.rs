@@ -15,6 +15,7 @@ pub use source::{NAMED_FILES, Source};
 pub use work_dir::{SLOT_PREFIX, checkouts_in, remove_if_unused, sweep};
 
 use super::blobs::Blobs;
+use super::commit::BaseTree;
 use super::disk::temp_dir;
 use super::error::{Result, WorkspaceError};
 use super::git::command::{Git, join_paths};
@@ -36,6 +37,8 @@ pub struct Snapshot {
     pub commit: String,
     /// The tree of `commit`.
     pub tree: String,
+    /// With this, the snapshot is of a commit and not of the working tree, and never changes.
+    pub base: Option<BaseTree>,
     is_repository: bool,
     listing: Listing,
     settings: Settings,
@@ -51,7 +54,12 @@ pub struct Retired {
 
 impl Snapshot {
     /// Returns the snapshot with its description, and adds a warning for whatever it lacks.
-    pub fn take(settings: &Settings, warnings: &mut Vec<String>) -> Result<(Self, String)> {
+    /// With a `base` commit, only the ignored files and the submodules come from the working tree.
+    pub fn take(
+        settings: &Settings,
+        base: Option<&str>,
+        warnings: &mut Vec<String>,
+    ) -> Result<(Self, String)> {
         let project = &settings.project;
         let top = top_of(project)?;
         let root = top.as_ref().unwrap_or(project);
@@ -80,13 +88,17 @@ impl Snapshot {
             },
             commit: String::new(),
             tree: String::new(),
+            base: None,
             is_repository: top.is_some(),
             listing: Listing::default(),
             settings: settings.clone(),
             lock: Some(lock),
         };
         snapshot.source.repository.template.create(&snapshot.source.store())?;
-        snapshot.refresh()?;
+        match base {
+            Some(commit) => snapshot.take_commit(commit)?,
+            None => snapshot.refresh()?,
+        }
         let Self { source, listing, commit, .. } = &mut snapshot;
         source.first_commit = commit.clone();
         source.ignored =
@@ -111,7 +123,34 @@ impl Snapshot {
         Ok((snapshot, description))
     }
 
+    fn take_commit(&mut self, commit: &str) -> Result<()> {
+        self.listing = self.list()?;
+        let Source { root, work_dir, repository, .. } = &mut self.source;
+        repository.set_head(root, commit)?;
+        let base = BaseTree::check_out(root, commit, work_dir)?;
+        let (submodules, mut files): (Vec<_>, Vec<_>) =
+            base.paths()?.into_iter().partition(|path| {
+                base.folder.join(path).symlink_metadata().is_ok_and(|it| it.is_dir())
+            });
+        let is_in_submodule = |path: &&PathBuf| submodules.iter().any(|top| path.starts_with(top));
+        self.listing.nested.retain(|path| is_in_submodule(&path));
+        let nested: Vec<_> = self.listing.files.iter().filter(is_in_submodule).cloned().collect();
+        let add = ["update-index", "--add"];
+        Git::private(&self.source.store(), &base.folder)?.for_paths(&add, &files)?;
+        self.git()?.for_paths(&add, &nested)?;
+        files.extend(nested);
+        self.listing.files = files.into_iter().collect();
+        self.base = Some(base);
+        self.write_commit()
+    }
+
     fn description(&self) -> String {
+        if let Some(BaseTree { commit, .. }) = &self.base {
+            return format!(
+                "commit {}, without uncommitted work",
+                commit.get(..12).unwrap_or(commit)
+            );
+        }
         let Repository { head: Some(head), refs, .. } = &self.source.repository else {
             return "the project's files as they were, with no commit under them".to_owned();
         };
@@ -125,9 +164,24 @@ impl Snapshot {
 
     /// Records the project as it is now, so that an item can build on what was merged since.
     pub fn refresh(&mut self) -> Result<()> {
+        if self.base.is_some() {
+            return Ok(());
+        }
         let Settings { project, state_dir, .. } = &self.settings;
         // Under the lock, no other run is half-way through a merge.
         let _lock = lock_project(project, state_dir, lock_timeout(&self.settings))?;
+        let mut listing = self.list()?;
+        listing.files.extend(self.source.landed_outputs());
+        let gone = self.listing.files.difference(&listing.files);
+        self.git()?.for_paths(&["update-index", "--force-remove"], gone)?;
+        let add = ["update-index", "--add", "--remove", "--replace"];
+        self.git()?.for_paths(&add, &listing.files)?;
+        self.listing = listing;
+        self.write_commit()
+    }
+
+    fn list(&self) -> Result<Listing> {
+        let state_dir = &self.settings.state_dir;
         let lister = Lister {
             root: &self.source.root,
             store: &self.source.store(),
@@ -136,13 +190,10 @@ impl Snapshot {
             state_dir: &state_dir.canonicalize().map_err(WorkspaceError::at(state_dir))?,
             lists_ignored: self.commit.is_empty(),
         };
-        let mut listing = lister.list()?;
-        listing.files.extend(self.source.landed_outputs());
-        let gone = self.listing.files.difference(&listing.files);
-        self.git()?.for_paths(&["update-index", "--force-remove"], gone)?;
-        let add = ["update-index", "--add", "--remove", "--replace"];
-        self.git()?.for_paths(&add, &listing.files)?;
-        self.listing = listing;
+        lister.list()
+    }
+
+    fn write_commit(&mut self) -> Result<()> {
         let tree = self.git()?.line(&["write-tree"])?;
         // The same files keep their commit, which spares every slot a whole reset.
         if tree != self.tree {
@@ -172,9 +223,7 @@ impl Snapshot {
         let mut entries = Vec::new();
         for change in changes {
             let (mode, id) = match &change.new {
-                Some(new) if new.is_link() => ("120000", ids.next()),
-                Some(new) if new.is_executable() => ("100755", ids.next()),
-                Some(_) => ("100644", ids.next()),
+                Some(new) => (new.git_mode(), ids.next()),
                 // Mode 0 removes the path, whatever the id.
                 None => ("0", Some(self.tree.as_str())),
             };

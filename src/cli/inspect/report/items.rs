@@ -48,6 +48,7 @@ pub fn draw(journal: &Journal, failures: &Failures) -> Result<Markup, StoreError
             article {
                 (heading(journal, &result, failures))
                 (answer(journal, &result, bytes))
+                @if let Some(review) = &result.review { p { (review.line()) } }
                 (edits(journal, &result, bytes))
             }
         }

@@ -13,7 +13,7 @@ use super::wording;
 use crate::domain::changes::Edits;
 use crate::domain::check::CheckStatus;
 use crate::domain::counts::Status;
-use crate::domain::outcome::Usage;
+use crate::domain::outcome::{Reason, Usage};
 use crate::domain::text::one_line;
 use crate::domain::wire_name;
 use crate::reply::summary_text;
@@ -221,12 +221,17 @@ fn status_of(item: &ItemState) -> Span<'static> {
     let (word, style) = match (item.turn.phase, item.edits()) {
         (Phase::Merging, _) => ("merging".to_owned(), style_of(Status::Running)),
         (Phase::Completed, _) if item.turn.is_reused => ("reused".to_owned(), Style::new().green()),
+        (Phase::Retrying(Reason::ReviewFailed), _) => {
+            ("in review".to_owned(), style_of(Status::Running))
+        }
         (Phase::Retrying(_), _) => ("waiting".to_owned(), style_of(Status::Running)),
         (Phase::Completed, Some(edits @ (Edits::Held | Edits::Undone))) => {
             (wire_name(edits), Style::new().magenta())
         }
         (Phase::Completed, Some(Edits::Discarded)) => ("discarded".to_owned(), Style::new().dim()),
-        (Phase::Completed, Some(Edits::Applied)) => ("applied".to_owned(), Style::new().green()),
+        (Phase::Completed, Some(edits @ (Edits::Applied | Edits::Committed))) => {
+            (wire_name(edits), Style::new().green())
+        }
         _ => (wire_name(item.status()), style_of(item.status())),
     };
     Span::styled(word, style)

@@ -9,6 +9,7 @@ use super::watched::Watched;
 use super::wording::{self, section};
 use crate::domain::counts::Status;
 use crate::domain::patch;
+use crate::domain::text::one_line;
 use crate::domain::text::{cut_middle, printable};
 use crate::store::StoreError;
 use crate::store::views::history::History;
@@ -110,7 +111,13 @@ impl Pager {
             Subject::Keys => (KEYS.to_owned(), ""),
             Subject::Run => (wording::about(run.ledger(), run.summary.as_ref()).join("\n"), ""),
             Subject::Diff(index) => {
-                (patch::readable(&run.journal().patch(index)?), "It has no edits to show.")
+                let review = ItemResult::of(run.journal(), index)?.review;
+                let verdict =
+                    review.map(|it| one_line(&it.line(), usize::MAX) + "\n").unwrap_or_default();
+                (
+                    verdict + &patch::readable(&run.journal().patch(index)?),
+                    "It has no edits to show.",
+                )
             }
             Subject::Output(index) if self.is_live => (
                 run.activity_of(index).map(|it| it.output.clone()).unwrap_or_default(),
@@ -150,7 +157,9 @@ fn last_output(run: &Watched, index: usize) -> Result<String, StoreError> {
     let history = History::read(&run.journal().dir, Some(index))?;
     let output = history.outputs(index)?.remove(&result.attempts).unwrap_or_default();
     let adds_nothing = output.stdout.trim() == result.answer.trim();
+    let verdict = result.review.as_ref().map(|review| review.line()).unwrap_or_default();
     let sections = [
+        ("Verdict", verdict.as_str()),
         ("Failure", result.detail.as_deref().unwrap_or_default()),
         ("Answer", &result.answer),
         ("Item", &result.item),

@@ -4,6 +4,7 @@
 //! since it may need edits that are still to come, as a rename does. Once every item has ended, all
 //! that wait are checked together, and only if that fails does a [`Search`] look for the cause.
 
+mod commits;
 mod results;
 mod search;
 
@@ -12,7 +13,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use self::commits::Cutting;
 use self::search::Search;
+use super::lifecycle::Policy;
 use crate::domain::check::CheckReport;
 use crate::domain::outcome::Failure;
 use crate::run::gate::Gate;
@@ -30,6 +33,8 @@ pub enum Step {
     Merge {
         items: Vec<usize>,
         is_checked: bool,
+        /// On a branch, the items share a commit.
+        is_one_commit: bool,
     },
 }
 
@@ -113,6 +118,14 @@ pub struct MergeQueue {
     /// The step that the last result calls for.
     upcoming: Option<Step>,
     search: Option<Search>,
+    commits_edits: bool,
+    cutting: Option<Cutting>,
+    /// The items of the present branch, in the order that they passed.
+    group: Vec<usize>,
+    /// How the check failed before any edit, which holds anew for each branch.
+    failure_at_start: Option<Failure>,
+    /// Since the latest survey, the edits of some branch have failed the check.
+    has_failed_group: bool,
     is_one_by_one: bool,
     has_landed: bool,
     has_held: bool,
@@ -133,9 +146,11 @@ enum LastCheck {
 }
 
 impl MergeQueue {
-    pub fn new(gate: Gate, is_apply: bool, has_landed: bool) -> Self {
+    pub fn new(policy: &Policy, is_apply: bool, has_landed: bool) -> Self {
+        let Policy { gate, commits_edits, .. } = *policy;
         Self {
             gate,
+            commits_edits,
             is_apply,
             has_landed,
             needs_baseline: gate == Gate::VerifyAll,
@@ -162,8 +177,18 @@ impl MergeQueue {
 
     pub fn end_survey(&mut self) {
         self.current = None;
+        self.has_failed_group = false;
         if self.awaits_survey() {
             self.survey = LastCheck::Done;
+        }
+    }
+
+    /// What happened on one branch says nothing about the next.
+    pub fn start_group(&mut self, group: Vec<usize>) {
+        self.group = group;
+        if self.commits_edits {
+            self.has_held = false;
+            self.baseline_failure.clone_from(&self.failure_at_start);
         }
     }
 
@@ -188,6 +213,10 @@ impl MergeQueue {
         if let Some(step) = self.upcoming.take() {
             return Some(step);
         }
+        if let Some(step) = self.cutting.as_ref().and_then(Cutting::next_step) {
+            return Some(step);
+        }
+        self.cutting = None;
         if let Some(search) = &mut self.search {
             return Some(Step::Check(search.next_part().map_or(Check::Control, Check::Batch)));
         }
@@ -222,7 +251,7 @@ impl MergeQueue {
         let items: Vec<_> = self.items.iter().copied().filter(is_ready).take(size).collect();
         match self.gate {
             _ if items.is_empty() => None,
-            Gate::None => Some(Step::Merge { items, is_checked: false }),
+            Gate::None => Some(Step::Merge { items, is_checked: false, is_one_commit: false }),
             _ => Some(Step::Check(Check::Batch(items))),
         }
     }
@@ -243,6 +272,7 @@ impl MergeQueue {
         }
         self.parked.remove(&index);
         self.upcoming = None;
+        self.cutting = None;
         self.search = None;
         true
     }
@@ -270,10 +300,14 @@ impl MergeQueue {
         self.current.is_none() && self.items.len() == self.parked.len()
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.current.is_none() && self.items.is_empty()
+    }
+
     pub fn is_done(&self) -> bool {
         let owes_check = self.needs_baseline
             || self.final_check == LastCheck::Due
             || self.survey == LastCheck::Due;
-        self.current.is_none() && self.items.is_empty() && !owes_check
+        self.is_empty() && !owes_check
     }
 }

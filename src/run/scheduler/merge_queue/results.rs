@@ -1,5 +1,6 @@
 //! What the result of a check or a merge means for the items in the queue.
 
+use super::commits::Cutting;
 use super::search::Search;
 use super::{Check, Checked, LastCheck, MergeOutcome, MergeQueue, Outlook, QueueAction, Step};
 use crate::domain::check::{CheckReport, CheckStatus};
@@ -48,7 +49,7 @@ impl MergeQueue {
             }
             (_, Checked::LeftOut(left_out)) => self.take_out(left_out),
             (Check::Batch(items), Checked::Passed) => {
-                self.upcoming = Some(Step::Merge { items, is_checked: true });
+                self.on_batch_passed(items);
                 Vec::new()
             }
             (Check::Batch(items), Checked::Failed(failure)) => {
@@ -65,9 +66,10 @@ impl MergeQueue {
     }
 
     pub fn on_merged(&mut self, results: Vec<(usize, MergeOutcome)>) -> Vec<QueueAction> {
-        let Some(Step::Merge { items, is_checked }) = self.current.take() else {
+        let Some(Step::Merge { items, is_checked, .. }) = self.current.take() else {
             return Vec::new();
         };
+        let cutting = self.cutting.take();
         let all_are = |merged: MergeOutcome| results.iter().all(|(_, own)| *own == merged);
         if !is_checked {
             // The write failed, and one item's files may be the cause.
@@ -86,6 +88,10 @@ impl MergeQueue {
         self.baseline_failure = None;
         let search = self.search.take();
         let mut actions = self.take_out(results);
+        if let Some(mut cutting) = cutting {
+            cutting.committed(items.len());
+            self.cutting = Some(cutting);
+        }
         if let Some(mut search) = search {
             search.landed(&items);
             if search.items.is_empty() {
@@ -94,10 +100,27 @@ impl MergeQueue {
                 self.search = Some(search);
             }
         }
-        if self.gate.has_command() {
+        if self.gate.has_command() && !self.has_failed_group {
             actions.push(self.passed("with every applied edit"));
         }
         actions
+    }
+
+    fn on_batch_passed(&mut self, items: Vec<usize>) {
+        let is_one_commit = self.cutting.is_some()
+            || self.search.as_ref().is_some_and(Search::is_trying_failed_items);
+        // Under any other gate, each item has passed alone.
+        if self.commits_edits
+            && self.gate == Gate::VerifyAll
+            && self.cutting.is_none()
+            && self.search.is_none()
+        {
+            let in_order =
+                self.group.iter().copied().filter(|index| items.binary_search(index).is_ok());
+            self.cutting = Some(Cutting::new(in_order.collect()));
+        } else {
+            self.upcoming = Some(Step::Merge { items, is_checked: true, is_one_commit });
+        }
     }
 
     /// The batch passed on files that the project no longer has, so it is checked again.
@@ -134,6 +157,7 @@ impl MergeQueue {
                         tail(&failure.detail, QUOTED_BYTES)
                     )));
                 }
+                self.failure_at_start = Some(failure.clone());
                 self.baseline_failure = Some(failure);
                 actions
             }
@@ -174,6 +198,10 @@ impl MergeQueue {
         failure: Failure,
         outlook: Outlook,
     ) -> Vec<QueueAction> {
+        if let Some(cutting) = &mut self.cutting {
+            cutting.failed();
+            return Vec::new();
+        }
         let is_everything = outlook.is_last_call
             && self
                 .items
@@ -192,7 +220,8 @@ impl MergeQueue {
         } else if self.baseline_failure.is_none() {
             self.search = Some(Search::new(items, failure, true));
         } else if self.is_apply {
-            self.upcoming = Some(Step::Merge { items, is_checked: false });
+            self.upcoming = Some(Step::Merge { items, is_checked: false, is_one_commit: false });
+            self.has_failed_group = self.commits_edits;
             return vec![self.failed("With the applied edits", &failure)];
         } else {
             let cause = "verify_all failed before any edit, and fails with them too. `apply` lands them even so";
@@ -249,6 +278,7 @@ impl MergeQueue {
 
     fn hold_for_others(&mut self, cause: &str, failure: &Failure) -> Vec<QueueAction> {
         self.has_held = true;
+        self.has_failed_group = self.commits_edits;
         let mut actions = self.take_all_out(&MergeOutcome::HeldForOthers(cause.to_owned()));
         actions.push(self.failed("With the edits that are held", failure));
         actions
@@ -261,6 +291,7 @@ impl MergeQueue {
     /// Any search is over, since the set that it was about has changed.
     fn take_out(&mut self, results: Vec<(usize, MergeOutcome)>) -> Vec<QueueAction> {
         self.search = None;
+        self.cutting = None;
         let (stay, leave): (Vec<_>, Vec<_>) =
             results.into_iter().partition(|(_, merged)| *merged == MergeOutcome::Deferred);
         if !leave.is_empty() {

@@ -99,6 +99,11 @@ impl Search {
         self.failures_in_a_row = 0;
     }
 
+    /// Whether the part that is being tried has items that each failed in a smaller part.
+    pub fn is_trying_failed_items(&self) -> bool {
+        self.stage == Stage::LeavingOneOut
+    }
+
     pub fn has_given_up(&self) -> bool {
         self.failures_in_a_row >= MAX_FAILURES_IN_A_ROW
     }

@@ -22,6 +22,8 @@ pub const POLICY: Policy = Policy {
     cancel_grace: Duration::from_secs(5),
     gate: Gate::None,
     gathers_edits: false,
+    commits_edits: false,
+    reviews: false,
     holds_edits: false,
 };
 
