@@ -95,7 +95,7 @@ fn is_last_line(line: &str) -> bool {
 fn subtest(line: &str) -> Option<&str> {
     let rest = line.strip_prefix("SUBFAILED")?;
     let before_test = &rest[..rest.find("::")?];
-    Some(&rest[before_test.rfind([')', ']'])? + 1..]).map(str::trim_start)
+    Some(rest[before_test.rfind([')', ']'])? + 1..].trim_start())
 }
 
 /// An id ends before ` - `, but its parameters in brackets may hold that too.

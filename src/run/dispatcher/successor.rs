@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::agent::environment;
 use crate::config::Settings;
 use crate::sys::{daemon, process};
-use crate::workspace::git::command::is_users_variable;
+use crate::workspace::git::is_users_variable;
 
 /// Starts the owner and exits, so that the owner is nobody's descendant.
 pub const STARTER_COMMAND: &str = "__detach";

@@ -7,3 +7,5 @@ pub(super) mod listing;
 pub mod position;
 mod refs;
 pub(super) mod repository;
+
+pub use command::is_users_variable;

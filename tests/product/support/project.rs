@@ -61,6 +61,13 @@ impl Project {
         project
     }
 
+    /// Likewise, with an identity in the repository's settings.
+    pub fn with_identity(files: &[(&str, &str)]) -> Self {
+        let project = Self::committed(files);
+        project.sh("git config user.name 'The User' && git config user.email user@example.invalid");
+        project
+    }
+
     /// Runs a script in the project, as its user, and returns what it printed.
     #[track_caller]
     pub fn sh(&self, script: &str) -> String {

@@ -60,7 +60,7 @@ fn step_at_random(world: &mut World, dice: &mut Rng, is_calm: bool) {
         0..20 => world.send(Event::SlotFree),
         20..40 if !world.assigned.is_empty() => {
             let position = dice.usize(..world.assigned.len());
-            let Start { id, is_recheck, .. } = world.assigned[position];
+            let Start { id, job, .. } = world.assigned[position];
             match dice.u8(..12) {
                 0 => {
                     world.assigned.remove(position);
@@ -68,7 +68,7 @@ fn step_at_random(world: &mut World, dice: &mut Rng, is_calm: bool) {
                 }
                 1 | 2 => world.finish(id, Outcome::failed(failure(Reason::WorkerLost))),
                 3 => world.finish(id, Outcome::failed(failure(Reason::SpawnError))),
-                _ if is_recheck => {
+                _ if job == JobType::Recheck => {
                     world.finish(id, if dice.bool() { edited() } else { rejected() })
                 }
                 _ => _ = world.launch(position),
@@ -161,8 +161,8 @@ fn settle(world: &mut World, seed: u64, sentinel: Option<usize>) {
         let ending = world.running.iter().map(|job| job.id).find(|id| Some(id.index) != sentinel);
         if world.has_ended() {
             return;
-        } else if let Some(&Start { id, is_recheck, .. }) = world.assigned.first() {
-            if is_recheck { world.finish(id, edited()) } else { _ = world.launch(0) }
+        } else if let Some(&Start { id, job, .. }) = world.assigned.first() {
+            if job == JobType::Recheck { world.finish(id, edited()) } else { _ = world.launch(0) }
         } else if let Some(id) = ending {
             // Each item fails in other words, so that the circuit breaker stays out of it.
             let own = |reason| Failure::new(reason, format!("item {}", id.index));

@@ -278,7 +278,7 @@ impl World {
             let before = launches.get(&index).unwrap_or(&0);
             assert_eq!(
                 number,
-                before + u32::from(!job.is_recheck),
+                before + u32::from(job.job == JobType::Attempt),
                 "the attempt's number is wrong"
             );
         }
@@ -293,7 +293,7 @@ impl World {
     }
 
     fn start_step(&mut self, step: Step) {
-        if let Step::Merge { items, is_checked } = &step {
+        if let Step::Merge { items, is_checked, .. } = &step {
             let Account { asked_for, waiting, passed, checked, has_red_baseline, .. } =
                 &self.account;
             assert!(items.iter().all(|index| passed.contains(index)), "failed edits land");
@@ -402,6 +402,7 @@ impl World {
                 steps: Vec::new(),
                 has_more,
                 is_forced: false,
+                commit: None,
             });
         }
         self.send(Event::Merged(results));
