@@ -12,6 +12,7 @@ static CHECKS: LazyLock<&[Check]> =
         "batch_answers" => batch_answers::CHECKS,
         "results" => results::CHECKS,
         "findings" => findings::CHECKS,
+        "delivery" => delivery::CHECKS,
         "commands" => commands::CHECKS,
         "templates" => templates::CHECKS,
         "env_files" => env_files::CHECKS,

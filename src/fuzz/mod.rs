@@ -8,6 +8,7 @@ mod agent_output;
 mod arguments;
 mod batch_answers;
 mod commands;
+mod delivery;
 mod env_files;
 mod findings;
 mod frames;

@@ -68,6 +68,28 @@ def test_the_eight_modules_are_edited_verified_and_merged(user: Submitter) -> No
     subprocess.run(unittest, cwd=user.project, check=True)
 
 
+def test_edits_are_reviewed_on_the_nodes_and_committed_here(user: Submitter) -> None:
+    user.write({"a": "old\n", "b": "old\n"})
+    user.git("add", ".")
+    user.git("commit", "--quiet", "--message=Add two files")
+    user.git("config", "user.name", "user")
+    user.git("config", "user.email", "user@example.invalid")
+    user.script_agent(
+        'if [ "${PARALLEL_STAGE:-}" != review ]; then\n'
+        '  echo "try $PARALLEL_ATTEMPT" >"$item"; echo done\n'
+        'elif grep -q "try 2" a b; then echo \'{"approve": true, "reason": "good"}\'\n'
+        'else echo \'{"approve": false, "reason": "again"}\'; fi'
+    )
+
+    reply = user.run(items=["a", "b"], edit=True, review="Judge it.", branch="fix")
+
+    for row in all_completed(reply, 2):
+        assert (row["edits"], row["attempts"], row["review"]["reason"]) == ("committed", 2, "good")
+    assert (user.project / "a").read_text() == "old\n"
+    user.git("checkout", "--quiet", "fix")
+    assert [(user.project / name).read_text() for name in "ab"] == ["try 2\n"] * 2
+
+
 @pytest.mark.parametrize("edit", [False, True], ids=["read", "edit"])
 def test_more_slots_than_the_cluster_has_still_finish(user: Submitter, edit: bool) -> None:
     user.configure("limits", max_parallel=2 * SLOTS)

@@ -29,7 +29,7 @@ fn assert_delivered_once(project: &Project, case: &str) {
             "{case}"
         );
     }
-    assert_eq!(project.sh("git status --short; git for-each-ref | wc -l").trim(), "4", "{case}");
+    assert_eq!(project.sh("git status --short; git for-each-ref").lines().count(), 4, "{case}");
 }
 
 fn call() -> serde_json::Value {

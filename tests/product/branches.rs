@@ -7,7 +7,10 @@ use crate::support::project::{Contents, LINES, Project, editing};
 use crate::support::*;
 
 fn branch_names(project: &Project) -> String {
-    project.sh("git for-each-ref --format='%(refname)' | sed s,refs/heads/,, | tr '\\n' ' '")
+    project
+        .sh("git for-each-ref --format='%(refname)'")
+        .replace("refs/heads/", "")
+        .replace('\n', " ")
 }
 
 /// All of the user's state that a `branch` run must leave as it is.
@@ -95,7 +98,7 @@ fn the_user_can_edit_commit_and_switch_branches_meanwhile() {
     let mut server = project.serve();
     let id = server.start(on_branch(
         &["mark on; gate go; echo new >f"],
-        json!({"verify_all": "grep -q e f || grep -q old f"}),
+        json!({"verify_all": "! grep -q m f"}),
     ));
     project.wait_for_marks("on", 1);
     project.sh("git checkout -q -b other; echo mine >f; git commit -qam mine; echo more >f");
@@ -127,8 +130,8 @@ fn edits_that_pass_only_together_share_a_commit() {
         project.serve().call(on_branch(&items, json!({"verify_all": check, "max_parallel": 1})));
 
     reply.assert_finished(3, 0);
-    let log = project.sh("git log --reverse --format=: --name-only main..fix | tr -d '\\n'");
-    assert_eq!(log, ":ab:c");
+    let log = project.sh("git log --reverse --format=tformat:: --name-only main..fix");
+    assert_eq!(log.replace('\n', ""), ":ab:c");
 }
 
 #[test]

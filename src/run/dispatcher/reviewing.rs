@@ -42,7 +42,7 @@ pub fn judged(journal: &Journal, index: usize, reviewers: Outcome) -> Result<Out
         match Review::read(&answer, &[authors, diff, outcome.answer.clone()].join("\n")) {
             Ok(review) => {
                 if !review.approve {
-                    let detail = format!("the reviewer rejected it\n{}", review.reason);
+                    let detail = format!("the reviewer rejected it: {}", review.reason);
                     verdict = Verdict::Failed(Failure::declined(Reason::Rejected, detail));
                 }
                 outcome.review = Some(review);
