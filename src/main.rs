@@ -22,6 +22,8 @@ mod cli;
 #[cfg(unix)]
 mod config;
 #[cfg(unix)]
+mod document;
+#[cfg(unix)]
 mod domain;
 #[cfg(unix)]
 mod experiment;
@@ -66,6 +68,7 @@ fn main() -> std::process::ExitCode {
         Some(worker::mcp::keeper::COMMAND) => end("MCP server", worker::mcp::keeper::serve()),
         Some(agent::mcp_servers::BRIDGE_COMMAND) => end("MCP server", worker::mcp::bridge::serve()),
         Some(agent::pricing::table::COMMAND) => end("prices", agent::pricing::table::serve()),
+        Some(document::isolated::COMMAND) => end("document", document::isolated::serve()),
         Some(sys::guard::COMMAND) => {
             sys::guard::serve();
             ExitCode::SUCCESS

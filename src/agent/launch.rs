@@ -12,11 +12,12 @@ use super::account::Payer;
 use super::deny_rules;
 use super::environment::Environment;
 use super::mcp_servers::{BRIDGE_COMMAND, SOCKET};
-use super::preset::{Layer, Preset};
+use super::preset::{AttachesBy, Layer, Preset};
 use super::relaying::vendor_of;
 use super::spec::AgentSpec;
 use super::transcript::TranscriptPaths;
 use crate::config::{PROGRAM, resolve_path};
+use crate::domain::attachment::Attachment;
 use crate::domain::layout::{LONG_TEXT_BYTES, Layout};
 use crate::domain::{Access, schema, template, wire_name};
 use crate::sys::files::{self, StableTempName};
@@ -30,6 +31,7 @@ pub struct Invocation<'a> {
     pub prompt: &'a str,
     /// What all items' prompts start with. A resumed conversation already holds this text.
     pub shared: &'a str,
+    pub attachments: &'a [Attachment],
     pub model: Option<&'a str>,
     pub schema: Option<&'a Value>,
     pub cwd: &'a Path,
@@ -103,7 +105,7 @@ impl<'a> Launch<'a> {
             } else {
                 prompt.into()
             };
-            launch.stdin = format!("{}{prompt}", preset.prompt_prefix).into();
+            launch.stdin = context.attach(format!("{}{prompt}", preset.prompt_prefix))?.into();
             launch.own_paths.push(state.path().to_owned());
             launch.state = Some(state);
         } else {
@@ -139,6 +141,10 @@ impl<'a> Launch<'a> {
                 "{{denied_tools|each}}" => self.args.extend(context.tools(false)),
                 _ => self.args.push(context.fill(arg)),
             }
+        }
+        if let Some(flag) = &layer.attachment_arg {
+            self.args
+                .extend(context.attached().map(|(path, _)| format!("{flag}{}", path.display())));
         }
         self.set_variables(layer.env.iter().map(|(name, value)| (name, context.fill(value))));
         for written in &layer.writable {
@@ -198,6 +204,7 @@ impl LayerContext<'_> {
                 let mut own = self.agent.args_before.iter().chain(&self.agent.args_after);
                 own.any(|arg| arg.starts_with(start))
             }
+            ("attached", _) => !self.invocation.attachments.is_empty(),
             ("base_url", _) => self.agent.base_url.is_some(),
             ("command", cli) => self.agent.runs(cli),
             ("confined", _) => self.invocation.writable.is_some(),
@@ -222,6 +229,31 @@ impl LayerContext<'_> {
             ("tool", name) => self.tools(true).iter().any(|tool| tool == name),
             (level, _) => level == wire_name(self.agent.access),
         }
+    }
+
+    fn attached(&self) -> impl Iterator<Item = (PathBuf, &Attachment)> {
+        let folder = self.state.join("attached");
+        let numbered = self.invocation.attachments.iter().zip(1..);
+        numbered.map(move |(it, number)| (folder.join(format!("{number}.{}", it.format)), it))
+    }
+
+    /// Hands the attachments over, and returns what goes to stdin.
+    fn attach(&self, mut prompt: String) -> io::Result<String> {
+        let attachments = self.invocation.attachments;
+        if self.preset.attaches_by == AttachesBy::Message && !attachments.is_empty() {
+            let mut content: Vec<_> = attachments.iter().map(Attachment::block).collect();
+            content.push(json!({"type": "text", "text": prompt}));
+            let message = json!({"type": "user", "message": {"role": "user", "content": content}});
+            return Ok(format!("{message}\n"));
+        }
+        for (path, attachment) in self.attached() {
+            files::create_private_dir(files::parent(&path))?;
+            std::fs::write(&path, &attachment.bytes)?;
+            if self.preset.attaches_by == AttachesBy::Mention {
+                prompt += &format!("\n@{}", path.to_string_lossy().replace(' ', "\\ "));
+            }
+        }
+        Ok(prompt)
     }
 
     fn is_apart(&self) -> bool {
@@ -310,6 +342,8 @@ impl LayerContext<'_> {
             "prompt" => return Some(self.invocation.prompt.to_owned()),
             "base_url" => return self.agent.base_url.clone(),
             "endpoint" => return self.agent.given_endpoint().map(str::to_owned),
+            "modalities" if self.invocation.attachments.is_empty() => return Some(String::new()),
+            "modalities" => return Some(r#", "modalities": {"image": true, "pdf": true}"#.into()),
             "relay" => return self.agent.relay_url.clone(),
             "schema" => return self.invocation.schema.map(Value::to_string),
             "shared" => return Some(self.invocation.shared.to_owned()),
@@ -363,6 +397,7 @@ fn filtered_text(text: String, filter: &str) -> Option<String> {
             let kept = |unit| u8::try_from(unit).ok().filter(u8::is_ascii_alphanumeric);
             Some(text.encode_utf16().map(|unit| kept(unit).map_or('-', char::from)).collect())
         }
+        ("no_vendor", _) => Some(text.split_once('/')?.1.to_owned()),
         ("vendor", _) => vendor_of(&text).map(str::to_owned),
         ("prefix", prefix) => {
             Some(if text.starts_with(prefix) { text } else { format!("{prefix}{text}") })

@@ -8,6 +8,7 @@ use super::account::Rules;
 use super::parse::Format;
 use super::{mcp_servers, transcript};
 use crate::domain::Access;
+use crate::domain::attachment::Medium;
 use crate::domain::layout::Layout;
 
 /// The programs are looked for on `PATH` in this order.
@@ -42,6 +43,9 @@ pub struct Preset {
     pub prompt_prefix: String,
     pub escape_at: bool,
     pub layout: Layout,
+    /// What the CLI can hand to its model besides text.
+    pub attachments: Vec<Medium>,
+    pub attaches_by: AttachesBy,
     pub needs_model: bool,
     /// The CLI has no hard limit on its tools.
     pub unrestricted: bool,
@@ -55,6 +59,18 @@ pub struct Preset {
     pub mcp: Option<mcp_servers::Rules>,
     #[serde(rename = "layer")]
     pub layers: Vec<Layer>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AttachesBy {
+    /// A layer's `attachment_arg`.
+    #[default]
+    Argument,
+    /// An `@` and the file's path, after the prompt.
+    Mention,
+    /// Stdin is a user's message in the form of the Messages API.
+    Message,
 }
 
 impl Preset {
@@ -89,6 +105,8 @@ pub struct Layer {
     pub args: Vec<String>,
     /// These go after the user's own arguments.
     pub last_args: Vec<String>,
+    /// A flag that is given once for each attached file, whose path is added to it.
+    pub attachment_arg: Option<String>,
     pub env: BTreeMap<String, String>,
     pub copy_env: BTreeMap<String, String>,
     pub dirs: Vec<String>,

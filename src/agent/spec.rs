@@ -23,6 +23,7 @@ use super::pricing::{self, Pricing};
 use super::route::Route;
 use super::{acp, environment, secret_paths};
 use crate::config::{Confine, Prices};
+use crate::domain::attachment::Medium;
 use crate::domain::secret::Secret;
 use crate::domain::text::list;
 use crate::domain::{Access, digest, wire_name};
@@ -41,6 +42,8 @@ pub struct AgentSpec {
     pub model: Option<String>,
     pub base_url: Option<String>,
     pub tools: Option<Vec<String>>,
+    /// What it takes besides text.
+    pub attachments: Vec<Medium>,
     pub access: Access,
     pub env: BTreeMap<String, String>,
     pub credentials: BTreeMap<String, Secret>,

@@ -30,14 +30,9 @@ pub struct Conversation {
 }
 
 impl Conversation {
-    pub fn run(
-        mut self,
-        prompt: &str,
-        shared_bytes: usize,
-        record: Option<&Path>,
-    ) -> io::Result<()> {
+    pub fn run(mut self, message: Value, record: Option<&Path>) -> io::Result<()> {
         let mut report = Report::default();
-        self.messages.push(self.model.protocol.first_message(prompt, shared_bytes));
+        self.messages.push(message);
         let end = self.converse(&mut report).transpose();
         if let Some(path) = record
             && jsonl::encode(&self.messages).and_then(|all| std::fs::write(path, all)).is_err()

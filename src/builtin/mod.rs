@@ -24,6 +24,7 @@ use self::model::Model;
 use self::servers::{Role, Servers};
 use self::tools::Toolbox;
 use crate::agent::builtin_settings::{BuiltinSettings, key_variable};
+use crate::domain::attachment::Attachment;
 use crate::sys::process;
 
 pub const COMMAND: &str = "__builtin";
@@ -48,6 +49,9 @@ pub struct Args {
     shared_bytes: usize,
     #[arg(long)]
     schema: Option<PathBuf>,
+    /// An image or a PDF to send with the prompt
+    #[arg(long)]
+    attach: Vec<PathBuf>,
     /// A file of earlier messages, to go on from and add to
     #[arg(long)]
     conversation: Option<PathBuf>,
@@ -91,5 +95,11 @@ pub fn run(args: &Args) -> Result<(), BuiltinError> {
     let model = Model::new(&args.base_url, &args.model, secrets.get(key_name).cloned(), settings)?;
     let first_turn_only = args.first_turn_only;
     let conversation = Conversation { model, toolbox, system, schema, first_turn_only, messages };
-    Ok(conversation.run(&prompt, args.shared_bytes, args.conversation.as_deref())?)
+    let mut attachments = Vec::new();
+    for path in &args.attach {
+        let format = path.extension().unwrap_or_default().to_string_lossy().into_owned();
+        attachments.push(Attachment { format, bytes: std::fs::read(path)? });
+    }
+    let message = conversation.model.protocol.opening(&prompt, args.shared_bytes, &attachments);
+    Ok(conversation.run(message, args.conversation.as_deref())?)
 }

@@ -11,6 +11,7 @@ use super::credentials::CredentialSource;
 use super::launcher::Launcher;
 use super::mcp_server::McpServerConfig;
 use super::variable::VariableName;
+use crate::domain::attachment::Medium;
 
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -29,6 +30,8 @@ pub struct AgentConfig {
     pub base_url: Option<String>,
     /// A hard allow list, in the agent's own names.
     pub tools: Option<Vec<String>>,
+    /// What its model takes besides text, if that is less than its preset can send.
+    pub attachments: Option<Vec<Medium>>,
     /// Variables that are set.
     pub env: BTreeMap<VariableName, String>,
     /// Variables that are forwarded.

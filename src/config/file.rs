@@ -12,7 +12,9 @@ use serde::{Deserialize, Deserializer};
 use super::agent::AgentConfig;
 use super::duration;
 use crate::domain::Access;
+use crate::domain::request::TaskSpec;
 
+const DEFAULT_MAX_SUBAGENTS: usize = 1000;
 pub const MAX_ITEMS_CEILING: usize = 100_000;
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -55,10 +57,10 @@ pub struct Limits {
     #[serde(deserialize_with = "duration::any")]
     #[schemars(schema_with = "duration::schema")]
     pub cancel_grace: Duration,
-    /// Per run.
+    /// Per call. The default is as many as 1,000 subagents take.
     #[serde(deserialize_with = "max_items")]
     #[schemars(range(min = 1, max = MAX_ITEMS_CEILING))]
-    pub max_items: usize,
+    pub max_items: Option<usize>,
     /// The most that a call may ask.
     pub allow: Access,
     /// Per run.
@@ -79,6 +81,14 @@ pub struct Limits {
     pub keep_runs: Duration,
 }
 
+impl Limits {
+    /// How many items one call with these arguments may launch.
+    pub fn item_limit(&self, spec: &TaskSpec) -> usize {
+        let by_default = DEFAULT_MAX_SUBAGENTS.saturating_mul(spec.items_per_subagent());
+        self.max_items.unwrap_or(by_default.min(MAX_ITEMS_CEILING))
+    }
+}
+
 impl Default for Limits {
     fn default() -> Self {
         Self {
@@ -87,7 +97,7 @@ impl Default for Limits {
             attempts: const { NonZeroU32::new(2).unwrap() },
             rate_limit_retries: 6,
             cancel_grace: Duration::from_secs(30),
-            max_items: 1000,
+            max_items: None,
             allow: Access::Run,
             max_tokens: None,
             max_cost_usd: None,
@@ -108,9 +118,9 @@ impl Limits {
     }
 }
 
-fn max_items<'de, D: Deserializer<'de>>(input: D) -> Result<usize, D::Error> {
+fn max_items<'de, D: Deserializer<'de>>(input: D) -> Result<Option<usize>, D::Error> {
     match usize::deserialize(input)? {
-        count @ 1..=MAX_ITEMS_CEILING => Ok(count),
+        count @ 1..=MAX_ITEMS_CEILING => Ok(Some(count)),
         _ => Err(D::Error::custom(format!("max_items must be from 1 to {MAX_ITEMS_CEILING}"))),
     }
 }

@@ -1,5 +1,6 @@
 //! Plain types that every layer shares. Nothing here touches a process or a file.
 
+pub mod attachment;
 pub mod attempt;
 pub mod batch_answer;
 pub mod cannot_do;

@@ -34,6 +34,8 @@ pub enum Reason {
     Rejected,
     /// The item passed all else, and its reviewer has given no verdict.
     ReviewFailed,
+    /// The file that `{{content}}` stands for could not be given to the agent.
+    Unreadable,
 }
 
 impl Reason {
@@ -56,6 +58,7 @@ impl Reason {
             | Self::PermissionDenied
             | Self::SecretInChanges
             | Self::ReviewFailed
+            | Self::Unreadable
             | Self::CannotDo => false,
         }
     }

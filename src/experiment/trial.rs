@@ -73,7 +73,7 @@ impl Experiment {
         host.env.extend(folder_variables(dir.root.path()));
         host.writable.push(dir.path(""));
         let prompt =
-            Prompt { model: host.model.clone(), text: task.prompt.clone(), shared_bytes: 0 };
+            Prompt { model: host.model.clone(), text: task.prompt.clone(), ..Prompt::default() };
         let job = Job { kind: JobKind::Standalone(prompt), ..Job::default() };
         let started = Instant::now();
         let finished = supervised(host, job, &dir.project(), plan.time_limit, stop.clone()).await?;

@@ -13,6 +13,7 @@ static CHECKS: LazyLock<&[Check]> =
         "results" => results::CHECKS,
         "findings" => findings::CHECKS,
         "delivery" => delivery::CHECKS,
+        "documents" => documents::CHECKS,
         "commands" => commands::CHECKS,
         "templates" => templates::CHECKS,
         "env_files" => env_files::CHECKS,

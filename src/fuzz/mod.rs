@@ -9,6 +9,7 @@ mod arguments;
 mod batch_answers;
 mod commands;
 mod delivery;
+mod documents;
 mod env_files;
 mod findings;
 mod frames;

@@ -80,4 +80,4 @@ macro_rules! groups {
     )*};
 }
 
-groups!(additions: 1000, arguments: 600, batch_answers: 2000, results: 3000, commands: 2000, templates: 2000, env_files: 2000, tables: 300, agent_output: 100, model_replies: 1000, journals: 100, frames: 300, findings: 1000, delivery: 500);
+groups!(additions: 1000, arguments: 600, batch_answers: 2000, results: 3000, commands: 2000, templates: 2000, env_files: 2000, tables: 300, agent_output: 100, model_replies: 1000, journals: 100, frames: 300, findings: 1000, delivery: 500, documents: 2000);

@@ -79,7 +79,7 @@ fn body(settings: &Settings) -> String {
     let agents = described_agents(settings);
     template::fill(BODY, |name| {
         let value = match name {
-            "max_items" => limits.max_items.to_string(),
+            "max_items" => limits.item_limit(&Default::default()).to_string(),
             "max_parallel" => limits.max_parallel.to_string(),
             "timeout" => limits.timeout.as_secs_f64().to_string(),
             "retention" => match limits.keep_runs.as_secs() {

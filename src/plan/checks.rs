@@ -2,14 +2,11 @@
 
 use super::error::{PlanError, not_allowed};
 use super::paths;
-use super::placeholders::{Placeholders, WHOLE_ITEM};
 use crate::agent::spec::AgentSpec;
 use crate::config::Settings;
 use crate::domain::Access;
-use crate::domain::item::Item;
 use crate::domain::request::TaskSpec;
 use crate::domain::text::shorten;
-use crate::domain::{findings, template};
 
 pub(super) fn access_for(spec: &TaskSpec, settings: &Settings) -> Result<Access, PlanError> {
     let allowed = settings.limits.allow;
@@ -67,25 +64,6 @@ pub(super) fn can_read_files(agent: &AgentSpec) -> bool {
     let reads =
         |tool: &String| !agent.is_builtin() || ["read", "search", "shell"].contains(&&**tool);
     !agent.mcp_servers.is_empty() || tools.iter().any(|tool| is_allowed(tool) && reads(tool))
-}
-
-/// Whether all that the prompt holds of the item is paths of the project's files.
-pub(super) fn gives_only_paths(
-    spec: &TaskSpec,
-    placeholders: &Placeholders,
-    item: &Item,
-    settings: &Settings,
-) -> bool {
-    if findings::text_of(item).is_some() {
-        return false;
-    }
-    let task = spec.task.as_deref().unwrap_or_default();
-    let mut names: Vec<_> = template::names(task).filter(|name| placeholders.knows(name)).collect();
-    if names.is_empty() {
-        names.push(WHOLE_ITEM);
-    }
-    let mut values = names.into_iter().filter_map(|name| placeholders.value(name, item));
-    values.all(|value| settings.project.join(&*value).is_file())
 }
 
 pub(super) fn check_installation(

@@ -24,8 +24,12 @@ pub enum PlanError {
     MayHaveNoHeader { line: usize, shown: String },
     #[error("{0}")]
     MissingValue(MissingValue),
-    #[error("{0} has no tool that reads files, so it would get a file's path and not its text")]
-    CannotReadFiles(String),
+    #[error(
+        "{{{{content}}}} is the file that an item names, and no item names a file in the project"
+    )]
+    NoFiles,
+    #[error("{{{{content}}}} is filled in only for a subagent")]
+    ContentOutsidePrompt(&'static str),
     #[error("{error}")]
     Shell { field: &'static str, error: ShellError },
     #[error("{typed:?} matches no file, but {meant:?} does")]
@@ -130,10 +134,8 @@ impl From<PlanError> for Refusal {
                 "items",
                 "Correct the placeholder, give each item that value, or use {{item}} for all that an item has.".into(),
             ),
-            CannotReadFiles(_) => (
-                "agent",
-                "Use another agent, add a tool that reads to its `tools`, or send the texts as the items.".into(),
-            ),
+            NoFiles => ("task", "Use {{item}} for an item's own text, or give paths from the project's top.".into()),
+            ContentOutsidePrompt(field) => (*field, "Use {{item}}, which is the file's path.".into()),
             Shell { field, error } => (field, error.fix().into()),
             ProtectNearMiss { .. } => (
                 "protect",

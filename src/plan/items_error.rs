@@ -8,6 +8,7 @@ use std::path::PathBuf;
 
 use crate::config::encoding::NotText;
 use crate::config::{MAX_ITEMS_CEILING, TooWide};
+use crate::document::DocumentError;
 use crate::domain::item::MAX_COLUMNS;
 use crate::domain::schema::MAX_DEPTH;
 use crate::domain::text::list;
@@ -18,6 +19,8 @@ use crate::workspace::git::branch::BranchError;
 pub const MAX_COPIED_BYTES: usize = 256 << 20;
 /// The most that a table's column names may take, once written into the text of each row.
 pub const MAX_REPEATED_NAME_BYTES: usize = 1 << 30;
+/// A piece of this many characters is within the limit for an item, in any script.
+pub const MAX_CHUNK_CHARACTERS: usize = 250_000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ItemsError {
@@ -71,6 +74,10 @@ pub enum ItemsError {
     #[error("{1} (line {0})")]
     OnLine(usize, Box<Self>),
 
+    #[error("chunks: needs a size of 1 to {MAX_CHUNK_CHARACTERS} characters, and then a pattern")]
+    ChunkSize,
+    #[error(transparent)]
+    Document(#[from] DocumentError),
     #[error("it is not a text file")]
     Archive,
     #[error(transparent)]
@@ -161,7 +168,7 @@ impl ItemsError {
             Self::NamesTooLong(_) => "Shorten them, or split the file.",
             Self::Store(_) => "Use another run.",
             Self::TooMany { .. } => {
-                "Choose some with `only`, split the job, or raise max_items under [limits] in the config."
+                "For short items, send batch_size, such as 20. Else choose some with `only`, or raise max_items under [limits] in the config."
             }
             Self::TooManyToHold => "Split the job: max_items cannot be raised past that.",
             Self::ItemTooLarge(_) => "Put its text in a file, and make the file's path the item.",
@@ -177,7 +184,15 @@ impl ItemsError {
             Self::NotAFile(_) => "For the files in a folder, use items_glob.",
             Self::FileTooLarge(_) => "Split it.",
             Self::NoItems(_) => "Add at least one row.",
-            Self::Archive | Self::Csv(_) => "Save it as CSV.",
+            Self::ChunkSize => "Write it as chunks:8000 book/*.md.",
+            Self::Document(DocumentError::SeveralSheets(_) | DocumentError::NoSuchSheet(_)) => {
+                "Name one, as FILE#SHEET."
+            }
+            Self::Document(_) => "Save it again, or use another file.",
+            Self::Archive => {
+                "Save it as .csv, .xlsx or .ods. For a document, use items_glob and {{content}}."
+            }
+            Self::Csv(_) => "Save it as CSV.",
             Self::NotText(_) => "Save it as UTF-8 text, such as CSV.",
             Self::Damaged { .. } | Self::TwoEncodings(_) => "Save it again as UTF-8.",
             Self::Json(_) => "Correct that line.",

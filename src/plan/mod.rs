@@ -2,6 +2,7 @@
 
 pub mod branch_names;
 mod checks;
+pub mod content;
 mod error;
 mod expansion;
 pub mod items;

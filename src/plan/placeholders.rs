@@ -10,10 +10,13 @@ pub use super::nested::column_key;
 use crate::domain::item::Item;
 use crate::domain::request::TaskSpec;
 use crate::domain::text::{list, shorten};
-use crate::domain::{findings, template};
+use crate::domain::{attachment, findings, template};
 
 /// The placeholder for all of an item, unless a column has that name.
 pub const WHOLE_ITEM: &str = "item";
+
+/// The placeholder for the file that an item names, unless a column has that name.
+pub const CONTENT: &str = "content";
 
 pub struct Placeholders<'a> {
     columns: &'a [String],
@@ -88,10 +91,34 @@ impl<'a> Placeholders<'a> {
     }
 
     pub fn knows(&self, name: &str) -> bool {
-        self.target(name).is_some()
+        self.target(name).is_some() || self.is_content(name)
+    }
+
+    fn is_content(&self, name: &str) -> bool {
+        name.eq_ignore_ascii_case(CONTENT) && self.column(name).is_none()
+    }
+
+    pub fn names_content(&self, text: &str) -> bool {
+        template::names(text).any(|name| self.is_content(name))
+    }
+
+    /// Whether the column's values reach a subagent.
+    pub fn shows(&self, spec: &TaskSpec, column: usize) -> bool {
+        let task = spec.task.as_deref().unwrap_or_default();
+        let names =
+            template::names(task).chain(spec.review.iter().flat_map(|it| template::names(it)));
+        let mut targets = names.filter_map(|name| self.target(name));
+        !self.are_used_by(task) || targets.any(|it| it.column.is_none_or(|own| own == column))
     }
 
     pub fn value<'i>(&self, name: &str, item: &'i Item) -> Option<Cow<'i, str>> {
+        if self.is_content(name) {
+            let mut paths: Vec<_> = item.files.iter().map(|file| file.path.as_str()).collect();
+            paths.extend(item.files.is_empty().then_some("no file"));
+            return Some(
+                paths.into_iter().map(attachment::marker).collect::<Vec<_>>().join("\n\n").into(),
+            );
+        }
         let Target { column, path } = self.target(name)?;
         let whole = column.map_or_else(|| self.whole(item), |column| item.cell(column).into());
         if path.is_empty() {
@@ -206,6 +233,12 @@ impl<'a> Placeholders<'a> {
         let in_braces = |names: &[&str]| {
             list(&names.iter().map(|name| format!("{{{{{name}}}}}")).collect::<Vec<_>>(), 200)
         };
+        let others = [("verify", &spec.verify), ("branch", &spec.branch)];
+        let others = others.into_iter().filter_map(|(field, text)| Some((field, text.as_ref()?)));
+        let mut others = others.chain(spec.protect.iter().map(|pattern| ("protect", pattern)));
+        if let Some((field, _)) = others.find(|(_, text)| self.names_content(text)) {
+            return Err(PlanError::ContentOutsidePrompt(field));
+        }
         // An unfilled pattern would protect nothing. `{{a,b},{c,d}}` is glob syntax, and stays.
         let names = spec.protect.iter().flat_map(|pattern| template::names(pattern));
         let unknown: Vec<_> =

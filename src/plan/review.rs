@@ -2,6 +2,7 @@
 
 use super::placeholders::Placeholders;
 use super::prompt;
+use crate::domain::request::TaskSpec;
 use crate::domain::{patch, template};
 use crate::store::StoreError;
 use crate::store::journal::Journal;
@@ -39,12 +40,16 @@ impl Authored {
     }
 }
 
-pub fn prompt(journal: &Journal, index: usize, authored: &Authored) -> Result<String, StoreError> {
-    let spec = journal.ledger.spec_for(index);
+pub fn prompt(
+    journal: &Journal,
+    index: usize,
+    spec: &TaskSpec,
+    authored: &Authored,
+) -> Result<String, StoreError> {
     let item = journal.item(index)?;
     let placeholders = Placeholders::new(&journal.ledger.header.columns);
     let mut blocks = vec![
-        ("task", prompt::for_item(&spec, &placeholders, &item)),
+        ("task", prompt::for_item(spec, &placeholders, &item)),
         ("item", item.full_text(&journal.ledger.header.columns).into_owned()),
     ];
     for exchange in conversation::exchanges(journal, index)? {

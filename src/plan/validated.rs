@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::error::{MissingValue, PlanError, not_allowed};
 use super::expansion::ValueSizes;
 use super::items::Table;
+use super::items::stamps::Stamper;
 use super::placeholders::Placeholders;
 use super::roles::{Pairing, Roles};
 use super::selection::check_launches;
@@ -61,7 +62,7 @@ impl Plan {
         let mut count = 0;
         let items = items.inspect(|_| count += 1);
         let mut plan = Self::resolve(spec, columns, items, settings, catalog)?;
-        check_launches(count, settings)?;
+        check_launches(count, &plan.spec, settings)?;
         if count > 0 {
             plan.check_texts(columns, settings)?;
         }
@@ -76,7 +77,7 @@ impl Plan {
         settings: &Settings,
         catalog: &Catalog,
     ) -> Result<Self, PlanError> {
-        check_launches(table.launch_count, settings)?;
+        check_launches(table.launch_count, &spec, settings)?;
         if let Some(typed) = &spec.output_file {
             paths::output_file(typed, &settings.project, table.refreshed_run.as_deref())?;
         }
@@ -125,7 +126,7 @@ impl Plan {
         }
         self.warnings.append(&mut table.warnings);
         let rest = table.items.len().saturating_sub(table.launch_count);
-        let limit = settings.limits.max_items;
+        let limit = settings.limits.item_limit(&self.spec);
         if rest > limit {
             self.warnings.push(format!(
                 "The other {rest} items are more than max_items, so a retry needs `only`, with up to {limit} at a time."
@@ -157,13 +158,10 @@ impl Plan {
                 ..missing
             }));
         }
-        for (name, _) in self.agents.iter().filter(|(_, agent)| !checks::can_read_files(agent)) {
-            let needs_reading = |item: &Item| {
-                placeholders.agent_and_model(&self.spec, item).0 == *name
-                    && checks::gives_only_paths(&self.spec, &placeholders, item, settings)
-            };
-            if table.items.iter().any(needs_reading) {
-                return Err(PlanError::CannotReadFiles(name.clone()));
+        if self.spec.task.as_ref().is_some_and(|task| placeholders.names_content(task)) {
+            let mut stamper = Stamper::new(settings);
+            if table.items.iter().all(|item| stamper.files_of(item).is_empty()) {
+                return Err(PlanError::NoFiles);
             }
         }
         Ok(())

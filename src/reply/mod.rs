@@ -6,6 +6,7 @@ mod findings;
 mod forecast;
 mod next_step;
 mod page;
+mod tally;
 mod text;
 mod warnings;
 
@@ -18,6 +19,7 @@ use serde::Serialize;
 use self::agents::AgentLine;
 use self::findings::{FindingCounts, FindingsView};
 use self::forecast::Forecast;
+pub use self::tally::Tally;
 pub use self::text::summary_text;
 use crate::domain::changes::Edits;
 use crate::domain::check::{CheckReport, CheckStatus};
@@ -102,6 +104,8 @@ pub struct Reply {
     more_branches: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
     findings_left: Option<String>,
+    #[serde(flatten)]
+    tally: Tally,
     failures: Vec<FailureGroup>,
     #[serde(skip_serializing_if = "Option::is_none")]
     summary: Option<Summary>,
@@ -215,6 +219,7 @@ impl Reply {
             findings_left: None,
             findings_note: None,
             is_clean: None,
+            tally: Tally::of(journal)?,
             failures: failure_groups(journal)?,
             summary: Summary::of(journal)?,
             forecast: if ledger.is_running() { None } else { Forecast::of(journal)? },
@@ -242,7 +247,8 @@ impl Reply {
             reply.findings_note = Some(note);
             reply.is_clean = ledger.pass.spec.edit.then_some(is_clean);
         }
-        reply.advice = next_step::advice(&reply, ledger, runs.settings.limits.max_items);
+        reply.advice =
+            next_step::advice(&reply, ledger, runs.settings.limits.item_limit(&ledger.pass.spec));
         page::fill(&mut reply, journal, view)?;
         Ok(reply)
     }

@@ -93,6 +93,7 @@ impl Reply {
         lines.extend((self.more_branches > 0).then(|| {
             format!("Further branches: {}; results_file has each item's.", self.more_branches)
         }));
+        lines.extend(self.tally.lines());
         lines.extend(self.output_file.iter().map(|path| format!("Output file: {path}")));
         lines.extend((!is_default(&self.usage)).then(|| format!("Usage: {}.", self.usage)));
         lines.extend(self.forecast.as_ref().map(ToString::to_string));

@@ -11,6 +11,7 @@ mod check_turn;
 mod checker;
 mod confinement;
 mod denial;
+mod documents;
 pub mod file_chunk;
 mod hidden;
 mod inbox;

@@ -96,6 +96,7 @@ fn prepare<'a>(
 ) -> io::Result<Launch<'a>> {
     let invocation = Invocation {
         prompt: "",
+        attachments: &[],
         shared: "",
         model: agent.model.as_deref(),
         schema: None,

@@ -167,6 +167,8 @@ pub struct Prompt {
     pub text: String,
     /// The length of the prefix of `text` that the run's other prompts have too.
     pub shared_bytes: usize,
+    /// The project's files whose content is to replace their markers in `text`.
+    pub documents: Vec<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

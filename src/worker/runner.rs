@@ -13,6 +13,7 @@ use super::batch;
 use super::checker;
 use super::confinement::{Confinement, Subject};
 use super::denial;
+use super::documents::{Documents, Reader};
 use super::item_check::ItemCheck;
 use super::protocol::{
     BatchJob, CheckJob, CheckName, Checker, Finished, ItemJob, Job, JobKind, Prompt, Resumption,
@@ -220,17 +221,20 @@ impl<'a> Execution<'a> {
             None => true,
         };
         let verify = self.preflight(ScriptKind::Verify, &item.verify, &item.prompt.text)?;
-        let mut store = self.conversation_store();
+        let documents = self.read_documents(&item.prompt)?;
+        // A stored conversation would hold a copy of each attachment. A replay attaches them anew.
+        let mut store = self.conversation_store().filter(|_| documents.attachments.is_empty());
         // Without its earlier edits, a resumed subagent would remember files that are gone.
         if has_earlier_edits && let (Some(store), Some(earlier)) = (&mut store, &item.resumption) {
-            let message = self.paths.to_workspace(&earlier.message);
+            let message = documents.fill(self.paths.to_workspace(&earlier.message));
             store.resumption = Some(Resumption { message, ..earlier.clone() });
         }
         if let Some(workspace) = &mut self.workspace {
             workspace.expect_edits();
         }
         let launched_at = Instant::now();
-        let mut finished = self.run_agent(&item.prompt, item.schema.as_ref(), store.as_ref())?;
+        let mut finished =
+            self.run_agent(&item.prompt, &documents, item.schema.as_ref(), store.as_ref())?;
         let outcome = &mut finished.outcome;
         let workspace_answer = std::mem::take(&mut outcome.answer);
         outcome.answer = self.paths.to_project(&workspace_answer);
@@ -386,14 +390,17 @@ impl<'a> Execution<'a> {
             // Nothing tells what a reviewer that can write has left from what a build has.
             workspace.checkout.keeps_builds &= !self.agent.is_unrestricted();
         }
-        let mut finished = self.run_agent(&review.prompt, Some(&Review::schema()), None)?;
+        let documents = self.read_documents(&review.prompt)?;
+        let mut finished =
+            self.run_agent(&review.prompt, &documents, Some(&Review::schema()), None)?;
         finished.outcome.answer = self.paths.to_project(&finished.outcome.answer);
         Ok(finished)
     }
 
     /// Runs the agent for its answer alone: no edits are captured and no conversation is kept.
     fn ask(&mut self, prompt: &Prompt) -> Result<Finished, Verdict> {
-        let mut finished = self.run_agent(prompt, None, None)?;
+        let documents = self.read_documents(prompt)?;
+        let mut finished = self.run_agent(prompt, &documents, None, None)?;
         finished.outcome.answer = self.paths.to_project(&finished.outcome.answer);
         Ok(finished)
     }
@@ -428,18 +435,31 @@ impl<'a> Execution<'a> {
         })
     }
 
+    fn read_documents(&self, prompt: &Prompt) -> Result<Documents, Verdict> {
+        let reader = Reader {
+            root: self.shell.cwd,
+            hidden: &self.shell.confinement.policy.hidden,
+            accepted: &self.agent.attachments,
+            masker: self.masker,
+        };
+        let is_batch = matches!(self.job.kind, JobKind::Batch(_));
+        reader.read_all(&prompt.documents, is_batch).map_err(Verdict::Failed)
+    }
+
     fn run_agent(
         &mut self,
         prompt: &Prompt,
+        documents: &Documents,
         schema: Option<&Value>,
         store: Option<&ConversationStore>,
     ) -> Result<Finished, Verdict> {
         let Self { job, agent, masker, .. } = *self;
         let Shell { confinement, timeout, .. } = self.shell;
-        let text = self.paths.to_workspace(&prompt.text);
+        let text = documents.fill(self.paths.to_workspace(&prompt.text));
         let shared = self.paths.to_workspace(head(&prompt.text, prompt.shared_bytes));
         let invocation = Invocation {
             prompt: &text,
+            attachments: &documents.attachments,
             shared: if text.starts_with(&shared) { &shared } else { "" },
             model: prompt.model.as_deref(),
             schema,

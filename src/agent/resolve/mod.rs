@@ -126,6 +126,8 @@ fn build(
         }
         None => preset.as_ref().map_or(Format::Text, |preset| preset.format),
     };
+    let mut attachments = preset.as_ref().map(|it| it.attachments.clone()).unwrap_or_default();
+    attachments.retain(|medium| config.attachments.as_ref().is_none_or(|own| own.contains(medium)));
     if let Some(tools) = &config.tools {
         let known: Vec<_> =
             preset.iter().flat_map(|preset| preset.tools.up_to(Access::Run)).cloned().collect();
@@ -145,6 +147,7 @@ fn build(
         model: config.model.clone(),
         base_url: config.base_url.clone(),
         tools: config.tools.clone(),
+        attachments,
         access,
         env: config.env.iter().map(|(name, value)| (name.0.clone(), value.clone())).collect(),
         routes: config.launcher.as_ref().map_or(Ok(Vec::new()), |given| routes(given, settings))?,

@@ -9,6 +9,7 @@ use crate::agent::builtin_settings::BuiltinSettings;
 use crate::agent::json::{block_text, elements, text};
 use crate::builtin::call::{Call, CallResult, result_text};
 use crate::builtin::ending::Ending;
+use crate::domain::attachment::Attachment;
 use crate::domain::schema;
 
 /// Servers' words for a reply that the model itself ended.
@@ -109,6 +110,18 @@ impl Protocol for Chat {
 
     fn first_message(&self, prompt: &str, shared_bytes: usize) -> Value {
         cache::with_breakpoint(prompt, shared_bytes, "text")
+    }
+
+    fn with_attachments(&self, text: &str, attachments: &[Attachment]) -> Value {
+        let part = |it: &Attachment| {
+            if it.is_pdf() {
+                json!({ "type": "file", "file": { "filename": "document.pdf", "file_data": it.data_url() } })
+            } else {
+                json!({ "type": "image_url", "image_url": { "url": it.data_url() } })
+            }
+        };
+        let content = attachments.iter().map(part).chain([json!({ "type": "text", "text": text })]);
+        json!({ "role": "user", "content": content.collect::<Value>() })
     }
 
     fn results(&self, results: &[(&Call, CallResult)]) -> Vec<Value> {

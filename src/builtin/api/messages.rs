@@ -10,6 +10,7 @@ use crate::agent::json::{block_text, elements, text};
 use crate::builtin::call::{Call, CallResult};
 use crate::builtin::ending::Ending;
 use crate::config::Effort;
+use crate::domain::attachment::Attachment;
 
 /// The API demands a limit, and thinking counts against it.
 const OUTPUT_TOKENS: u32 = 32_000;
@@ -125,6 +126,14 @@ impl Protocol for Messages {
         };
         let messages = vec![json!({ "role": "assistant", "content": blocks })];
         Some(Reply { messages, text: block_text(&response["content"]), calls, ending })
+    }
+
+    fn with_attachments(&self, text: &str, attachments: &[Attachment]) -> Value {
+        let content = attachments
+            .iter()
+            .map(Attachment::block)
+            .chain([json!({ "type": "text", "text": text })]);
+        json!({ "role": "user", "content": content.collect::<Value>() })
     }
 
     fn results(&self, results: &[(&Call, CallResult)]) -> Vec<Value> {

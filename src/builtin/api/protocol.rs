@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use crate::agent::builtin_settings::BuiltinSettings;
 use crate::builtin::call::{Call, CallResult};
 use crate::builtin::ending::Ending;
+use crate::domain::attachment::Attachment;
 
 pub struct Request<'a> {
     pub system: &'a str,
@@ -48,6 +49,17 @@ pub trait Protocol {
 
     /// The first message, whose start other items have too.
     fn first_message(&self, prompt: &str, shared_bytes: usize) -> Value;
+
+    /// A message of these attachments, and then the text.
+    fn with_attachments(&self, text: &str, attachments: &[Attachment]) -> Value;
+
+    fn opening(&self, prompt: &str, shared_bytes: usize, attachments: &[Attachment]) -> Value {
+        if attachments.is_empty() {
+            self.first_message(prompt, shared_bytes)
+        } else {
+            self.with_attachments(prompt, attachments)
+        }
+    }
 
     fn body(&self, model: &str, request: &Request, settings: &BuiltinSettings) -> Value {
         let mut body = self.parameters(request, settings);

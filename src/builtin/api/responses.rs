@@ -9,6 +9,7 @@ use crate::agent::builtin_settings::BuiltinSettings;
 use crate::agent::json::{block_text, elements, text};
 use crate::builtin::call::{Call, CallResult, result_text};
 use crate::builtin::ending::Ending;
+use crate::domain::attachment::Attachment;
 use crate::domain::schema;
 
 pub struct Responses;
@@ -93,6 +94,19 @@ impl Protocol for Responses {
 
     fn first_message(&self, prompt: &str, shared_bytes: usize) -> Value {
         cache::with_breakpoint(prompt, shared_bytes, "input_text")
+    }
+
+    fn with_attachments(&self, text: &str, attachments: &[Attachment]) -> Value {
+        let part = |it: &Attachment| {
+            if it.is_pdf() {
+                json!({ "type": "input_file", "filename": "document.pdf", "file_data": it.data_url() })
+            } else {
+                json!({ "type": "input_image", "image_url": it.data_url(), "detail": "auto" })
+            }
+        };
+        let content =
+            attachments.iter().map(part).chain([json!({ "type": "input_text", "text": text })]);
+        json!({ "role": "user", "content": content.collect::<Value>() })
     }
 
     fn results(&self, results: &[(&Call, CallResult)]) -> Vec<Value> {

@@ -37,7 +37,7 @@ pub fn render(report: &Report) -> String {
             (table(&section.header, &section.rows))
         }
     };
-    page("Experiment report", STYLE, body)
+    page("Experiment report", STYLE, None, body)
 }
 
 /// Widths are percentages, so the plot fits any screen while its text keeps its size.

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::dialect::{self, Dialect};
+use super::dialect::{self, Dialect, Separator};
 use super::header::without_whole_item;
 use super::rows::{ONE_COLUMN, Row, rows};
 use super::table::{HeaderLine, Table};
@@ -17,7 +17,8 @@ pub(super) fn is_table(text: &str, used_keys: &HashSet<String>) -> bool {
     if columns.is_empty() || overlong_line(text).is_some() {
         return false;
     }
-    let Ok(Some(Dialect { header, titles, named, .. })) = dialect::detect(text, &columns, true)
+    let Ok(Some(Dialect { header, titles, named, .. })) =
+        dialect::detect(text, &columns, Separator::LikelyTab)
     else {
         return false;
     };
@@ -36,19 +37,20 @@ pub(super) fn read(
     table: &mut Table,
     text: &str,
     used_keys: &HashSet<String>,
-    prefers_tab: bool,
+    separator: Separator,
 ) -> Result<(), ItemsError> {
     // Length is checked first, since a line of nothing but delimiters costs far more as cells.
     if let Some(line) = overlong_line(text) {
         return Err(ItemsError::LineTooLong(line));
     }
-    let Some(dialect) = dialect::detect(text, used_keys, prefers_tab)? else {
+    let Some(dialect) = dialect::detect(text, used_keys, separator)? else {
         return rows(&quotes::normalize(text, ONE_COLUMN), ONE_COLUMN)
             .try_for_each(|row| row.map(drop));
     };
     let header = &dialect.header;
     // In `a, b, c` the space is part of the delimiter.
-    let is_spaced = header.is_spaced()
+    let is_spaced = separator != Separator::Tab
+        && header.is_spaced()
         && !header.cells[0].starts_with(' ')
         && !header.cells.iter().take(header.width).skip(1).any(|name| name.ends_with(' '));
     let mut first_line = None;
@@ -95,6 +97,7 @@ pub(super) fn read(
         && !odd_rows::is_plainly_header(header, &table.items);
     let is_guessed = is_guessed(&dialect, used_keys);
     table.header = Some(HeaderLine { line: header.line, is_guessed, may_be_data, repeat_count });
+    table.delimiter = Some(dialect.delimiter).filter(|it| ![ONE_COLUMN, ','].contains(it));
     name_columns(table, header)
 }
 

@@ -10,6 +10,14 @@ const DELIMITERS: [char; 4] = [',', ';', '\t', '|'];
 const SAMPLE_ROWS: usize = 200;
 const SAMPLE_BYTES: usize = 2 << 20;
 
+/// What is known of the delimiter beforehand.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Separator {
+    Any,
+    LikelyTab,
+    Tab,
+}
+
 pub struct Dialect {
     pub delimiter: char,
     pub header: Row,
@@ -27,9 +35,9 @@ pub struct Dialect {
 pub fn detect(
     text: &str,
     used_keys: &HashSet<String>,
-    prefers_tab: bool,
+    separator: Separator,
 ) -> Result<Option<Dialect>, ItemsError> {
-    match best_fit(sample(text), used_keys, prefers_tab)? {
+    match best_fit(sample(text), used_keys, separator)? {
         Some(Dialect { alternative: Some(upper), header, .. }) => {
             Err(ItemsError::TwoHeaders { upper, lower: header.line })
         }
@@ -48,8 +56,12 @@ fn sample(text: &str) -> &str {
 fn best_fit(
     text: &str,
     used_keys: &HashSet<String>,
-    prefers_tab: bool,
+    separator: Separator,
 ) -> Result<Option<Dialect>, ItemsError> {
+    if separator == Separator::Tab {
+        return Ok(Dialect::of(text, '\t', used_keys));
+    }
+    let prefers_tab = separator == Separator::LikelyTab;
     // Excel names the delimiter on the first line, which is later skipped as a title.
     let hinted = text
         .strip_prefix("sep=")

@@ -10,16 +10,17 @@ use encoding_rs::{
     Encoding, ISO_8859_2, UTF_8, WINDOWS_1250, WINDOWS_1252, WINDOWS_1254, WINDOWS_1257,
 };
 
+use super::dialect::Separator;
 use super::table::Table;
-use super::{delimited, json};
+use super::{delimited, json, workbook};
 use crate::config::encoding::{self, Decoded};
 use crate::config::{Settings, line_at};
+use crate::document::{MAX_FILE_BYTES, archive};
 use crate::domain::item::Item;
 use crate::domain::text::{counted, shorten};
 use crate::plan::items_error::ItemsError;
 use crate::plan::placeholders::WHOLE_ITEM;
 
-const MAX_FILE_BYTES: u64 = 64 << 20;
 /// Reading goes in steps that grow fourfold from this, so a file with too many or too large
 /// items is refused from its start.
 const FIRST_STEP_BYTES: u64 = 2 << 20;
@@ -29,6 +30,7 @@ pub(super) fn read(
     table: &mut Table,
     typed: &str,
     path: &Path,
+    sheet: Option<&str>,
     used_keys: &HashSet<String>,
     settings: &Settings,
 ) -> Result<(), ItemsError> {
@@ -44,6 +46,13 @@ pub(super) fn read(
     }
     if metadata.len() > MAX_FILE_BYTES {
         return Err(ItemsError::FileTooLarge(shown()));
+    }
+    if workbook::has_extension(&typed.to_string_lossy()) {
+        let bytes = std::fs::read(path).map_err(unreadable)?;
+        let name = workbook::read(table, &bytes, sheet, used_keys)
+            .map_err(|error| ItemsError::InFile(shown(), error.into()))?;
+        table.reading = Some(format!("sheet {name}, {}", describe(table, UTF_8, false)));
+        return if table.items.is_empty() { Err(ItemsError::NoItems(shown())) } else { Ok(()) };
     }
     let extension = typed.extension().unwrap_or_default().to_string_lossy().to_lowercase();
     let mut file = File::open(path).map_err(unreadable)?.take(MAX_FILE_BYTES);
@@ -77,7 +86,7 @@ fn parse(
     extension: &str,
     used_keys: &HashSet<String>,
 ) -> Result<(), ItemsError> {
-    if bytes.starts_with(b"PK\x03\x04") {
+    if bytes.starts_with(archive::SIGNATURE) {
         return Err(ItemsError::Archive);
     }
     let decoded = encoding::decode(bytes)?;
@@ -91,10 +100,13 @@ fn parse(
     // Old tools end a file with Ctrl-Z, and saving twice can add a second BOM.
     let text = text.trim_end_matches(['\u{1a}', '\0']).trim_start_matches('\u{feff}');
     match extension {
-        "csv" | "tsv" | "tab" => delimited::read(table, text, used_keys, extension != "csv"),
+        "csv" => delimited::read(table, text, used_keys, Separator::Any),
+        "tsv" | "tab" => delimited::read(table, text, used_keys, Separator::LikelyTab),
         "json" | "jsonl" | "ndjson" => json::read(table, text, extension == "json"),
         // Spreadsheets save tables as .txt too.
-        _ if delimited::is_table(text, used_keys) => delimited::read(table, text, used_keys, true),
+        _ if delimited::is_table(text, used_keys) => {
+            delimited::read(table, text, used_keys, Separator::LikelyTab)
+        }
         _ => read_lines(table, text, used_keys),
     }?;
     let has_bom = Encoding::for_bom(bytes).is_some();

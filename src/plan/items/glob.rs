@@ -127,7 +127,7 @@ pub(super) fn read(table: &mut Table, typed: &str, settings: &Settings) -> Resul
     if table.items.is_empty() {
         return Err(ItemsError::NoMatch(shorten(typed, 200).into()));
     }
-    table.items.sort_by(|a, b| a.text.cmp(&b.text));
+    sort_by_name(table);
     let left_out = left_out(&pattern, &seen, skipped.len(), project);
     if !left_out.is_empty() {
         let files = counted(table.items.len(), "file");
@@ -162,7 +162,16 @@ fn read_folders(
     if table.items.is_empty() {
         return Err(ItemsError::NoMatch(shorten(typed, 200).into()));
     }
+    sort_by_name(table);
     Ok(())
+}
+
+/// Numbers go by value, so that chapter 2 comes before chapter 10.
+fn sort_by_name(table: &mut Table) {
+    fn name(item: &Item) -> &str {
+        item.text.as_deref().unwrap_or_default()
+    }
+    table.items.sort_by(|a, b| alphanumeric_sort::compare_str(name(a), name(b)));
 }
 
 /// For each reason, a count of what the pattern reaches and gives no item for.

@@ -1,6 +1,7 @@
 //! Where items come from.
 
 mod changed;
+mod chunks;
 mod delimited;
 mod dialect;
 mod file;
@@ -14,6 +15,7 @@ mod results;
 mod rows;
 pub mod stamps;
 mod table;
+mod workbook;
 
 use std::path::Path;
 
@@ -53,7 +55,7 @@ pub fn load(
     only: &[usize],
     settings: &Settings,
 ) -> Result<Table, PlanError> {
-    let launch_limit = only.is_empty().then_some(settings.limits.max_items);
+    let launch_limit = only.is_empty().then_some(settings.limits.item_limit(spec));
     let mut table = Table { launch_limit, ..Table::default() };
     read(&mut table, source, spec, settings)?;
     selection::check_indexes(only, table.items.len())?;
@@ -64,10 +66,11 @@ pub fn load(
 /// One item for each file with findings, or else for each line.
 pub fn from_report(
     report: &Report,
+    spec: &TaskSpec,
     only: &[usize],
     settings: &Settings,
 ) -> Result<Table, PlanError> {
-    let launch_limit = only.is_empty().then_some(settings.limits.max_items);
+    let launch_limit = only.is_empty().then_some(settings.limits.item_limit(spec));
     let mut table = Table { launch_limit, ..Table::default() };
     if !report.findings.is_empty() {
         table.columns = findings::COLUMNS.map(String::from).into();
@@ -102,7 +105,7 @@ pub fn reload(
         }) => {}
         result => result?,
     }
-    table.launch_count = table.items.len().min(settings.limits.max_items);
+    table.launch_count = table.items.len().min(settings.limits.item_limit(spec));
     Ok(table)
 }
 
@@ -118,10 +121,14 @@ fn read(
         Source::Inline(values) => json::read_inline(table, &values),
         // A command's items come from its report.
         Source::Command(_) => Ok(()),
-        Source::Glob(pattern) => glob::read(table, &pattern, settings),
+        Source::Glob(pattern) => match pattern.trim_start().strip_prefix(chunks::PREFIX) {
+            Some(rest) => chunks::read(table, rest, settings),
+            None => glob::read(table, &pattern, settings),
+        },
         Source::File(typed) => {
-            let path = paths::inside_project(field, &typed, &settings.project)?;
-            file::read(table, &typed, &path, &used_keys, settings)
+            let (typed, sheet) = workbook::split_sheet(&typed);
+            let path = paths::inside_project(field, typed, &settings.project)?;
+            file::read(table, typed, &path, sheet, &used_keys, settings)
         }
         Source::Run { id, field } => {
             results::read(table, &id, field.as_deref(), &used_keys, settings)

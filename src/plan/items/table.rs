@@ -25,6 +25,8 @@ pub struct Table {
     pub reading: Option<String>,
     /// The file was not plain UTF-8, so its user's spreadsheet needs a BOM on an export.
     pub needs_bom: bool,
+    /// The file's delimiter, unless that is a comma.
+    pub delimiter: Option<char>,
     /// The folder of the run that is being refreshed.
     pub refreshed_run: Option<PathBuf>,
     pub(in crate::plan) launch_count: usize,

@@ -39,7 +39,7 @@ pub fn list_items(
     let settings = context.settings;
     let mut plan = Plan::for_command(spec, command, refreshed_run, settings, &context.catalog)?;
     let report = run(context, command, &mut plan)?;
-    let mut table = items::from_report(&report, only, settings)?;
+    let mut table = items::from_report(&report, &plan.spec, only, settings)?;
     if plan.spec.edit && !report.findings.is_empty() {
         plan.spec.task.get_or_insert_with(|| DEFAULT_TASK.into());
     }

@@ -30,14 +30,14 @@ pub fn open_first_pass(
     only: Vec<usize>,
     known: impl Iterator<Item = Event>,
 ) -> Result<OpenPass, RunError> {
-    let Table { items, columns, reading, needs_bom, .. } = table;
+    let Table { items, columns, reading, needs_bom, delimiter, .. } = table;
     let total = items.len();
     let mut launch = plan::selected(&only, total);
     let (mut record, snapshot) = prepare(context, &mut plan, only, None)?;
     branches::check(&plan, snapshot.as_ref(), &columns, items.iter().cloned().map(Ok), None)?;
     record.combines = plan.spec.combine.is_some();
     let project = context.settings.project.clone();
-    let header = Header { project, total, columns, reading, needs_bom, ..header };
+    let header = Header { project, total, columns, reading, needs_bom, delimiter, ..header };
     let journal = context.store.create(header, items, record, known)?;
     launch.retain(|index| journal.ledger.items[*index].status() == Status::Pending);
     let agenda = Agenda { launch, ..Agenda::default() };

@@ -53,7 +53,7 @@ pub fn refresh(
     }
     plan::check_indexes(only, kept.len())?;
     let launches = plan::selected(only, kept.len()).into_iter().filter(|at| kept[*at].is_none());
-    plan::check_launches(launches.count(), settings)?;
+    plan::check_launches(launches.count(), &plan.spec, settings)?;
     accounts::check_unchanged(context, ledger, &plan, overrides)?;
 
     let pairs = || kept.iter().enumerate().filter_map(|(index, old)| Some(((*old)?, index)));

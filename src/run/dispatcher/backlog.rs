@@ -7,6 +7,7 @@ use crate::agent::account::Payer;
 use crate::config::Settings;
 use crate::domain::item::MAX_ITEM_BYTES;
 use crate::domain::outcome::{Reason, Usage};
+use crate::plan::content;
 use crate::plan::items::stamps::Stamper;
 use crate::plan::placeholders::Placeholders;
 use crate::plan::{Pairing, Plan, layout, prompt};
@@ -74,8 +75,14 @@ pub fn queued_items(
             };
             first_job = FirstJob::Escalation(last.and_then(|end| end.outcome.failure().cloned()));
         } else if item.turn_count() == 1 && spec.items_per_subagent() > 1 {
-            let line = prompt::batch_line(&spec, &placeholders, index, &journal.item(index)?);
-            profile.bytes = line.len() as u32;
+            let item = journal.item(index)?;
+            let agent = plan.agents.get(&placeholders.agent_and_model(&spec, &item).0);
+            let own = content::for_agent(&spec, agent, &placeholders, &item);
+            let mut bytes = prompt::batch_line(&own, &placeholders, index, &item).len() as u64;
+            if own.task.as_ref().is_some_and(|task| placeholders.names_content(task)) {
+                bytes += item.file_bytes().min(MAX_ITEM_BYTES as u64);
+            }
+            profile.bytes = bytes as u32;
             profile.batch_bytes =
                 MAX_ITEM_BYTES.saturating_sub(prompt::batch_preamble(&spec).len()) as u32;
             profile.batch_size = spec.items_per_subagent();

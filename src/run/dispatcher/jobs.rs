@@ -4,12 +4,14 @@ use std::borrow::Cow;
 use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
+use crate::agent::spec::AgentSpec;
 use crate::domain::attempt::AttemptId;
 use crate::domain::changes::Changes;
 use crate::domain::item::Item;
-use crate::domain::outcome::{Outcome, Reason};
+use crate::domain::outcome::{Failure, Outcome, Reason};
 use crate::domain::request::TaskSpec;
 use crate::domain::template;
+use crate::plan::content::{self, NoFile};
 use crate::plan::placeholders::Placeholders;
 use crate::plan::review::MAX_REVIEWED_BYTES;
 use crate::plan::{MissingValue, Pairing, Plan, layout, prompt, rounds, verify};
@@ -34,6 +36,17 @@ pub enum JobError {
         "its answer and diff have {0} bytes, and a reviewer is given at most {MAX_REVIEWED_BYTES}. Split the item, or read its patch and use apply --force"
     )]
     TooLargeToReview(usize),
+    #[error(transparent)]
+    NoFile(#[from] NoFile),
+}
+
+impl From<JobError> for Failure {
+    fn from(error: JobError) -> Self {
+        match error {
+            JobError::NoFile(_) => Self::declined(Reason::Unreadable, error.to_string()),
+            _ => Self::new(Reason::SpawnError, error.to_string()),
+        }
+    }
 }
 
 /// The job that the scheduler has chosen. The caller adds its snapshot and its budget.
@@ -62,7 +75,7 @@ pub fn for_start(start: &Start, plan: &Plan, journal: &Journal) -> Result<Job, J
     } else if start.with.is_empty() {
         JobKind::Item(attempt(start, &agent, model, plan, journal)?)
     } else {
-        JobKind::Batch(batch(start, model, journal)?)
+        JobKind::Batch(batch(start, plan.agents.get(&agent), model, journal)?)
     };
     let timeout = spec.timeout_seconds.map(Duration::from_secs);
     Ok(Job { id, agent, timeout, kind, ..Job::default() })
@@ -72,27 +85,35 @@ pub fn for_start(start: &Start, plan: &Plan, journal: &Journal) -> Result<Job, J
 fn summary_part(id: AttemptId, plan: &Plan, journal: &Journal) -> Result<Job, StoreError> {
     let (agent, model) = plan.roles.combiner.clone().unwrap_or_default();
     let model = model.or_else(|| default_model(plan, &agent));
-    let prompt = Prompt { model, text: rounds::prompt(journal, id.index)?, shared_bytes: 0 };
+    let prompt = Prompt { model, text: rounds::prompt(journal, id.index)?, ..Prompt::default() };
     let kind = JobKind::Summary(prompt);
     Ok(Job { id, agent, timeout: Some(plan.timeout), kind, ..Job::default() })
 }
 
 /// Several items for one subagent, with the settings of the first.
-fn batch(start: &Start, model: Option<String>, journal: &Journal) -> Result<BatchJob, JobError> {
+fn batch(
+    start: &Start,
+    agent: Option<&AgentSpec>,
+    model: Option<String>,
+    journal: &Journal,
+) -> Result<BatchJob, JobError> {
     let spec = journal.ledger.spec_for(start.id.index);
     let placeholders = Placeholders::new(&journal.ledger.header.columns);
     let mut text = prompt::batch_preamble(&spec);
     let shared_bytes = text.len();
     let mut members = Vec::new();
+    let mut documents = Vec::new();
     for &id in [&start.id].into_iter().chain(&start.with) {
         let item = journal.item(id.index)?;
         placeholders.check_values(&spec, &item)?;
+        let spec = content::for_agent(&spec, agent, &placeholders, &item);
+        documents.extend(content::files(&spec.task, &placeholders, &item)?);
         text += &prompt::batch_line(&spec, &placeholders, id.index, &item);
         let verify =
             spec.verify.as_ref().map(|command| verify::script(command, &placeholders, &item));
         members.push(Member { id, verify });
     }
-    let prompt = Prompt { model, text, shared_bytes };
+    let prompt = Prompt { model, text, shared_bytes, documents };
     Ok(BatchJob { prompt, schema: spec.result_schema.clone(), members })
 }
 
@@ -122,7 +143,10 @@ fn attempt(
     let item = journal.item(id.index)?;
     let spec = ledger.spec_for(id.index);
     let placeholders = Placeholders::new(&ledger.header.columns);
+    let spec = content::for_agent(&spec, plan.agents.get(agent), &placeholders, &item);
     let mut exchanges = conversation::exchanges(journal, id.index)?;
+    let asked = spec.task.iter().chain(exchanges.iter().map(|exchange| &exchange.message));
+    let documents = content::files(asked, &placeholders, &item)?;
     if let Some(exchange) = exchanges.last() {
         let task = Some(format!("{{{{item}}}}{}", exchange.message));
         placeholders.check_values(&TaskSpec { task, ..TaskSpec::default() }, &item)?;
@@ -202,7 +226,7 @@ fn attempt(
     }
     let shared_bytes = if ledger.items.len() > 1 { opening.shared_bytes } else { 0 };
     Ok(ItemJob {
-        prompt: Prompt { model, text, shared_bytes },
+        prompt: Prompt { model, text, shared_bytes, documents },
         instructions,
         resumption: resumption.map(|(conversation, message)| Resumption { conversation, message }),
         schema: spec.result_schema.clone(),

@@ -79,7 +79,7 @@ impl Dispatcher {
         };
         let mut job = match job {
             Ok(job) => job,
-            Err(error) => return self.finish_job(key, not_started(error.to_string())),
+            Err(error) => return self.finish_job(key, Outcome::failed(error.into()).into()),
         };
         job.allowance = self.scheduler.budget_left();
         let mut base = None;

@@ -6,11 +6,12 @@ use super::jobs::{JobError, default_model, last_outcome};
 use crate::domain::attempt::AttemptId;
 use crate::domain::outcome::{Failure, Outcome, Reason, Verdict};
 use crate::domain::review::Review;
-use crate::plan::Plan;
 use crate::plan::placeholders::Placeholders;
 use crate::plan::review::{self, Authored, MAX_REVIEWED_BYTES};
+use crate::plan::{Plan, content};
 use crate::store::StoreError;
 use crate::store::journal::Journal;
+use crate::store::views::conversation;
 use crate::worker::protocol::{Job, JobKind, Prompt, ReviewJob};
 
 pub fn job(id: AttemptId, plan: &Plan, journal: &Journal) -> Result<Job, JobError> {
@@ -21,13 +22,20 @@ pub fn job(id: AttemptId, plan: &Plan, journal: &Journal) -> Result<Job, JobErro
     }
     let spec = ledger.spec_for(id.index);
     let placeholders = Placeholders::new(&ledger.header.columns);
-    let author = placeholders.agent_and_model(&spec, &journal.item(id.index)?);
+    let item = journal.item(id.index)?;
+    let author = placeholders.agent_and_model(&spec, &item);
     let (agent, model) = plan.roles.reviewer_of(author);
     let model = model.or_else(|| default_model(plan, &agent));
-    let text = review::prompt(journal, id.index, &authored)?;
+    let spec = content::for_agent(&spec, plan.agents.get(&agent), &placeholders, &item);
+    let text = review::prompt(journal, id.index, &spec, &authored)?;
+    let follow_ups = conversation::exchanges(journal, id.index)?;
+    let asked = spec.task.iter().chain(&spec.review).chain(follow_ups.iter().map(|it| &it.message));
+    let documents = content::files(asked, &placeholders, &item)?;
     let edits = journal.changes_at(ledger.items[id.index].latest_changes())?.files;
-    let kind =
-        JobKind::Review(ReviewJob { prompt: Prompt { model, text, shared_bytes: 0 }, edits });
+    let kind = JobKind::Review(ReviewJob {
+        prompt: Prompt { model, text, shared_bytes: 0, documents },
+        edits,
+    });
     let timeout = spec.timeout_seconds.map(Duration::from_secs);
     Ok(Job { id, agent, timeout, kind, ..Job::default() })
 }

@@ -94,7 +94,8 @@ impl Dispatcher {
         let ledger = &journal.ledger;
         // A pass for some items leaves the others pending, as does a run that has outgrown its limit.
         agenda.launch.retain(|index| ledger.pass.covers(*index));
-        if ledger.pass.only.is_empty() && ledger.items.len() > limits.max_items {
+        if ledger.pass.only.is_empty() && ledger.items.len() > limits.item_limit(&ledger.pass.spec)
+        {
             agenda.launch.clear();
         }
         let launch = backlog::queued_items(journal, &self.plan, &agenda)?;

@@ -180,6 +180,9 @@ pub struct Header {
     /// Whether a CSV export starts with a byte-order mark.
     #[serde(default, skip_serializing_if = "is_default")]
     pub needs_bom: bool,
+    /// What a CSV export has in place of commas.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub delimiter: Option<char>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<Source>,
     /// The run from which unchanged results were taken.

@@ -12,7 +12,7 @@ use crate::store::journal::Journal;
 use crate::store::ledger::Ledger;
 
 /// The columns that follow the index and the input's own.
-pub(super) struct Columns<'a> {
+pub struct Columns<'a> {
     run: &'a Journal,
     added: Vec<Column<'a>>,
 }

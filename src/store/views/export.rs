@@ -1,26 +1,23 @@
-//! `output_file`: a run's results as a table in the project.
+//! `output_file`: a run's results as a file in the project.
 
-use std::borrow::Cow;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
 
-use super::columns::Columns;
+use super::formats;
 use crate::domain::digest;
 use crate::domain::refusal::Refusal;
 use crate::store::journal::Journal;
-use crate::store::jsonl;
 use crate::sys::files::{self, Durability};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ExportError {
-    #[error("{} is neither a .csv nor a .jsonl file", .0.display())]
+    #[error("{} is not a .csv, .jsonl, .xlsx, .md or .txt file", .0.display())]
     UnknownFormat(PathBuf),
     #[error("{} already exists, and is not as this run wrote it, so it is not overwritten", .0.display())]
     NotOurs(PathBuf),
@@ -30,7 +27,7 @@ pub enum ExportError {
 
 impl From<ExportError> for Refusal {
     fn from(error: ExportError) -> Self {
-        Self::new("output_file", error, "Name a new .csv or .jsonl file.")
+        Self::new("output_file", error, "Name a new .csv, .jsonl, .xlsx, .md or .txt file.")
     }
 }
 
@@ -38,6 +35,8 @@ impl From<ExportError> for Refusal {
 pub enum ExportFormat {
     Csv,
     JsonLines,
+    Workbook,
+    Text,
 }
 
 impl ExportFormat {
@@ -45,6 +44,8 @@ impl ExportFormat {
         match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
             Some("csv") => Ok(Self::Csv),
             Some("jsonl" | "ndjson") => Ok(Self::JsonLines),
+            Some("xlsx") => Ok(Self::Workbook),
+            Some("md" | "txt") => Ok(Self::Text),
             _ => Err(ExportError::UnknownFormat(path.to_owned())),
         }
     }
@@ -150,7 +151,12 @@ pub fn write(journal: &Journal, path: &Path) -> Result<(), ExportError> {
     let format = ExportFormat::of(path)?;
     let write = |file: &mut dyn Write| {
         let mut file = Hashing::for_file(path, file);
-        write_table(journal, format, &mut file)?;
+        match format {
+            ExportFormat::Csv => formats::csv(journal, &mut file),
+            ExportFormat::JsonLines => formats::json_lines(journal, &mut file),
+            ExportFormat::Workbook => formats::workbook(journal, &mut file),
+            ExportFormat::Text => formats::text(journal, &mut file),
+        }?;
         // This is checked as late as can be, since the user may save a file there at any time.
         check_writable(path, Some(&journal.dir)).map_err(io::Error::other)?;
         files::open_private_append(&file.receipt(&journal.dir)).map(drop)
@@ -167,47 +173,4 @@ pub fn write(journal: &Journal, path: &Path) -> Result<(), ExportError> {
         .map_err(|error| {
             error.downcast().unwrap_or_else(|error| ExportError::Io(path.to_owned(), error))
         })
-}
-
-fn write_table(journal: &Journal, format: ExportFormat, file: &mut dyn Write) -> io::Result<()> {
-    let columns = Columns::of(journal).map_err(io::Error::other)?;
-    let names = columns.names();
-    let rows = (0..journal.ledger.items.len()).map(|at| columns.row(at).map_err(io::Error::other));
-    if format == ExportFormat::JsonLines {
-        for row in rows {
-            let object: Map<_, _> = names.iter().cloned().zip(row?).collect();
-            file.write_all(&jsonl::encode(&object)?)?;
-        }
-        return Ok(());
-    }
-    if journal.ledger.header.needs_bom {
-        file.write_all("\u{feff}".as_bytes())?;
-    }
-    let mut csv = csv::Writer::from_writer(file);
-    csv.write_record(names.iter().map(|name| as_plain_text(name).into_owned()))?;
-    for row in rows {
-        csv.write_record(row?.iter().map(cell))?;
-    }
-    csv.flush()
-}
-
-fn cell(value: &Value) -> String {
-    match value {
-        Value::Null => String::new(),
-        Value::String(text) => as_plain_text(text).into_owned(),
-        other => other.to_string(),
-    }
-}
-
-/// A spreadsheet would run a cell that starts with a sign as a formula. A signed number or a
-/// phone number can call nothing and refer to nothing, so it stays as it is.
-fn as_plain_text(text: &str) -> Cow<'_, str> {
-    let is_figure = |rest: &str| {
-        rest.chars().all(|c| c.is_ascii_digit() || " \u{a0}.,-/()%$€£¥".contains(c))
-            || (rest.starts_with(|c: char| c.is_ascii_digit()) && rest.parse::<f64>().is_ok())
-    };
-    let start = text.trim_start();
-    let is_formula = start.starts_with(['=', '@'])
-        || start.strip_prefix(['+', '-']).is_some_and(|rest| !is_figure(rest));
-    if is_formula { format!("'{text}").into() } else { text.into() }
 }

@@ -1,9 +1,10 @@
 //! What is built from a journal for its readers.
 
-mod columns;
+pub mod columns;
 pub mod conversation;
 pub mod costs;
 pub mod export;
+mod formats;
 pub mod history;
 pub mod inheritance;
 pub mod results;

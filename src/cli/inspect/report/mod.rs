@@ -2,6 +2,7 @@
 
 mod failures;
 mod items;
+mod results;
 mod timeline;
 
 use std::collections::BTreeMap;
@@ -17,13 +18,14 @@ use crate::domain::refusal::Refusal;
 use crate::domain::text::{cut_middle, one_line};
 use crate::domain::wire_name;
 use crate::html::{note, page, table};
-use crate::reply::summary_text;
+use crate::reply::{Tally, summary_text};
 use crate::store::StoreError;
 use crate::store::journal::Journal;
 use crate::store::views::history::History;
 use crate::store::views::summary::Summary;
 
-const STYLE: &str = concat!(include_str!("timeline.css"), include_str!("items.css"));
+const STYLE: &str =
+    concat!(include_str!("timeline.css"), include_str!("items.css"), include_str!("results.css"));
 const SHOWN_COSTLIEST: usize = 5;
 
 pub fn report(dir: &Path, output: Option<PathBuf>) -> Result<(), CliError> {
@@ -31,6 +33,12 @@ pub fn report(dir: &Path, output: Option<PathBuf>) -> Result<(), CliError> {
     let journal = &history.journal;
     let body = html! {
         @if let Some(combined) = Summary::of(journal)? { (summary(journal, combined)) }
+        (results::chart(&Tally::of(journal)?))
+        @if !journal.ledger.items.is_empty() {
+            (note(&journal.ledger.counts().to_string()))
+            (results::table(journal)?)
+        }
+        h2 { "The run" }
         (overview(&history))
         @if journal.ledger.items.is_empty() {
             p { (wording::NO_ITEMS) }
@@ -43,7 +51,7 @@ pub fn report(dir: &Path, output: Option<PathBuf>) -> Result<(), CliError> {
             (items::draw(journal, &failures)?)
         }
     };
-    let page = page(&format!("Run {}", journal.id), STYLE, body);
+    let page = page(&format!("Run {}", journal.id), STYLE, Some(results::SCRIPT), body);
     let path = output.unwrap_or_else(|| dir.join("report.html"));
     std::fs::write(&path, page).map_err(|error| {
         let cause = format!("cannot write {}: {error}", path.display());
@@ -61,7 +69,6 @@ fn summary(journal: &Journal, mut summary: Summary) -> Markup {
         @for text in texts.into_iter().flatten().filter(|text| !text.is_empty()) {
             pre.summary { (text) }
         }
-        h2 { "The run" }
     }
 }
 
