@@ -24,6 +24,7 @@ pub mod reads;
 pub mod refusal;
 pub mod request;
 pub mod review;
+pub mod review_answer;
 pub mod schema;
 mod schema_mistakes;
 pub mod secret;

@@ -32,7 +32,7 @@ pub enum Reason {
     CannotDo,
     /// The reviewer did not approve.
     Rejected,
-    /// The item passed all else, and its reviewer has given no verdict.
+    /// The item passed its checks but has no verdict from its reviewer.
     ReviewFailed,
     /// The file that `{{content}}` stands for could not be given to the agent.
     Unreadable,

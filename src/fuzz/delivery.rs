@@ -3,7 +3,7 @@
 use super::{Check, two_texts};
 use crate::domain::code_owners::CodeOwners;
 use crate::domain::item::Item;
-use crate::domain::review::Review;
+use crate::domain::review_answer;
 use crate::plan::branch_names::BranchNamer;
 
 pub const CHECKS: &[Check] = &[
@@ -25,10 +25,10 @@ pub const CHECKS: &[Check] = &[
 
 fn verdict(input: &[u8]) {
     let answer = String::from_utf8_lossy(input);
-    let Ok(review) = Review::read(&answer, "") else { return };
+    let Ok(review) = review_answer::read(&answer, "") else { return };
     assert!(!review.approve || answer.to_lowercase().contains("true"), "approved unasked");
     let authored = serde_json::to_string(&review).unwrap();
-    let echoed = Review::read(&authored, &authored);
+    let echoed = review_answer::read(&authored, &authored);
     assert!(!echoed.is_ok_and(|it| it.approve), "the author approved its own work");
 }
 

@@ -135,7 +135,7 @@ impl From<PlanError> for Refusal {
                 "Correct the placeholder, give each item that value, or use {{item}} for all that an item has.".into(),
             ),
             NoFiles => ("task", "Use {{item}} for an item's own text, or give paths from the project's top.".into()),
-            ContentOutsidePrompt(field) => (*field, "Use {{item}}, which is the file's path.".into()),
+            ContentOutsidePrompt(field) => (field, "Use {{item}}, which is the file's path.".into()),
             Shell { field, error } => (field, error.fix().into()),
             ProtectNearMiss { .. } => (
                 "protect",

@@ -86,7 +86,7 @@ impl<'a> Placeholders<'a> {
     }
 
     /// The column that the placeholder's value comes from.
-    pub(super) fn source_column(&self, name: &str) -> Option<usize> {
+    pub fn source_column(&self, name: &str) -> Option<usize> {
         self.target(name)?.column
     }
 

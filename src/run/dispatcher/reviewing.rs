@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::jobs::{JobError, default_model, last_outcome};
 use crate::domain::attempt::AttemptId;
 use crate::domain::outcome::{Failure, Outcome, Reason, Verdict};
-use crate::domain::review::Review;
+use crate::domain::review_answer;
 use crate::plan::placeholders::Placeholders;
 use crate::plan::review::{self, Authored, MAX_REVIEWED_BYTES};
 use crate::plan::{Plan, content};
@@ -47,7 +47,7 @@ pub fn judged(journal: &Journal, index: usize, reviewers: Outcome) -> Result<Out
     if verdict == Verdict::Completed {
         let Authored { answer: authors, diff } = Authored::of(journal, index)?;
         // The result is quoted in place of the answer, but the reviewer may have read either.
-        match Review::read(&answer, &[authors, diff, outcome.answer.clone()].join("\n")) {
+        match review_answer::read(&answer, &[authors, diff, outcome.answer.clone()].join("\n")) {
             Ok(review) => {
                 if !review.approve {
                     let detail = format!("the reviewer rejected it: {}", review.reason);

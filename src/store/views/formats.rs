@@ -55,7 +55,7 @@ pub fn csv(journal: &Journal, file: &mut dyn Write) -> io::Result<()> {
 
 pub fn workbook(journal: &Journal, file: &mut dyn Write) -> io::Result<()> {
     let mut workbook = Workbook::new();
-    let sheet = workbook.add_worksheet_with_constant_memory();
+    let sheet = workbook.add_worksheet_with_constant_memory().map_err(io::Error::other)?;
     sheet.set_freeze_panes(1, 0).map_err(io::Error::other)?;
     sheet.set_row_format(0, &Format::new().set_bold()).map_err(io::Error::other)?;
     let mut number = 0;

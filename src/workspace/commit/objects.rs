@@ -12,7 +12,6 @@ use super::base::BaseTree;
 use crate::domain::changes::{FileChange, Version};
 use crate::sys::files;
 use crate::workspace::blobs::Blobs;
-use crate::workspace::checkout::inventory::parse_entry;
 use crate::workspace::disk::{make_folder, remove_tree};
 use crate::workspace::error::{Conflict, Result, WorkspaceError};
 use crate::workspace::git::command::{join_paths, split_paths};
@@ -178,9 +177,11 @@ fn add_in_place(
         }
     }
     base.git()?.run(&["read-tree", &base.commit])?;
-    Ok(entries?
-        .iter()
-        .filter_map(|entry| parse_entry(entry))
-        .map(|(path, object)| (path, object.id))
-        .collect())
+    // An entry is a mode, an id and a stage, and after a tab the path.
+    let id_by_path = |entry: &PathBuf| {
+        let mut parts = entry.as_os_str().as_bytes().splitn(2, |byte| *byte == b'\t');
+        let id = str::from_utf8(parts.next()?).ok()?.split(' ').nth(1)?;
+        Some((OsStr::from_bytes(parts.next()?).into(), id.to_owned()))
+    };
+    Ok(entries?.iter().filter_map(id_by_path).collect())
 }
