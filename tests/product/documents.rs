@@ -37,8 +37,8 @@ fn a_file_that_the_agent_cannot_take_fails_alone_and_launches_nothing() {
     items.extend(others.map(String::from));
     let reply = project.serve().call(json!({"task": "{{content}}", "items": items}));
 
-    reply.assert_finished(1, 18);
-    assert_eq!((&reply.data["launched"], project.launches()), (&json!(1), vec![18]));
+    reply.assert_state("finished", Counts { launched: 1, ..Counts::ended(1, 18) });
+    assert_eq!(project.launches(), [18]);
     let causes = ["image", "damaged", "chunks:", "old Office", "not text", "no file", "no file"];
     for (result, cause) in reply.results()[11..].iter().zip(causes) {
         assert_eq!(result["reason"], "unreadable");
@@ -83,7 +83,7 @@ fn a_batch_holds_each_files_text_and_loses_only_the_unreadable_one() {
     let call = json!({"task": "Label {{content}}", "items": ["c", "a", "b", "d"], "batch_size": 4});
     let reply = project.serve().call(call);
 
-    reply.assert_finished(3, 1);
+    reply.assert_state("finished", Counts { launched: 3, ..Counts::ended(3, 1) });
     reply.failed_item(2, "unreadable");
     assert_mentions(&project.read("seen"), &[r#"1: {"content":"say \"one\"\n"}"#, "four"]);
 }

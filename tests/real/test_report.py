@@ -27,7 +27,9 @@ def browser(scratch: Scratch):
             url = f"http://127.0.0.1:{port}/session"
 
             def send(command, method="POST", **body):
-                request = urllib.request.Request(url + command, json.dumps(body).encode(), method=method)
+                request = urllib.request.Request(
+                    url + command, json.dumps(body).encode(), method=method
+                )
                 with urllib.request.urlopen(request) as response:
                     return json.load(response)["value"]
 
@@ -49,10 +51,14 @@ def test_it_opens_with_the_tally_and_its_results_sort_and_filter(scratch: Scratc
     items = [json.dumps(dict(zip(["team", "cost", "why"], it, strict=True))) for it in answers]
     schema = {"properties": {"team": {"enum": ["billing", "sales"]}, "cost": {}, "why": {}}}
     with scratch.serve() as server:
-        reply = server.run(items=[{"id": item} for item in items], task="{{id}}", result_schema=schema)
+        reply = server.run(
+            items=[{"id": item} for item in items], task="{{id}}", result_schema=schema
+        )
     page = scratch.root / "report.html"
     command = [scratch.binary, "report", reply["run_id"], "--output", page]
-    subprocess.run(command, env=scratch.base_env | scratch.server_env, cwd=scratch.project, check=True)
+    subprocess.run(
+        command, env=scratch.base_env | scratch.server_env, cwd=scratch.project, check=True
+    )
 
     with browser(scratch) as send:
 

@@ -50,7 +50,9 @@ def test_cells_read_as_the_sheet_shows_them(user: Scratch) -> None:
     ]
 
 
-def test_a_sheet_has_to_be_named_among_several_and_formulas_need_their_values(user: Scratch) -> None:
+def test_a_sheet_has_to_be_named_among_several_and_formulas_need_their_values(
+    user: Scratch,
+) -> None:
     book = openpyxl.Workbook()
     for name, value in [("Q1 #1", "first"), ("Sums", "=1+1"), ("Lists", "hidden")]:
         sheet = book.create_sheet(name)
@@ -71,7 +73,9 @@ def test_an_ods_reads_as_it_is_shown(user: Scratch) -> None:
 
     rows = [cell("id") + cell("share"), cell("R&amp;D") + cell("15%", 'office:value="0.15"')]
     rows = "".join(f"<table:table-row>{row}</table:table-row>" for row in rows)
-    rest = '<table:table-row table:number-rows-repeated="1048574">' + cell("") + "</table:table-row>"
+    rest = (
+        '<table:table-row table:number-rows-repeated="1048574">' + cell("") + "</table:table-row>"
+    )
     with zipfile.ZipFile(user.project / "a.ods", "w") as archive:
         archive.writestr("content.xml", f'<table:table table:name="a">{rows}{rest}</table:table>')
 
