@@ -1,6 +1,6 @@
 //! A PDF's text, and whether a model's API would take the file itself.
 
-use pdf_extract::{Document, PlainTextOutput, output_doc_page};
+use pdf_extract::{Document, Object, PlainTextOutput, decode_text_string, output_doc_page};
 
 use super::error::{DocumentError, damaged};
 
@@ -40,5 +40,19 @@ pub fn text_unless_attached(
         }
         texts.push(text.trim().to_owned());
     }
+    texts.extend(form_fields(&document));
     if has_text { Ok(Some(texts.join("\n\n"))) } else { Err(DocumentError::Scan) }
+}
+
+/// What was filled into a form is not part of its pages' text.
+fn form_fields(document: &Document) -> impl Iterator<Item = String> {
+    document.objects.values().filter_map(|object| {
+        let field = object.as_dict().ok()?;
+        let name = decode_text_string(field.get_deref(b"T", document).ok()?).ok()?;
+        let value = match field.get_deref(b"V", document).ok()? {
+            Object::Name(choice) => String::from_utf8_lossy(choice).into_owned(),
+            text => decode_text_string(text).ok()?,
+        };
+        (!value.trim().is_empty()).then(|| format!("[Form field {name}: {value}]"))
+    })
 }

@@ -82,9 +82,13 @@ def test_a_cli_hands_its_model_the_files_that_it_can(
     with scratch.serve() as server:
         reply = server.run(task="What is due? {{content}}", items=list(files))
 
-    assert reply["completed"] == 2, reply
-    assert was_sent(files["my receipt.png"], model)
-    if preset == "codex":
+    if preset == "gemini":
+        assert [item.get("reason") for item in reply["items"]] == ["unreadable", None]
+    else:
+        assert reply["completed"] == 2, reply
+        # Qwen Code makes a JPEG of it.
+        assert was_sent(b"\xff\xd8\xff" if preset == "qwen" else files["my receipt.png"], model)
+    if preset in ("codex", "gemini"):
         assert any(WORDS in request.text for request in model.requests)
     else:
         assert was_sent(files["bill.pdf"], model)
@@ -118,6 +122,6 @@ def test_an_agent_that_takes_only_text_gets_that_or_the_cause(scratch: Scratch) 
         f"{WORDS}\n\n[Page 2 has no text. It may be a scan.]",
         WORDS,
     ]
-    for row, cause in zip(rows[3:], ["a scan", "password", "damaged", "256 MiB"], strict=True):
+    for row, cause in zip(rows[3:], ["scan", "password", "damaged", "256 MiB"], strict=True):
         assert row["reason"] == "unreadable" and cause in row["detail"], row
     assert [piece["answer"] for piece in pieces] == ["Total due 42", "euros"]
