@@ -44,7 +44,7 @@ def measure(binary: Path, workbook: Path, rows: int) -> tuple[float, float]:
         seconds = time.perf_counter() - start
         if reply["total"] != rows:
             raise harness.BenchmarkError(f"not every row was read: {reply}")
-        status = Path(f"/proc/{client.pid}/status").read_text()
+        status = Path(f"/proc/{client.server_pid}/status").read_text()
         return seconds, int(re.findall(r"VmHWM:\s+(\d+)", status)[0]) * 1024 / 1e6
 
 

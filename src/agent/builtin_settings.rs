@@ -16,6 +16,7 @@ pub struct BuiltinSettings {
     pub max_output_tokens: Option<u32>,
     pub reasoning_effort: Option<Effort>,
     pub streams: bool,
+    pub extra_body: serde_json::Map<String, serde_json::Value>,
     pub pricing: Pricing,
     /// What the run had left when the attempt began.
     pub allowance: Budget,

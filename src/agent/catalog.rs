@@ -2,7 +2,7 @@
 
 use super::error::AgentError;
 use super::{environment, preset};
-use crate::config::{AgentConfig, Settings};
+use crate::config::{AgentConfig, CredentialSource, Settings, VariableName};
 
 pub struct Catalog<'a> {
     settings: &'a Settings,
@@ -63,6 +63,11 @@ impl<'a> Catalog<'a> {
             config.pass_env.extend(extras.pass_env);
             config.model = extras.model.or(config.model);
             config.base_url = extras.base_url.or(config.base_url);
+        }
+        let flags = &self.settings.flag_credentials;
+        if flags.agent.as_ref().map_or(is_default, |agent| agent == name) {
+            let source = |it: &VariableName| (it.clone(), CredentialSource::Env(it.0.clone()));
+            config.credentials.extend(flags.names.iter().map(source));
         }
         Ok(config)
     }

@@ -62,7 +62,7 @@ pub enum SettingError {
     #[error("this API takes its key from {wanted}, and the agent has only {given}")]
     KeyOfOtherApi { wanted: &'static str, given: String },
     #[error(
-        "api, max_turns, max_output_tokens, reasoning_effort and stream are settings of the builtin preset alone"
+        "api, max_turns, max_output_tokens, reasoning_effort, stream and extra_body are settings of the builtin preset alone"
     )]
     BuiltinOnly,
     #[error("the relay cannot tell which variable holds this agent's key")]
@@ -89,7 +89,23 @@ pub enum SettingError {
     UnusedProvider { file: PathBuf, setting: String },
 }
 
+const BUILTIN_FLAGS: &str =
+    "--agent builtin --model claude-haiku-4-5 --credential ANTHROPIC_API_KEY";
+
 impl AgentError {
+    /// The built-in agent has a key for each vendor, and the missing one is that of its model.
+    pub fn for_model(mut self, model: Option<&str>) -> Self {
+        if let Self::Setting {
+            source: SettingError::NoEndpoint { needed_by: "base_url", implied_by: Some(key) },
+            ..
+        } = &mut self
+            && model.is_some_and(|model| model.starts_with("claude"))
+        {
+            *key = "ANTHROPIC_API_KEY".into();
+        }
+        self
+    }
+
     /// The argument or config key at fault.
     pub fn field(&self) -> String {
         match self {
@@ -105,9 +121,10 @@ impl AgentError {
     pub fn fix(&self) -> String {
         let presets = || preset::with_programs().collect::<Vec<_>>().join(", ");
         match self {
-            Self::NoAgents => {
-                format!("Install one of {}, or define an agent in the config file.", presets())
-            }
+            Self::NoAgents => format!(
+                "With a key in ANTHROPIC_API_KEY, add `{BUILTIN_FLAGS}` to `run`, or to `install HOST` for a host. For OpenAI, use OPENAI_API_KEY and gpt-5-mini. Or install one of {}.",
+                presets().replace(", builtin", "")
+            ),
             Self::NoDefault { usable } => {
                 format!("Name one of {}, or set default_agent in the config.", list(usable, 400))
             }
@@ -181,7 +198,7 @@ impl SettingError {
             Self::BuiltinOnly => "Remove them.".into(),
             Self::RelayKeyUnknown => "Give the agent exactly one credential.".into(),
             Self::NoEndpoint { implied_by: Some(key), .. } => {
-                format!("Set base_url or PARALLEL_BASE_URL, or name the credential {key}.")
+                format!("Set base_url or PARALLEL_BASE_URL, or name the credential {key}: `--credential {key}`, or PARALLEL_CREDENTIALS={key}.")
             }
             Self::NoEndpoint { .. } => "Set base_url or PARALLEL_BASE_URL.".into(),
             Self::KeyNeedsEndpoint { .. } | Self::KeyOfOtherEndpoint { .. } | Self::StoredEndpoint => {

@@ -52,6 +52,7 @@ pub struct AgentSpec {
     /// Advice that is added to an `auth` failure.
     pub auth_hint: String,
     pub prices: Option<Prices>,
+    pub plan_share: f64,
     pub pricing_by_model: BTreeMap<String, Pricing>,
     pub relaying: Relaying,
     pub confine: Confine,

@@ -8,6 +8,7 @@ mod experiment;
 mod help;
 mod inspect;
 mod install;
+mod next_commands;
 mod reference;
 mod run;
 mod stable_path;
@@ -56,11 +57,25 @@ struct Location {
     /// The folder that subagents work on [default: the working directory]
     #[arg(long, global = true, value_name = "DIR")]
     project: Option<PathBuf>,
+    /// A variable that holds a key for the run's agent; may be repeated
+    #[arg(long, global = true, value_name = "NAME")]
+    credential: Vec<String>,
 }
 
 impl Location {
     fn settings(&self) -> Result<Settings, ConfigError> {
-        Settings::load(self.config.as_deref(), self.project.as_deref())
+        let mut settings = Settings::load(self.config.as_deref(), self.project.as_deref())?;
+        for name in &self.credential {
+            // The text is not quoted, since it may be the key itself.
+            let wrong = |_| {
+                ConfigError::Variable(
+                    "--credential",
+                    "give a variable's name, and not its value".into(),
+                )
+            };
+            settings.flag_credentials.names.push(name.clone().try_into().map_err(wrong)?);
+        }
+        Ok(settings)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use indicatif::{ProgressBar, ProgressStyle};
 
+use super::next_commands;
 use super::{CliError, Location, Success, block_on, dry_run, say, say_json, table};
 use crate::config::Settings;
 use crate::domain::counts::RunState;
@@ -22,10 +23,10 @@ pub struct RunArgs {
     /// The items; put `--` before one that starts with a dash
     #[arg(value_name = "ITEM")]
     pub(super) items: Vec<String>,
-    /// One item per project file that matches (or folder, with a final /), or changed:REF for those that differ from a ref
+    /// One item per project file that matches (or folder, with a final /), changed:REF for those that differ from a ref, or 'chunks:SIZE PATTERN' for their pieces
     #[arg(long, value_name = "PATTERN")]
     items_glob: Option<String>,
-    /// One item per row of a CSV, TSV, JSON Lines, JSON or text file, or run:RUN[/FIELD] for a run's results
+    /// One item per row of a CSV, TSV, .xlsx, .ods, JSON Lines, JSON or text file, or run:RUN[/FIELD] for a run's results
     #[arg(long, value_name = "FILE")]
     items_file: Option<String>,
     /// One item per file in which this checker has findings, or per line that it prints; with --edit, repeat until none is left
@@ -100,7 +101,7 @@ pub struct ApplyArgs {
 /// What a new run and a retry both take.
 #[derive(clap::Args)]
 pub struct SpecArgs {
-    /// The instruction for every item; {{item}} and {{column}} are filled in
+    /// The instruction for every item; {{item}}, {{content}} and {{column}} are filled in
     #[arg(long, short)]
     task: Option<String>,
     /// One of your agents, or a preset
@@ -148,7 +149,7 @@ pub struct SpecArgs {
     /// The run's spending limit, up to the configured one
     #[arg(long, value_name = "DOLLARS", value_parser = dollars)]
     max_cost_usd: Option<f64>,
-    /// A new .csv or .jsonl file in the project, for all results
+    /// A new .csv, .xlsx, .jsonl, .md or .txt file in the project, for all results
     #[arg(long, short, value_name = "FILE")]
     output_file: Option<String>,
     /// Just these indexes, from 0
@@ -195,7 +196,7 @@ impl SpecArgs {
     }
 }
 
-pub fn run(args: RunArgs, settings: Settings) -> Success {
+pub fn run(args: RunArgs, mut settings: Settings) -> Success {
     let json = args.spec.json;
     let draft = Draft {
         items: args.items.into_iter().map(Into::into).collect(),
@@ -207,6 +208,7 @@ pub fn run(args: RunArgs, settings: Settings) -> Success {
     };
     // A person at a terminal may name any preset, as a host may use its own CLI.
     let own_cli = draft.spec.agent.clone();
+    settings.flag_credentials.agent.clone_from(&own_cli);
     let request = draft.into_request()?;
     if args.dry_run {
         return dry_run::show(request, &settings, json);
@@ -254,6 +256,7 @@ fn act(run: &str, draft: Draft, location: &Location, json: bool) -> Result<Reply
     settings.project.clone_from(&journal.ledger.header.project);
     settings.is_terminal = true;
     let own_cli = draft.spec.agent.clone().or(journal.ledger.pass.spec.agent.clone());
+    settings.flag_credentials.agent.clone_from(&own_cli);
     let request = Draft { run_id: Some(journal.id.clone()), ..draft }.into_request()?;
     submit_and_show(request, Some(journal), own_cli, settings, json)
 }
@@ -285,6 +288,7 @@ fn submit_and_show(
             say_json(&reply)?;
         } else {
             show(&reply, &ticket.read(Journal::clone).await?, ticket.before.as_deref())?;
+            say(&format!("Next: {}", next_commands::text(&reply, &runs.settings)))?;
         }
         Ok(reply)
     })?
@@ -300,12 +304,10 @@ fn show(
     let has_changed = |index: &usize| {
         before.is_none_or(|before| before[*index] != items[*index].status_and_edits())
     };
-    match items.len() {
-        0 => say("The source has no items, so there is nothing to do.")?,
-        total => table::print_results(journal, (0..total).filter(has_changed).collect())?,
+    if !items.is_empty() {
+        table::print_results(journal, (0..items.len()).filter(has_changed).collect())?;
     }
     say(&format!("\n{}", reply.header().join("\n")))?;
-    reply.findings_note.iter().try_for_each(|note| say(note))?;
     if let Some(summary) = Summary::of(journal)? {
         say(&summary_text(&summary))?;
     }

@@ -67,6 +67,8 @@ pub struct AgentConfig {
     pub reasoning_effort: Option<Effort>,
     /// For the builtin preset. On by default.
     pub stream: Option<bool>,
+    /// Merged into each request of the built-in agent.
+    pub extra_body: Option<serde_json::Map<String, serde_json::Value>>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

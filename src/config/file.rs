@@ -67,6 +67,10 @@ pub struct Limits {
     pub max_tokens: Option<u64>,
     /// Per run.
     pub max_cost_usd: Option<f64>,
+    /// Launches stop once a CLI reports this share of a subscription's window as used.
+    #[serde(deserialize_with = "share")]
+    #[schemars(range(min = 0, max = 1))]
+    pub plan_share: f64,
     /// The largest prompt for a `combine` subagent. More results than fit are combined in rounds.
     pub combine_bytes: NonZeroUsize,
     /// The most rounds of subagents for the findings of one `items_command` call.
@@ -101,6 +105,7 @@ impl Default for Limits {
             allow: Access::Run,
             max_tokens: None,
             max_cost_usd: None,
+            plan_share: 0.9,
             combine_bytes: const { NonZeroUsize::new(100_000).unwrap() },
             rounds: const { NonZeroUsize::new(5).unwrap() },
             max_checks: None,
@@ -122,5 +127,12 @@ fn max_items<'de, D: Deserializer<'de>>(input: D) -> Result<Option<usize>, D::Er
     match usize::deserialize(input)? {
         count @ 1..=MAX_ITEMS_CEILING => Ok(Some(count)),
         _ => Err(D::Error::custom(format!("max_items must be from 1 to {MAX_ITEMS_CEILING}"))),
+    }
+}
+
+fn share<'de, D: Deserializer<'de>>(input: D) -> Result<f64, D::Error> {
+    match f64::deserialize(input)? {
+        share if share > 0.0 && share <= 1.0 => Ok(share),
+        _ => Err(D::Error::custom("plan_share must be over 0 and at most 1, such as 0.9")),
     }
 }

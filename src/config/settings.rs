@@ -40,6 +40,7 @@ pub struct Settings {
     pub default_agent: Option<String>,
     /// What variables add to the default agent, and to no other.
     pub default_agent_extras: AgentConfig,
+    pub flag_credentials: FlagCredentials,
     pub agents: BTreeMap<String, AgentConfig>,
     pub limits: Limits,
     pub workspace: WorkspaceConfig,
@@ -50,6 +51,14 @@ pub struct Settings {
     pub always_load: bool,
     pub wait: Option<Duration>,
     pub label: Option<String>,
+}
+
+/// What `--credential` adds to one agent, and to no other.
+#[derive(Debug, Clone, Default)]
+pub struct FlagCredentials {
+    /// Absent for the default agent.
+    pub agent: Option<String>,
+    pub names: Vec<VariableName>,
 }
 
 impl Settings {
@@ -83,6 +92,7 @@ impl Settings {
             is_config_explicit: config.is_some(),
             default_agent: env_var("PARALLEL_AGENT").or(file.default_agent),
             default_agent_extras: default_agent_extras()?,
+            flag_credentials: FlagCredentials::default(),
             agents: file.agents,
             limits: file.limits,
             workspace: file.workspace,

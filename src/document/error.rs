@@ -19,7 +19,9 @@ pub enum DocumentError {
     ImageTooLarge,
     #[error("it is an image, and this agent takes none")]
     TakesNoImages,
-    #[error("it has no text that can be read, as with a scan, and cannot go to this agent as a PDF")]
+    #[error(
+        "it has no text that can be read, as with a scan, and cannot go to this agent as a PDF"
+    )]
     Scan,
     #[error("it needs a password")]
     Password,

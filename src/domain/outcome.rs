@@ -315,6 +315,9 @@ pub struct Outcome {
     pub changes: Option<Changes>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub review: Option<Review>,
+    /// The subscription's `plan_share` is used up until then.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plan_resets_at: Option<Timestamp>,
     /// The workspace held more than the edits that land, so `verify` may have relied on the rest.
     #[serde(skip_serializing_if = "is_default")]
     pub has_leftovers: bool,

@@ -17,56 +17,56 @@ type Object = Map<String, Value>;
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Arguments {
-    /// Instruction for every item. {{item}} and {{column}} are filled in; else the item is appended.
+    /// Instruction for every item. {{item}} and {{column}} are filled in; else the item is appended. {{content}} is its file (text, PDF, docx, image): one request, no tools.
     pub task: Option<String>,
-    /// The items, one subagent each.
+    /// The items.
     #[schemars(with = "Vec<String>")]
     pub items: Vec<Value>,
-    /// Or one item per matching file, such as src/**/*.py: no need to list them first. changed:REF gives changed files, with {{diff}}.
+    /// Or matching files, such as src/**/*.py; the item is the path. changed:REF gives changed files, with {{diff}}. chunks:8000 GLOB gives pieces, as {{content}}.
     pub items_glob: Option<String>,
-    /// Or one per row of a CSV, JSON Lines, JSON or text file: no need to read it first. run:ID or run:ID/FIELD gives a run's results.
+    /// Or the rows of a csv, xlsx, jsonl or text file: no need to read it. run:ID gives a run's results.
     pub items_file: Option<String>,
-    /// Or one per file with {{findings}} from this checker, such as tsc. With edit, repeats until none is left.
+    /// Or files with {{findings}} from this checker, such as tsc. With edit, repeats until clean.
     pub items_command: Option<String>,
-    /// Instruction for one more subagent, which turns all results into one answer. Also with run_id.
+    /// Instruction to turn all results into one answer, such as one review.
     pub combine: Option<String>,
-    /// Subagents may change files and run commands, in private copies. Passing edits are merged, uncommitted. Default false.
+    /// Subagents may change files and run commands, in private copies. Passing edits are merged, uncommitted.
     pub edit: bool,
-    /// Shell command run after each subagent, with placeholders and the answer on stdin. It must exit 0.
+    /// Shell check of each item, with placeholders; the answer is on stdin.
     pub verify: Option<String>,
-    /// With edit: shell command that the edits must pass together. Default: a verify with no placeholder.
+    /// Shell check of all edits together.
     pub verify_all: Option<String>,
-    /// With edit: keep edits for review. Default false.
+    /// Keep edits back until apply.
     pub hold: bool,
-    /// Instruction for a second subagent, which must approve each item.
+    /// Instruction for a reviewer, who must approve each item.
     pub review: Option<String>,
-    /// With edit: commit to this new branch, not the working tree. {{folder}} or {{owner}} gives several.
+    /// Commit edits to this new branch; {{owner}} or {{folder}} gives several.
     pub branch: Option<String>,
-    /// Globs that subagents may not change.
+    /// Globs that may not change.
     pub protect: Vec<String>,
-    /// JSON Schema that each answer must match.
+    /// JSON Schema of each answer. Enums are tallied, and scored against a column of their name.
     pub result_schema: Option<String>,
-    /// New .csv or .jsonl file for all results.
+    /// New .csv, .xlsx, .jsonl or .md for all results.
     pub output_file: Option<String>,
-    /// Just these indexes, from 0. On a new run, a pilot that forecasts the rest.
+    /// Just these indexes, from 0; on a new run, a pilot.
     pub only: Vec<usize>,
-    /// Items per subagent: far cheaper for short rows. Not with edit. Default 1.
+    /// Items per subagent: far cheaper for short rows. Not with edit.
     pub batch_size: Option<usize>,
-    /// This run's spending limit.
+    /// Spending limit.
     pub max_cost_usd: Option<f64>,
-    /// A listed agent. Default: the user's.
+    /// A listed agent.
     pub agent: Option<String>,
     /// Default: the agent's.
     pub model: Option<String>,
-    /// Default and maximum: the limit.
+    /// Default: the limit.
     pub max_parallel: Option<usize>,
-    /// Per attempt. Default and maximum: the limit.
+    /// Default: the limit.
     pub timeout_seconds: Option<u64>,
-    /// An earlier run's id, or "last". Send no items with it.
+    /// An earlier run, or "last". Send no items.
     pub run_id: Option<String>,
-    /// With run_id: wait (default), retry (what did not complete), continue (task is a follow-up), refresh (rerun what changed), cancel, apply, undo, discard, detach (outlive the host; also on a new run).
+    /// With run_id: wait (default), retry (what did not complete), continue (task is a follow-up), refresh (what changed), cancel, apply (merge held edits), undo (revert merged ones), discard (drop held ones), detach (also on a new run).
     pub action: Option<String>,
-    /// With run_id: first item to show. Default 0.
+    /// First item to show.
     pub offset: Option<usize>,
 }
 

@@ -5,12 +5,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rmcp::RoleServer;
-use rmcp::model::{CallToolResult, ContentBlock, JsonObject, ProgressNotificationParam};
+use rmcp::model::{
+    CallToolResponse, CallToolResult, ContentBlock, CreateTaskResult, JsonObject,
+    ProgressNotificationParam,
+};
 use rmcp::service::RequestContext;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::arguments::{self, Arguments};
+use super::tasks;
 use crate::agent::environment::is_installed;
 use crate::agent::known_keys;
 use crate::domain::RECORD_ONLY;
@@ -39,7 +43,7 @@ pub struct Call {
 }
 
 impl Call {
-    pub async fn answer(self, arguments: JsonObject) -> CallToolResult {
+    pub async fn answer(self, arguments: JsonObject) -> CallToolResponse {
         let runs = self.runs.clone();
         let call = self.number;
         let log = runs.log();
@@ -64,7 +68,7 @@ impl Call {
             field: refusal.field,
             cause: shorten(&refusal.cause, 400).into_owned(),
         });
-        CallToolResult::error(vec![ContentBlock::text(shorten(&text, MAX_REFUSAL_BYTES))])
+        CallToolResult::error(vec![ContentBlock::text(shorten(&text, MAX_REFUSAL_BYTES))]).into()
     }
 
     fn names_to_log(&self, sent: &JsonObject) -> Vec<String> {
@@ -83,7 +87,7 @@ impl Call {
         self.context.client_info().map(|client| client.name)
     }
 
-    async fn carry_out(self, arguments: JsonObject) -> Result<CallToolResult, Refusal> {
+    async fn carry_out(self, arguments: JsonObject) -> Result<CallToolResponse, Refusal> {
         let host = self.client().and_then(|name| hosts::recognise(&name));
         let budget =
             self.runs.settings.wait.unwrap_or(host.unwrap_or(&hosts::OTHER).default_wait());
@@ -93,8 +97,11 @@ impl Call {
         if self.context.meta.get(RECORD_ONLY) == Some(&true.into()) {
             return Ok(CallToolResult::success(vec![ContentBlock::text(
                 "Recorded. Nothing was launched.",
-            )]));
+            )])
+            .into());
         }
+        let wants_task = tasks::are_wanted(&self.context, &request, offset);
+        let budget = if wants_task { budget.min(tasks::AT_ONCE) } else { budget };
         let deadline =
             Instant::now() + if request.is_cancel() { budget.max(CANCEL_WAIT) } else { budget };
         let view = View::of(&request, offset);
@@ -109,7 +116,12 @@ impl Call {
             }
         };
 
-        self.wait(&mut ticket, deadline, sent).await;
+        let has_ended = self.wait(&mut ticket, deadline, sent).await;
+        if wants_task && !has_ended && !self.context.ct.is_cancelled() {
+            let (task, run) = ticket.read(|run| (tasks::new_task(run), run.run_summary())).await?;
+            self.runs.log().record(CallEvent::CallAnswered { call: self.number, run });
+            return Ok(CallToolResponse::Task(CreateTaskResult::new(task)));
+        }
         let reply = tokio::select! {
             biased;
             () = self.context.ct.cancelled() => None,
@@ -121,19 +133,19 @@ impl Call {
                 .record(CallEvent::CallCancelled { call: self.number, run_id: ticket.run_id() });
             ticket.abandon();
             // The SDK discards this, as the protocol demands.
-            return Ok(CallToolResult::error(vec![ContentBlock::text("The call was cancelled.")]));
+            return Ok(
+                CallToolResult::error(vec![ContentBlock::text("The call was cancelled.")]).into()
+            );
         };
         reply.mark_delivered(&self.runs);
         self.runs
             .log()
             .record(CallEvent::CallAnswered { call: self.number, run: reply.run.clone() });
-        let mut result = CallToolResult::success(vec![ContentBlock::text(reply.text())]);
-        result.structured_content = Some(serde_json::to_value(&reply).map_err(Refusal::internal)?);
-        Ok(result)
+        Ok(tasks::result_of(&reply)?.into())
     }
 
-    /// Waits until the run ends, the deadline passes or the host gives up.
-    async fn wait(&self, ticket: &mut Ticket, deadline: Instant, mut sent: Option<f64>) {
+    /// Waits until the run ends, the deadline passes or the host gives up. True means the first.
+    async fn wait(&self, ticket: &mut Ticket, deadline: Instant, mut sent: Option<f64>) -> bool {
         let mut latest = Progress::default();
         while !latest.has_ended {
             tokio::select! {
@@ -145,6 +157,7 @@ impl Call {
             }
             self.notify(&latest, &mut sent).await;
         }
+        latest.has_ended
     }
 
     async fn notify(&self, progress: &Progress, sent: &mut Option<f64>) {

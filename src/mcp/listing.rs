@@ -8,7 +8,9 @@ use super::arguments;
 use crate::agent::catalog::Catalog;
 use crate::agent::spec::AgentSpec;
 use crate::config::Settings;
+use crate::domain::attachment::Medium;
 use crate::domain::outcome::Usage;
+use crate::domain::request::TaskSpec;
 use crate::domain::template;
 use crate::domain::text::list;
 use crate::domain::{Access, TOOL};
@@ -79,7 +81,10 @@ fn body(settings: &Settings) -> String {
     let agents = described_agents(settings);
     template::fill(BODY, |name| {
         let value = match name {
-            "max_items" => limits.item_limit(&Default::default()).to_string(),
+            "max_items" => match limits.max_items {
+                Some(count) => format!("{count} items"),
+                None => format!("{} subagents", limits.item_limit(&TaskSpec::default())),
+            },
             "max_parallel" => limits.max_parallel.to_string(),
             "timeout" => limits.timeout.as_secs_f64().to_string(),
             "retention" => match limits.keep_runs.as_secs() {
@@ -94,7 +99,7 @@ fn body(settings: &Settings) -> String {
     })
 }
 
-/// Each agent's name with its model and its price, as far as the config tells them.
+/// Each agent's name with its model, its price and what it can do, as far as the config tells them.
 fn described_agents(settings: &Settings) -> Vec<String> {
     let catalog = Catalog::new(settings, None);
     let names = catalog.names();
@@ -119,10 +124,30 @@ fn described_agents(settings: &Settings) -> Vec<String> {
         {
             facts.push(format!("{:.0}x price", own / lowest));
         }
+        if let Ok(agent) =
+            AgentSpec::without_variables(name, &config(name), settings.limits.allow, settings)
+        {
+            facts.extend(abilities(&agent));
+        }
         let facts = facts.join(", ");
         if facts.is_empty() { name.clone() } else { format!("{name} ({facts})") }
     };
     names.iter().map(describe).collect()
+}
+
+/// Nothing is known of a plain command.
+fn abilities(agent: &AgentSpec) -> Option<String> {
+    let preset = agent.preset.as_ref()?;
+    let is_listed = |tool: &&String| agent.tools.as_ref().is_none_or(|own| own.contains(tool));
+    let tools = |access| preset.tools.up_to(access).filter(is_listed);
+    let reaches_web = tools(agent.access).any(|tool| tool.to_lowercase().contains("web"));
+    let edits = preset.unrestricted || tools(agent.access).count() > tools(Access::Read).count();
+    let words = [
+        if reaches_web { Some("web") } else { (!preset.unrestricted).then_some("no web") },
+        agent.attachments.contains(&Medium::Image).then_some("images"),
+        edits.then_some("edits"),
+    ];
+    Some(words.into_iter().flatten().collect::<Vec<_>>().join(", "))
 }
 
 #[cfg(test)]

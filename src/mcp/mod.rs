@@ -6,4 +6,5 @@ pub mod listing;
 pub mod mock_server;
 mod roots;
 pub mod server;
+mod tasks;
 mod transport;

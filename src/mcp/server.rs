@@ -6,8 +6,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, Implementation, ListToolsResult,
-    PaginatedRequestParams, ServerCapabilities, ServerConfig,
+    CallToolRequestParams, CallToolResponse, CancelTaskParams, GetTaskParams, GetTaskResult,
+    Implementation, InitializeRequestParams, InitializeResult, ListToolsResult,
+    PaginatedRequestParams, ServerCapabilities, ServerConfig, UpdateTaskParams,
 };
 use rmcp::service::{NotificationContext, RequestContext};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
@@ -15,6 +16,7 @@ use rmcp::{ErrorData, RoleServer, ServerHandler};
 use super::call::Call;
 use super::listing::{Listing, VariantError};
 use super::roots::Roots;
+use super::tasks;
 use super::transport::Stdio;
 use crate::config::{PROGRAM, Settings};
 use crate::domain::TOOL;
@@ -91,10 +93,48 @@ pub async fn serve(settings: Settings) -> Result<(), ServeError> {
 
 impl ServerHandler for Server {
     fn get_info(&self) -> ServerConfig {
-        let mut info = ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
-            .with_server_info(Implementation::new(PROGRAM, env!("CARGO_PKG_VERSION")));
+        let mut info =
+            ServerConfig::new(ServerCapabilities::builder().enable_tools().enable_tasks().build())
+                .with_server_info(Implementation::new(PROGRAM, env!("CARGO_PKG_VERSION")));
         info.instructions = self.listing.instructions.clone();
         info
+    }
+
+    /// The protocol versions that open with this have no tasks extension.
+    async fn initialize(
+        &self,
+        request: InitializeRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<InitializeResult, ErrorData> {
+        context.peer.set_peer_info(request.clone());
+        let mut result = self.negotiate_initialize(&request)?;
+        result.capabilities.extensions = None;
+        Ok(result)
+    }
+
+    async fn get_task(
+        &self,
+        request: GetTaskParams,
+        _: RequestContext<RoleServer>,
+    ) -> Result<GetTaskResult, ErrorData> {
+        tasks::get(&self.runs, request.task_id).await.map(GetTaskResult::new)
+    }
+
+    /// A run never asks for input, so there is nothing to update.
+    async fn update_task(
+        &self,
+        request: UpdateTaskParams,
+        _: RequestContext<RoleServer>,
+    ) -> Result<(), ErrorData> {
+        tasks::find(&self.runs, &request.task_id).await.map(drop)
+    }
+
+    async fn cancel_task(
+        &self,
+        request: CancelTaskParams,
+        _: RequestContext<RoleServer>,
+    ) -> Result<(), ErrorData> {
+        tasks::cancel(&self.runs, &request.task_id).await
     }
 
     async fn list_tools(
@@ -130,6 +170,6 @@ impl ServerHandler for Server {
         }
         let runs = self.runs.in_project(settings.project_among(&roots));
         let call = Call { runs, number: self.calls.fetch_add(1, Ordering::Relaxed) + 1, context };
-        Ok(call.answer(request.arguments.unwrap_or_default()).await.into())
+        Ok(call.answer(request.arguments.unwrap_or_default()).await)
     }
 }

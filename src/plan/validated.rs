@@ -210,7 +210,9 @@ impl Plan {
         let mut agents = BTreeMap::new();
         for name in pairings.iter().map(|(name, _)| name).collect::<BTreeSet<_>>() {
             let config = catalog.config(name)?;
-            let agent = AgentSpec::resolve(name, config, access, settings, &mut warnings)?;
+            let model = pairings.iter().find(|it| it.0 == *name).and_then(|it| it.1.as_deref());
+            let agent = AgentSpec::resolve(name, config, access, settings, &mut warnings)
+                .map_err(|error| error.for_model(model))?;
             checks::check_restriction(name, &agent, &spec, settings, &mut warnings)?;
             checks::check_installation(name, &agent, &mut warnings)?;
             agents.insert(name.clone(), agent);

@@ -63,9 +63,14 @@ pub struct View {
 }
 
 impl View {
+    /// Shows these items, and the others too if all fit.
+    pub fn preferring(only: Vec<usize>) -> Self {
+        Self { only, ..Self::default() }
+    }
+
     pub fn of(request: &Request, offset: Option<usize>) -> Self {
         match request {
-            Request::New(new) => Self { only: new.only.clone(), ..Self::default() },
+            Request::New(new) => Self::preferring(new.only.clone()),
             Request::Earlier(EarlierRun { command, .. }) => {
                 let only_looks = command.action == Action::Wait && !command.is_combine();
                 let export_to = command.overrides.output_file.clone();
@@ -124,10 +129,13 @@ pub struct Reply {
     next: String,
     /// The part of `next` that is the same on every page.
     #[serde(skip)]
-    advice: String,
+    pub advice: String,
+    /// What this call did. It is the first of the `warnings`, and the text does not head it so.
+    #[serde(skip)]
+    note: Option<String>,
     /// What `next` says of the findings.
     #[serde(skip)]
-    pub findings_note: Option<String>,
+    findings_note: Option<String>,
     /// Whether no finding is left, in a run that is to fix them.
     #[serde(skip)]
     is_clean: Option<bool>,
@@ -175,7 +183,11 @@ struct FailureGroup {
 
 impl Reply {
     pub async fn of(runs: &Arc<Runs>, ticket: &Ticket, view: View) -> Result<Self, Refusal> {
-        let notes = ticket.write_error().into_iter().chain(ticket.note.clone()).collect();
+        let note = ticket.note.clone();
+        let notes = [note.clone(), ticket.write_error(), ticket.warning.clone()]
+            .into_iter()
+            .flatten()
+            .collect();
         let view = View { before: ticket.before.clone(), ..view };
         // These are listed before the journal is read, so that the journal knows of each.
         let mut answers = Awaited::all(&ticket.dir);
@@ -183,7 +195,7 @@ impl Reply {
         let build = move |journal: &Journal| {
             let ledger = &journal.ledger;
             answers.retain(|it| !it.is_under_way(ledger) && !ledger.was_cut_short());
-            Ok(Self { answers, ..Self::build(&runs, journal, &view, notes)? })
+            Ok(Self { answers, ..Self::build(&runs, journal, &view, note, notes)? })
         };
         ticket.read(build).await?
     }
@@ -192,6 +204,7 @@ impl Reply {
         runs: &Runs,
         journal: &Journal,
         view: &View,
+        note: Option<String>,
         notes: Vec<String>,
     ) -> Result<Self, Refusal> {
         let ledger = &journal.ledger;
@@ -231,6 +244,7 @@ impl Reply {
             usage: ledger.usage.get(),
             next: String::new(),
             advice: String::new(),
+            note,
             digests: HashMap::new(),
             omits_items: false,
             is_batched: ledger.pass.spec.items_per_subagent() > 1,
@@ -247,8 +261,7 @@ impl Reply {
             reply.findings_note = Some(note);
             reply.is_clean = ledger.pass.spec.edit.then_some(is_clean);
         }
-        reply.advice =
-            next_step::advice(&reply, ledger, runs.settings.limits.item_limit(&ledger.pass.spec));
+        reply.advice = next_step::advice(&reply, ledger, &runs.settings.limits);
         page::fill(&mut reply, journal, view)?;
         Ok(reply)
     }

@@ -1,6 +1,7 @@
 //! What the caller should do next, as calls that it can copy.
 
 use super::Reply;
+use crate::config::Limits;
 use crate::domain::TOOL;
 use crate::domain::changes::Edits;
 use crate::domain::check::CheckStatus;
@@ -37,10 +38,10 @@ fn next_share(ledger: &Ledger, max_items: usize) -> Option<String> {
 }
 
 /// The steps that follow from the run's state.
-pub fn advice(reply: &Reply, ledger: &Ledger, max_items: usize) -> String {
-    let share = next_share(ledger, max_items);
+pub fn advice(reply: &Reply, ledger: &Ledger, limits: &Limits) -> String {
+    let share = next_share(ledger, limits.item_limit(&ledger.pass.spec));
     let mut steps = Vec::from_iter(reply.findings_note.clone());
-    steps.push(about_items(reply, ledger, share.as_deref().unwrap_or_default()));
+    steps.push(about_items(reply, ledger, limits, share.as_deref().unwrap_or_default()));
     if share.is_some() && !ledger.is_running() {
         steps.push("More items are left than max_items lets one call run, so each reply names the next share. Send any corrections with each.".into());
     }
@@ -65,17 +66,25 @@ pub fn advice(reply: &Reply, ledger: &Ledger, max_items: usize) -> String {
     steps.join(" ")
 }
 
-fn about_items(reply: &Reply, ledger: &Ledger, only: &str) -> String {
+fn about_items(reply: &Reply, ledger: &Ledger, limits: &Limits, only: &str) -> String {
     let run = &reply.run;
     let counts = run.counts;
     let retry = call(reply, &format!(r#","action":"retry"{only}"#));
     let unfinished = format!("To run what did not complete, call {retry}.");
     let has_failed_follow_up =
         |item: &ItemState| item.failure_reason().is_some() && item.turn_count() > 1;
+    let own_limit = ledger.pass.spec.max_cost_usd;
+    let own_limit = own_limit.filter(|own| limits.max_cost_usd.is_none_or(|users| *own < users));
+    let higher_limit = own_limit.map(|own| {
+        let doubled = (200.0 * own.max(reply.usage.cost_usd.unwrap_or_default())).ceil() / 100.0;
+        doubled.min(limits.max_cost_usd.unwrap_or(doubled))
+    });
     match run.stop_reason {
         None if run.state == RunState::Running => {
             let rest = if run.detached {
                 "It goes on if you exit, and any later session can collect it."
+            } else if !limits.detach {
+                ""
             } else {
                 "With \"detach\" as the action, it goes on after you exit."
             };
@@ -89,15 +98,27 @@ fn about_items(reply: &Reply, ledger: &Ledger, only: &str) -> String {
             format!("Ask the user to fix the login or key. Then call {retry}.")
         }
         Some(StopReason::Quota) => match run.resets_at {
-            Some(at) => format!(
-                "The provider's quota is spent until {at}. After that, call {retry}; or call {} now, and the run waits by itself.",
-                action(reply, "detach")
-            ),
+            Some(at) => {
+                let detach = call(reply, &format!(r#","action":"detach"{only}"#));
+                let or_wait = limits
+                    .detach
+                    .then(|| format!("; or call {detach} now, and the run waits by itself"));
+                format!(
+                    "The provider's quota, or the plan_share of it, is spent until {at}. After that, call {retry}{}.",
+                    or_wait.unwrap_or_default()
+                )
+            }
             None => format!("The provider's quota is spent. Once the user has more, call {retry}."),
         },
-        Some(StopReason::Budget) if ledger.pass.spec.max_cost_usd.is_some() => format!(
+        Some(StopReason::Budget) if higher_limit.is_some() => format!(
             "The spending limit leaves no room for more. If the user agrees to a higher one for the whole run, call {}.",
-            call(reply, &format!(r#","action":"retry"{only},"max_cost_usd":…"#))
+            call(
+                reply,
+                &format!(
+                    r#","action":"retry"{only},"max_cost_usd":{}"#,
+                    higher_limit.unwrap_or_default()
+                )
+            )
         ),
         Some(StopReason::Budget) => format!(
             "The run reached max_tokens or max_cost_usd. Once the user has raised it and restarted this server, call {retry}."
@@ -145,8 +166,12 @@ fn about_items(reply: &Reply, ledger: &Ledger, only: &str) -> String {
 fn about_summary(reply: &Reply, ledger: &Ledger) -> Option<String> {
     let summary = reply.summary.as_ref()?;
     let instruction = ledger.pass.spec.combine.as_deref()?;
-    let instruction = if instruction.len() <= QUOTED_BYTES { instruction } else { "…" };
-    let again = call(reply, &format!(r#","combine":{}"#, serde_json::Value::from(instruction)));
+    let again = if instruction.len() <= QUOTED_BYTES {
+        let argument = format!(r#","combine":{}"#, serde_json::Value::from(instruction));
+        format!("call {}", call(reply, &argument))
+    } else {
+        "send the same `combine` with this run_id".into()
+    };
     let same_items =
         if ledger.pass.summary_items.is_empty() { "" } else { ", with the same `only`" };
     let step = match summary.status {
@@ -156,7 +181,7 @@ fn about_summary(reply: &Reply, ledger: &Ledger) -> Option<String> {
         Status::Failed => "The summary FAILED, and no item was lost. To try it again",
         _ => "There is no summary yet. For one of what has completed",
     };
-    Some(format!("{step}, call {again}{same_items}."))
+    Some(format!("{step}, {again}{same_items}."))
 }
 
 fn add_steps_for_edits(steps: &mut Vec<String>, reply: &Reply, ledger: &Ledger) {
@@ -183,21 +208,18 @@ fn add_steps_for_edits(steps: &mut Vec<String>, reply: &Reply, ledger: &Ledger) 
     }
     if has_applied {
         steps.push(format!(
-            "The applied edits are in the working tree, uncommitted; {} takes them back.",
+            "The applied edits are in the working tree, uncommitted. To take them back, call {}.",
             action(reply, "undo")
         ));
     }
     if has_committed {
         steps.push(format!(
-            "The commits are on local branches, and the working tree is as it was; {} removes the branches.",
+            "The commits are on local branches, and the working tree is as it was. To remove the branches, call {}.",
             action(reply, "undo")
         ));
     }
     if has_held || has_applied || has_committed {
-        steps.push(format!(
-            "To have a subagent go on from its own work, call {}.",
-            call(reply, r#","action":"continue","only":[…],"task":"…""#)
-        ));
+        steps.push(r#"To have a subagent go on from its own work, use "continue" with `only` and a new `task`."#.into());
     }
 }
 
@@ -211,7 +233,7 @@ pub fn with_paging(reply: &Reply, is_filtered: bool) -> String {
         if reply.summary.is_none() && !reply.omits_items && reply.run.counts.completed > 1 {
             steps.push(format!(
                 r#"For one answer from all results, call {}. To run a task on each result, send "items_file":"run:{}"."#,
-                call(reply, r#","combine":"…""#),
+                call(reply, r#","combine":"Summarise the results.""#),
                 reply.run.run_id
             ));
         }
@@ -221,7 +243,8 @@ pub fn with_paging(reply: &Reply, is_filtered: bool) -> String {
     }
     let cut = reply.items.iter().find(|item| item.truncated);
     if reply.output_file.is_none() && (reply.next_offset.is_some() || cut.is_some()) {
-        let export = call(reply, r#","output_file":"results.jsonl""#);
+        let export =
+            call(reply, &format!(r#","output_file":"results-{}.jsonl""#, reply.run.run_id));
         steps.push(format!("For all results, uncut, in a project file, call {export}."));
     }
     if reply.items.len() > 1

@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use super::Reply;
 use super::agents::AgentLine;
 use super::findings::FindingCounts;
+use super::{Reply, warnings};
 use crate::domain::changes::Edits;
 use crate::domain::review::Review;
 use crate::domain::text::{counted, list, one_line, printable, ranges};
@@ -107,11 +107,10 @@ impl Reply {
                 indented(&group.detail)
             )
         }));
-        lines.extend(
-            self.warnings
-                .iter()
-                .map(|warning| format!("Warning: {}", one_line(warning, usize::MAX))),
-        );
+        lines.extend(self.warnings.iter().enumerate().map(|(at, text)| {
+            let is_note = (at == 0 && self.note.is_some()) || text == warnings::ABOUT_REUSE;
+            format!("{}: {}", if is_note { "Note" } else { "Warning" }, one_line(text, usize::MAX))
+        }));
         lines
     }
 }

@@ -12,6 +12,7 @@ use crate::workspace::snapshot::checkouts_in;
 
 const SHOWN: usize = 6;
 const WARNING_BYTES: usize = 360;
+pub const ABOUT_REUSE: &str = "A reused item's row, task, agent and checks are unchanged, and so are the files that they name or that its subagent is known to have read. refresh cannot know what else it read, as through a script or a search, so if that changed, start a new run.";
 
 /// `notes` are about this call, and come first.
 pub fn to_show(
@@ -50,7 +51,7 @@ pub fn to_show(
         ));
     }
     if ledger.items.iter().any(|item| item.turn.is_reused) {
-        all.push("A reused item's row, task, agent and checks are unchanged, and so are the files that they name or that its subagent is known to have read. refresh cannot know what else it read, as through a script or a search, so if that changed, start a new run.".into());
+        all.push(ABOUT_REUSE.into());
     }
     all.extend(results_error.map(|error| format!("There is no results file: {error}.")));
     all.extend(about_split_batches(ledger));

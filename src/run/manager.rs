@@ -110,8 +110,7 @@ impl Runs {
             span.in_scope(|| admission::admit_command(context, journal, &command))
         };
         let mut ticket = self.admit_and_start(admit, detaches, own_cli).await?;
-        let notes = ticket.note.take().into_iter().chain(ignored);
-        ticket.note = notes.reduce(|first, second| format!("{first} {second}"));
+        ticket.warning = ignored;
         ticket.before = before;
         Ok(ticket)
     }

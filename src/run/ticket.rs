@@ -31,6 +31,8 @@ pub struct Ticket {
     pub dir: PathBuf,
     /// What admission had to say, for the reply.
     pub note: Option<String>,
+    /// Names the arguments that the action had no use for.
+    pub warning: Option<String>,
     /// How the items stood before an action that is answered with what it changed.
     pub before: Option<Vec<StatusAndEdits>>,
     /// This is there if the run's owner is this process.
@@ -53,6 +55,7 @@ impl Ticket {
         Self {
             dir,
             note: None,
+            warning: None,
             before: None,
             handle,
             journal: Arc::new(Mutex::new(journal)),

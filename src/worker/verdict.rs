@@ -37,6 +37,12 @@ pub fn outcome_of(run: AgentRun) -> Outcome {
         .or_else(|| find_failure(&run).map(Verdict::Failed))
         .unwrap_or(Verdict::Completed);
     let AgentRun { agent, parsed, stdout, last_activity, .. } = run;
+    // At 1 the user has chosen to go on for as long as the provider does.
+    let spent = parsed
+        .plan_windows
+        .iter()
+        .filter(|(used, _)| (agent.plan_share..).contains(used) && agent.plan_share < 1.0);
+    let plan_resets_at = spent.map(|(_, at)| *at).max().filter(|at| *at > jiff::Timestamp::now());
     let mut warnings = Vec::new();
     match &mut verdict {
         Verdict::Failed(Failure { reason: Reason::Auth, detail, .. })
@@ -61,6 +67,7 @@ pub fn outcome_of(run: AgentRun) -> Outcome {
             .to_owned(),
         truncated: stdout.is_cut && (agent.format == Format::Text || !parsed.is_recognised()),
         usage: parsed.usage,
+        plan_resets_at,
         session_id: parsed.session_id,
         denied: parsed.denied,
         verdict,

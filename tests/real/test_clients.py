@@ -78,3 +78,28 @@ def test_the_typescript_client_completes_a_call(
     done = run(scratch, command, NODE_PATH=str(tools / "clients" / "node_modules"))
 
     assert_both_echoed(json.loads(done.stdout)["structuredContent"])
+
+
+def test_the_typescript_client_follows_cancels_and_rereads_tasks(
+    scratch: Scratch, tools: Path
+) -> None:
+    wait = f'read -r gate; until [ -e "{scratch.outbox}/$gate" ]; do sleep 0.05; done; echo "$gate"'
+    scratch.configure("agents.gated", command=["sh", "-c", wait])
+    script = Path(__file__).parent / "support" / "tasks_client.cjs"
+    server = {"command": str(scratch.binary), "env": scratch.base_env | scratch.server_env}
+    calls = [
+        {"name": TOOL, "arguments": {"items": [gate], "agent": "gated"}} for gate in ("go", "never")
+    ]
+    command = ["node", str(script), *map(json.dumps, [server, *calls]), str(scratch.outbox / "go")]
+
+    done = run(scratch, command, NODE_PATH=str(tools / "clients" / "node_modules"))
+
+    seen = json.loads(done.stdout)
+    assert seen["cancelled"]["status"] == "cancelled"
+    assert seen["reread"]["result"] == seen["followed"]["result"]
+    results = [seen["followed"]["result"], seen["plain"]]
+    by_task, plain = (
+        json.dumps(it).replace(it["structuredContent"]["run_id"], "RUN") for it in results
+    )
+    for part in ("content", "structuredContent"):
+        assert json.loads(by_task)[part] == json.loads(plain)[part]

@@ -31,6 +31,9 @@ impl State {
     pub fn observe(&mut self, parsed: &mut Parsed, event: &Value) {
         withheld_tools(event).for_each(|tool| parsed.deny(tool));
         self.update(event);
+        if event["type"] == "rate_limit_event" {
+            parsed.plan_windows = plan_windows(&event["rate_limit_info"]);
+        }
         let structured = &event["structured_output"];
         let error = (event["is_error"] == true).then(|| self.failure(event));
         result_record::observe(&mut self.message, parsed, event, INPUT_FIELDS, structured, error);
@@ -97,6 +100,16 @@ impl State {
             _ => failure,
         }
     }
+}
+
+/// The documented `utilization` comes only with a warning, so the undocumented windows are read too.
+fn plan_windows(info: &Value) -> Vec<(f64, Timestamp)> {
+    let windows = ["five_hour", "seven_day"].map(|name| &info["unifiedWindows"][name]);
+    let read = |window: &Value| {
+        let resets_at = Timestamp::from_second(window["resetsAt"].as_i64()?).ok()?;
+        Some((window["utilization"].as_f64()?, resets_at))
+    };
+    windows.into_iter().chain([info]).filter_map(read).collect()
 }
 
 /// `permission_denials` leaves out calls to tools that Claude Code never offered.

@@ -43,6 +43,8 @@ pub struct Parsed {
     /// Tools that the CLI would not let the model use.
     pub denied: Vec<String>,
     pub usage: Usage,
+    /// For each window of a subscription, the share that is used and the time of its reset.
+    pub plan_windows: Vec<(f64, jiff::Timestamp)>,
     pub session_id: Option<String>,
     /// The model that answered, if the CLI says.
     pub model: Option<String>,

@@ -16,6 +16,7 @@ pub fn choose(agent: &mut AgentSpec, config: &AgentConfig) -> Result<(), Setting
         || config.max_turns.or(config.max_output_tokens).is_some()
         || config.reasoning_effort.is_some()
         || config.stream.is_some()
+        || config.extra_body.is_some()
     {
         return Err(SettingError::BuiltinOnly);
     }
@@ -79,6 +80,7 @@ fn configure_builtin(agent: &mut AgentSpec, config: &AgentConfig) -> Result<(), 
         max_output_tokens: config.max_output_tokens.map(Into::into),
         reasoning_effort: config.reasoning_effort,
         streams: config.stream.unwrap_or(true),
+        extra_body: config.extra_body.clone().unwrap_or_default(),
         ..BuiltinSettings::default()
     };
     let wanted = key_variable(agent.builtin_settings.api);

@@ -40,7 +40,8 @@ impl AgentSpec {
         let mut agent = build(&config, preset, access, settings).map_err(of_agent)?;
         variables::add(&mut agent, name, &config, settings, warnings)?;
         key_checks::check_destination(&agent, &config, settings).map_err(of_agent)?;
-        endpoint::choose(&mut agent, &config).map_err(of_agent)?;
+        endpoint::choose(&mut agent, &config)
+            .map_err(|error| error.of(name).for_model(config.model.as_deref()))?;
         account::discover(&mut agent).map_err(of_agent)?;
         // This comes after the account, which may hold a key that the CLI stored.
         agent.relaying = endpoint::choose_relaying(&agent, config.relay).map_err(of_agent)?;
@@ -148,6 +149,7 @@ fn build(
         base_url: config.base_url.clone(),
         tools: config.tools.clone(),
         attachments,
+        plan_share: settings.limits.plan_share,
         access,
         env: config.env.iter().map(|(name, value)| (name.0.clone(), value.clone())).collect(),
         routes: config.launcher.as_ref().map_or(Ok(Vec::new()), |given| routes(given, settings))?,

@@ -70,6 +70,15 @@ pub trait Protocol {
         if let Some(members) = body.as_object_mut() {
             members.retain(|_, value| !value.is_null() && *value != json!([]));
         }
+        merge(&mut body, &Value::Object(settings.extra_body.clone()));
         body
+    }
+}
+
+/// Tables are merged key by key, and any other value replaces ours.
+fn merge(own: &mut Value, extra: &Value) {
+    match extra.as_object().filter(|_| own.is_object()) {
+        Some(members) => members.iter().for_each(|(key, value)| merge(&mut own[key], value)),
+        None => own.clone_from(extra),
     }
 }

@@ -127,9 +127,15 @@ impl Dispatcher {
             JobKey::Attempt(id) => (id, outcome),
             JobKey::Recheck(id) => match jobs::last_outcome(self.recorder.journal(), id.index) {
                 // The stored attempt's usage is already counted.
-                Ok(stored) => {
-                    (id, Outcome { verdict: outcome.verdict, usage: Usage::default(), ..stored })
-                }
+                Ok(stored) => (
+                    id,
+                    Outcome {
+                        verdict: outcome.verdict,
+                        usage: Usage::default(),
+                        plan_resets_at: None,
+                        ..stored
+                    },
+                ),
                 Err(error) => {
                     self.interrupt(error.into());
                     (id, Outcome::default())

@@ -42,8 +42,9 @@ pub fn job(id: AttemptId, plan: &Plan, journal: &Journal) -> Result<Job, JobErro
 
 /// The author's outcome, with the reviewer's verdict and usage.
 pub fn judged(journal: &Journal, index: usize, reviewers: Outcome) -> Result<Outcome, StoreError> {
-    let Outcome { mut verdict, answer, usage, .. } = reviewers;
-    let mut outcome = Outcome { usage, review: None, ..last_outcome(journal, index)? };
+    let Outcome { mut verdict, answer, usage, plan_resets_at, .. } = reviewers;
+    let mut outcome =
+        Outcome { usage, plan_resets_at, review: None, ..last_outcome(journal, index)? };
     if verdict == Verdict::Completed {
         let Authored { answer: authors, diff } = Authored::of(journal, index)?;
         // The result is quoted in place of the answer, but the reviewer may have read either.

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use super::lifecycle::{Input, JobType, State, is_about_the_work};
 use super::merge_queue::{MergeOutcome, QueueAction};
 use super::messages::{FirstJob, Instruction, PassKind, QueuedItem};
@@ -75,6 +77,9 @@ impl Scheduler {
             self.spending.learn(job.class, whole.usage);
         }
         let is_outage = self.watch_service(leader.index, &whole);
+        if let Some(until) = whole.plan_resets_at {
+            self.leave_rest_of_plan(until);
+        }
         let members = self.members(leader);
         let size = members.len();
         let seed = self.jitter.u64(..);
@@ -103,6 +108,7 @@ impl Scheduler {
             };
             let outcome = Outcome {
                 usage: whole.usage.share(position, size),
+                plan_resets_at: whole.plan_resets_at,
                 answered_by: whole.answered_by.clone(),
                 warnings: if is_first { whole.warnings.clone() } else { Vec::new() },
                 ..outcome
@@ -281,6 +287,17 @@ impl Scheduler {
         }
         if self.throttle.pauses_in_a_row() > self.policy.rate_limit_retries {
             self.halt(StopReason::RepeatedFailure);
+        }
+    }
+
+    /// Stops launches, so that the user's own host can go on working. A detached run waits instead.
+    fn leave_rest_of_plan(&mut self, until: Timestamp) {
+        if self.quota.is_allowed {
+            self.quota.is_waiting = true;
+            self.record(JournalEvent::Waiting { until });
+        } else {
+            self.quota.resets_at = self.quota.resets_at.max(Some(until));
+            self.halt(StopReason::Quota);
         }
     }
 

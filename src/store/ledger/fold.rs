@@ -307,6 +307,7 @@ impl Ledger {
             }
         });
 
+        self.status.resets_at = self.status.resets_at.max(end.outcome.plan_resets_at);
         let is_item = index < self.items.len();
         match &end.outcome.verdict {
             Verdict::Completed if is_item => {

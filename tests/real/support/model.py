@@ -25,6 +25,8 @@ class MockModel:
         self, behaviour: Behaviour = lambda _: "done", tls: ssl.SSLContext | None = None
     ) -> None:
         self.behaviour = behaviour
+        self.headers: Callable[[], dict[str, str]] = dict
+        """What a streamed answer has besides its type."""
         self.requests: list[Request] = []
         self.errors: list[Exception] = []
         self._server = _Server(self)
@@ -106,7 +108,7 @@ class _Handler(BaseHTTPRequestHandler):
         if not request.stream:
             return self._send(200, json.dumps(with_ending(wire.whole(request, reply), reply)))
         stream = "".join(_event(with_ending(e, reply)) for e in wire.events(request, reply))
-        self._send(200, stream, {"Content-Type": "text/event-stream"})
+        self._send(200, stream, {"Content-Type": "text/event-stream"} | self.server.model.headers())
 
     def _send(self, status: int, body: str, headers: dict[str, str] | None = None) -> None:
         data = body.encode()
