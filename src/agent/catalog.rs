@@ -2,7 +2,7 @@
 
 use super::error::AgentError;
 use super::{environment, preset};
-use crate::config::{AgentConfig, CredentialSource, Settings, VariableName};
+use crate::config::{AgentConfig, Settings};
 
 pub struct Catalog<'a> {
     settings: &'a Settings,
@@ -66,8 +66,7 @@ impl<'a> Catalog<'a> {
         }
         let flags = &self.settings.flag_credentials;
         if flags.agent.as_ref().map_or(is_default, |agent| agent == name) {
-            let source = |it: &VariableName| (it.clone(), CredentialSource::Env(it.0.clone()));
-            config.credentials.extend(flags.names.iter().map(source));
+            config.credentials.extend(flags.sources());
         }
         Ok(config)
     }

@@ -3,7 +3,7 @@
 use super::catalog::Catalog;
 use super::spec::AgentSpec;
 use crate::config::credentials::{self, CredentialSource};
-use crate::config::{self, Settings, VariableName};
+use crate::config::{self, AgentConfig, Settings, VariableName};
 use crate::domain::Access;
 use crate::domain::mask::{MIN_KEY_BYTES, Masker};
 use crate::domain::secret::Secret;
@@ -27,7 +27,9 @@ pub fn values(settings: &Settings) -> Vec<(String, Secret)> {
     let key_names = key_names(settings);
     let is_key = |name: &VariableName| key_names.contains(&name.0);
     let mut values = Vec::new();
-    for agent in settings.agents.values().chain([&settings.default_agent_extras]) {
+    let flagged =
+        AgentConfig { credentials: settings.flag_credentials.sources(), ..AgentConfig::default() };
+    for agent in settings.agents.values().chain([&settings.default_agent_extras, &flagged]) {
         let of_servers = agent.mcp_servers.values().flat_map(|server| &server.credentials);
         for (VariableName(name), source) in agent.credentials.iter().chain(of_servers) {
             if reads_without_blocking(source, settings) {

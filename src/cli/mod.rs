@@ -57,25 +57,11 @@ struct Location {
     /// The folder that subagents work on [default: the working directory]
     #[arg(long, global = true, value_name = "DIR")]
     project: Option<PathBuf>,
-    /// A variable that holds a key for the run's agent; may be repeated
-    #[arg(long, global = true, value_name = "NAME")]
-    credential: Vec<String>,
 }
 
 impl Location {
     fn settings(&self) -> Result<Settings, ConfigError> {
-        let mut settings = Settings::load(self.config.as_deref(), self.project.as_deref())?;
-        for name in &self.credential {
-            // The text is not quoted, since it may be the key itself.
-            let wrong = |_| {
-                ConfigError::Variable(
-                    "--credential",
-                    "give a variable's name, and not its value".into(),
-                )
-            };
-            settings.flag_credentials.names.push(name.clone().try_into().map_err(wrong)?);
-        }
-        Ok(settings)
+        Settings::load(self.config.as_deref(), self.project.as_deref())
     }
 }
 

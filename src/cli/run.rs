@@ -4,7 +4,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::next_commands;
 use super::{CliError, Location, Success, block_on, dry_run, say, say_json, table};
-use crate::config::Settings;
+use crate::config::{FlagCredentials, Settings};
 use crate::domain::counts::RunState;
 use crate::domain::request::{Action, Request, TaskSpec};
 use crate::reply::{Reply, View, summary_text};
@@ -63,6 +63,9 @@ pub struct CombineArgs {
     /// The model [default: the agent's]
     #[arg(long, short)]
     model: Option<String>,
+    /// A variable that holds a key for the agent; may be repeated
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    credential: Vec<String>,
     /// The run's spending limit, up to the configured one
     #[arg(long, value_name = "DOLLARS", value_parser = dollars)]
     max_cost_usd: Option<f64>,
@@ -110,6 +113,9 @@ pub struct SpecArgs {
     /// The model [default: the agent's]
     #[arg(long, short)]
     model: Option<String>,
+    /// A variable that holds a key for the agent; may be repeated
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    credential: Vec<String>,
     /// Subagents at once, up to the configured limit
     #[arg(long, short = 'j', value_name = "N")]
     max_parallel: Option<usize>,
@@ -198,6 +204,7 @@ impl SpecArgs {
 
 pub fn run(args: RunArgs, mut settings: Settings) -> Success {
     let json = args.spec.json;
+    let credentials = args.spec.credential.clone();
     let draft = Draft {
         items: args.items.into_iter().map(Into::into).collect(),
         items_glob: args.items_glob,
@@ -208,7 +215,7 @@ pub fn run(args: RunArgs, mut settings: Settings) -> Success {
     };
     // A person at a terminal may name any preset, as a host may use its own CLI.
     let own_cli = draft.spec.agent.clone();
-    settings.flag_credentials.agent.clone_from(&own_cli);
+    settings.flag_credentials = FlagCredentials::new(own_cli.clone(), &credentials)?;
     let request = draft.into_request()?;
     if args.dry_run {
         return dry_run::show(request, &settings, json);
@@ -219,29 +226,30 @@ pub fn run(args: RunArgs, mut settings: Settings) -> Success {
 /// An action that may launch subagents.
 pub fn go_on(action: Action, args: RetryArgs, location: &Location) -> Success {
     let json = args.spec.json;
+    let credentials = args.spec.credential.clone();
     let draft = Draft { action, ..args.spec.into_draft() };
-    act(&args.run, draft, location, json).map(|reply| is_success(&reply))
+    act(&args.run, draft, &credentials, location, json).map(|reply| is_success(&reply))
 }
 
 pub fn combine(args: CombineArgs, location: &Location) -> Success {
-    let CombineArgs { run, instruction, agent, model, max_cost_usd, only, json } = args;
+    let CombineArgs { run, instruction, agent, model, credential, max_cost_usd, only, json } = args;
     let spec =
         TaskSpec { combine: Some(instruction), agent, model, max_cost_usd, ..TaskSpec::default() };
-    act(&run, Draft { spec, only, ..Draft::default() }, location, json)
+    act(&run, Draft { spec, only, ..Draft::default() }, &credential, location, json)
         .map(|reply| reply.has_summary())
 }
 
 /// `cancel`, `undo` or `discard`, which do all that was asked or are refused.
 pub fn take_back(action: Action, args: EarlierArgs, location: &Location) -> Success {
     let draft = Draft { action, only: args.only, ..Draft::default() };
-    act(&args.run, draft, location, args.json).map(|_| true)
+    act(&args.run, draft, &[], location, args.json).map(|_| true)
 }
 
 pub fn apply(ApplyArgs { earlier, force, branch }: ApplyArgs, location: &Location) -> Success {
     let spec = TaskSpec { branch, ..TaskSpec::default() };
     let draft =
         Draft { action: Action::Apply, only: earlier.only, force, spec, ..Draft::default() };
-    act(&earlier.run, draft, location, earlier.json).map(|reply| reply.edits_are_in_order)
+    act(&earlier.run, draft, &[], location, earlier.json).map(|reply| reply.edits_are_in_order)
 }
 
 /// A run that goes on has not failed.
@@ -250,13 +258,19 @@ fn is_success(reply: &Reply) -> bool {
 }
 
 /// Acts on an earlier run in its own project, from whatever folder.
-fn act(run: &str, draft: Draft, location: &Location, json: bool) -> Result<Reply, CliError> {
+fn act(
+    run: &str,
+    draft: Draft,
+    credentials: &[String],
+    location: &Location,
+    json: bool,
+) -> Result<Reply, CliError> {
     let mut settings = location.settings()?;
     let journal = Journal::read(&RunStore::new(&settings.state_dir).find(run, &settings.project)?)?;
     settings.project.clone_from(&journal.ledger.header.project);
     settings.is_terminal = true;
     let own_cli = draft.spec.agent.clone().or(journal.ledger.pass.spec.agent.clone());
-    settings.flag_credentials.agent.clone_from(&own_cli);
+    settings.flag_credentials = FlagCredentials::new(own_cli.clone(), credentials)?;
     let request = Draft { run_id: Some(journal.id.clone()), ..draft }.into_request()?;
     submit_and_show(request, Some(journal), own_cli, settings, json)
 }

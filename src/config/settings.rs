@@ -61,6 +61,19 @@ pub struct FlagCredentials {
     pub names: Vec<VariableName>,
 }
 
+impl FlagCredentials {
+    pub fn new(agent: Option<String>, names: &[String]) -> Result<Self, ConfigError> {
+        let names = names.iter().map(|name| VariableName::try_from(name.clone()));
+        let names = names.collect::<Result<_, _>>();
+        let names = names.map_err(|cause| ConfigError::Variable("--credential", cause.into()))?;
+        Ok(Self { agent, names })
+    }
+
+    pub fn sources(&self) -> BTreeMap<VariableName, CredentialSource> {
+        self.names.iter().map(|it| (it.clone(), CredentialSource::Env(it.0.clone()))).collect()
+    }
+}
+
 impl Settings {
     pub fn load(config: Option<&Path>, project: Option<&Path>) -> Result<Self, ConfigError> {
         let home = std::env::home_dir().ok_or(ConfigError::NoHome)?;

@@ -34,7 +34,7 @@ pub enum Reason {
     Rejected,
     /// The item passed its checks but has no verdict from its reviewer.
     ReviewFailed,
-    /// The file that `{{content}}` stands for could not be given to the agent.
+    /// The item's file could not be given to the agent.
     Unreadable,
 }
 

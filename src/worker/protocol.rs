@@ -128,7 +128,7 @@ pub struct Job {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum JobKind {
     /// A subagent works on one item.
-    Item(ItemJob),
+    Item(Box<ItemJob>),
     /// One subagent answers for several items of a read-only run.
     Batch(BatchJob),
     /// A subagent writes one part of `combine`. It is read-only in any run.

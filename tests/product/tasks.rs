@@ -56,12 +56,15 @@ fn the_task_of_a_killed_server_ends_with_a_reply_that_says_how_to_go_on() {
 fn an_older_protocol_gets_no_task_whatever_it_declares() {
     let sandbox = Sandbox::with_agent("hang");
     let mut server = Server::spawn(sandbox.command().env("PARALLEL_WAIT", "0"), Era::Legacy);
-    assert_eq!(server.initialize("2025-11-25").to_string().find("extensions"), None);
+    let opening = json!({
+        "protocolVersion": "2025-11-25",
+        "capabilities": {"extensions": {"io.modelcontextprotocol/tasks": {}}},
+        "clientInfo": {"name": "older", "version": "1"},
+    });
+    assert_omits(&server.request("initialize", opening).to_string(), &["extensions", "error"]);
+    server.notify("notifications/initialized", json!({}));
 
-    assert_eq!(
-        start(&mut server, json!({"items": ["a"]}))["structuredContent"]["state"],
-        "running"
-    );
+    assert_eq!(server.call(json!({"items": ["a"]})).data["state"], "running");
 }
 
 fn on_a_plan(share: f64, resets_at: i64) -> Sandbox {

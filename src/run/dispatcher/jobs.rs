@@ -73,7 +73,7 @@ pub fn for_start(start: &Start, plan: &Plan, journal: &Journal) -> Result<Job, J
             checker: checker(&journal.ledger, Some(&item)),
         })
     } else if start.with.is_empty() {
-        JobKind::Item(attempt(start, &agent, model, plan, journal)?)
+        JobKind::Item(attempt(start, &agent, model, plan, journal)?.into())
     } else {
         JobKind::Batch(batch(start, plan.agents.get(&agent), model, journal)?)
     };

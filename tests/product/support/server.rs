@@ -112,7 +112,10 @@ impl Server {
         if self.era == Era::Modern {
             let meta = &mut params["_meta"];
             meta["io.modelcontextprotocol/protocolVersion"] = json!("2026-07-28");
-            meta["io.modelcontextprotocol/clientCapabilities"] = json!({});
+            let capabilities = &mut meta["io.modelcontextprotocol/clientCapabilities"];
+            if capabilities.is_null() {
+                *capabilities = json!({});
+            }
             meta["io.modelcontextprotocol/clientInfo"] = client_info();
         }
         if method == "tools/call" && params["name"] == TOOL {
