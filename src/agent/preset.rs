@@ -1,4 +1,4 @@
-//! How to drive each known CLI, as data. docs/agents.md describes the format.
+//! How to drive each known CLI, as data. docs/presets.md describes the format.
 
 use std::collections::BTreeMap;
 

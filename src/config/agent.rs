@@ -16,27 +16,29 @@ use crate::domain::attachment::Medium;
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct AgentConfig {
-    /// claude, codex, gemini, opencode, openhands, qwen, builtin or acp.
+    /// A bundled preset, such as claude or builtin.
     pub preset: Option<String>,
     /// A preset of your own.
     pub preset_file: Option<PathBuf>,
     /// Any program, with the prompt on stdin and the answer on stdout. With a preset, its program.
     pub command: Vec<String>,
-    /// Added after the preset's own.
+    /// Arguments that follow the preset's own.
     pub args: Vec<String>,
     /// How stdout is read: text, or a preset's name.
     pub format: Option<String>,
+    /// The model. A call may name another.
     pub model: Option<String>,
+    /// The endpoint that its requests go to.
     pub base_url: Option<String>,
     /// A hard allow list, in the agent's own names.
     pub tools: Option<Vec<String>>,
     /// What its model takes besides text, if that is less than its preset can send.
     pub attachments: Option<Vec<Medium>>,
-    /// Variables that are set.
+    /// Variables that are set for it.
     pub env: BTreeMap<VariableName, String>,
-    /// Variables that are forwarded.
+    /// The server's variables that it gets.
     pub pass_env: Vec<VariableName>,
-    /// Variables that are masked, each with its source.
+    /// Its keys, each with its source. They are masked.
     pub credentials: BTreeMap<VariableName, CredentialSource>,
     /// The only MCP servers that it gets.
     pub mcp_servers: BTreeMap<String, McpServerConfig>,
@@ -57,17 +59,17 @@ pub struct AgentConfig {
     pub writable: Vec<PathBuf>,
     /// Secret files or folders that it may read.
     pub readable: Vec<PathBuf>,
-    /// For the builtin preset.
+    /// For builtin: openai (Chat Completions), responses or anthropic.
     pub api: Option<Api>,
-    /// For the builtin preset.
+    /// For builtin: the model's replies in one attempt. The default is 50.
     pub max_turns: Option<NonZeroU32>,
-    /// For the builtin preset, per reply.
+    /// For builtin: the tokens in one reply, thinking included.
     pub max_output_tokens: Option<NonZeroU32>,
-    /// For the builtin preset.
+    /// For builtin: none, minimal, low, medium, high, xhigh or max.
     pub reasoning_effort: Option<Effort>,
-    /// For the builtin preset. On by default.
+    /// For builtin: whether replies are streamed. On by default.
     pub stream: Option<bool>,
-    /// Merged into each request of the built-in agent.
+    /// For builtin: a table that is merged into each request.
     pub extra_body: Option<serde_json::Map<String, serde_json::Value>>,
 }
 
@@ -98,10 +100,14 @@ pub enum Effort {
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Prices {
+    /// US dollars for a million input tokens.
     pub input: Price,
+    /// The same for output tokens.
     pub output: Price,
+    /// The same for cached tokens. The default is `input`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cached_input: Option<Price>,
+    /// The same for tokens written to the cache. The default is `input`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cache_write: Option<Price>,
 }

@@ -34,7 +34,7 @@ pub struct ConfigFile {
 pub struct WorkspaceConfig {
     /// Ignored project files that each workspace gets a copy of.
     pub copy: Vec<PathBuf>,
-    /// Or a link to.
+    /// Ignored project files that each workspace gets a link to. Writes reach the original.
     pub link: Vec<PathBuf>,
     /// A shell command, run once in each new workspace.
     pub setup: Option<String>,
@@ -43,29 +43,29 @@ pub struct WorkspaceConfig {
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
-    /// Across all of one server's runs.
+    /// Subagents at once, across all of one server's runs.
     pub max_parallel: NonZeroUsize,
-    /// Per attempt, from launch.
+    /// The time for each attempt. The default is 20m.
     #[serde(deserialize_with = "duration::positive")]
     #[schemars(schema_with = "duration::schema")]
     pub timeout: Duration,
-    /// Per item. Rate limits do not use them up.
+    /// Attempts for each item. Rate limits do not use them up.
     pub attempts: NonZeroU32,
     /// Pauses in a row, with nothing completed, before the run stops.
     pub rate_limit_retries: u32,
-    /// How long subagents outlive a call that the host gave up on.
+    /// How long subagents outlive a call that the host gave up on. The default is 30s.
     #[serde(deserialize_with = "duration::any")]
     #[schemars(schema_with = "duration::schema")]
     pub cancel_grace: Duration,
-    /// Per call. The default is as many as 1,000 subagents take.
+    /// Items for each call. The default is as many as 1,000 subagents take.
     #[serde(deserialize_with = "max_items")]
     #[schemars(range(min = 1, max = MAX_ITEMS_CEILING))]
     pub max_items: Option<usize>,
-    /// The most that a call may ask.
+    /// The most that subagents may do: read, edit, or run commands.
     pub allow: Access,
-    /// Per run.
+    /// The tokens that one run may use.
     pub max_tokens: Option<u64>,
-    /// Per run.
+    /// The dollars that one run may spend.
     pub max_cost_usd: Option<f64>,
     /// Launches stop once a CLI reports this share of a subscription's window as used.
     #[serde(deserialize_with = "share")]
@@ -79,7 +79,7 @@ pub struct Limits {
     pub max_checks: Option<NonZeroUsize>,
     /// Whether a run may go on without its host.
     pub detach: bool,
-    /// How long a run stays on disk.
+    /// How long a run stays on disk. The default is 30d.
     #[serde(deserialize_with = "duration::positive")]
     #[schemars(schema_with = "duration::schema")]
     pub keep_runs: Duration,

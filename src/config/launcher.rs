@@ -18,10 +18,11 @@ const CHOICES: &str = r#""slurm", or a table with exactly one of slurm, ssh and 
 #[derive(Debug, Clone)]
 pub struct Launcher {
     pub engine: Engine,
-    /// The path of the binary on the nodes. With none, the running binary is sent.
+    /// The path of this program on the nodes. By default the server's own is sent.
     pub worker: Option<String>,
+    /// The silence after which a node counts as lost. The default is 30s.
     pub lost_after: Duration,
-    /// The variables that are forwarded to the launcher's own process.
+    /// Variables for the launcher's own process.
     pub pass_env: Vec<VariableName>,
 }
 
@@ -35,24 +36,29 @@ pub enum Engine {
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Slurm {
+    /// The partition to use.
     pub partition: Option<String>,
+    /// The account to charge.
     pub account: Option<String>,
-    /// For each slot, in Slurm's notation.
+    /// Memory for each slot, in Slurm's notation.
     #[schemars(schema_with = "amount_schema")]
     pub memory: Option<Amount>,
+    /// CPUs for each slot.
     pub cpus: Option<NonZeroUsize>,
-    /// For each slot's job, in Slurm's notation.
+    /// The time limit of each slot's job, in Slurm's notation.
     #[schemars(schema_with = "amount_schema")]
     pub time: Option<Amount>,
+    /// Further arguments for srun.
     pub args: Vec<String>,
 }
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Ssh {
-    /// With the slots of each.
+    /// Each host, with its number of slots.
     pub hosts: BTreeMap<String, NonZeroUsize>,
     #[serde(default)]
+    /// Further arguments for ssh.
     pub args: Vec<String>,
 }
 

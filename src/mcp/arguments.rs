@@ -17,12 +17,12 @@ type Object = Map<String, Value>;
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Arguments {
-    /// Instruction for every item. {{item}} and {{column}} are filled in; else the item is appended. {{content}} is its file (text, PDF, docx, image): one request, no tools.
+    /// Instruction for every item. {{item}} and {{column}} are filled in; else the item is appended. {{content}} is its file (text, PDF, docx, image): one request, needs no tool.
     pub task: Option<String>,
-    /// The items.
+    /// Texts, or objects with columns.
     #[schemars(with = "Vec<String>")]
     pub items: Vec<Value>,
-    /// Or matching files, such as src/**/*.py; the item is the path. changed:REF gives changed files, with {{diff}}. chunks:8000 GLOB gives pieces, as {{content}}.
+    /// Or matching files, such as src/**/*.py; the item is the path. changed:REF gives changed files, with {{diff}}. chunks:CHARS GLOB gives pieces, as {{content}}.
     pub items_glob: Option<String>,
     /// Or the rows of a csv, xlsx, jsonl or text file: no need to read it. run:ID gives a run's results.
     pub items_file: Option<String>,
@@ -46,7 +46,7 @@ pub struct Arguments {
     pub protect: Vec<String>,
     /// JSON Schema of each answer. Enums are tallied, and scored against a column of their name.
     pub result_schema: Option<String>,
-    /// New .csv, .xlsx, .jsonl or .md for all results.
+    /// New .csv, .xlsx or .jsonl table of results; .md joins the answers.
     pub output_file: Option<String>,
     /// Just these indexes, from 0; on a new run, a pilot.
     pub only: Vec<usize>,

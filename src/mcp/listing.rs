@@ -143,9 +143,9 @@ fn abilities(agent: &AgentSpec) -> Option<String> {
     let reaches_web = tools(agent.access).any(|tool| tool.to_lowercase().contains("web"));
     let edits = preset.unrestricted || tools(agent.access).count() > tools(Access::Read).count();
     let words = [
-        if reaches_web { Some("web") } else { (!preset.unrestricted).then_some("no web") },
         agent.attachments.contains(&Medium::Image).then_some("images"),
         edits.then_some("edits"),
+        if reaches_web { Some("web") } else { (!preset.unrestricted).then_some("no web") },
     ];
     Some(words.into_iter().flatten().collect::<Vec<_>>().join(", "))
 }

@@ -1,8 +1,6 @@
-//! The tutorial and the recipes work as they are typed.
+//! The README, the tutorial and the jobs work as they are typed.
 
 use std::os::unix::fs::symlink;
-
-use serde_json::{Value, json};
 
 use crate::support::checkout::{self, blocks};
 use crate::support::project::Project;
@@ -35,68 +33,104 @@ const AGENT: &str = r#"
     prompt=$(cat); file=$(echo "$prompt" | grep -o 'src/[a-z]*\.py' | head -n 1)
     case $PARALLEL_STAGE$prompt in
         combine*) answer=$(echo "$prompt" | grep -c 'status="completed"') ;;
+        review*) answer='{"approve": true, "reason": "It is just the rename."}' ;;
         Audit*) answer='{"findings": [{"line": 1, "claim": "a"}, {"line": 2, "claim": "b"}]}' ;;
-        Which*) answer=$(echo "{$PARALLEL_ITEM_INDEXES}" | sed 's/[0-9][0-9]*/"&": "other"/g') ;;
-        Move* | Fix*) echo "try = $PARALLEL_ITEM_INDEX" >"$file"; answer=Done ;;
+        Which*) answer=$(echo "{$PARALLEL_ITEM_INDEXES}" | sed 's/[0-9][0-9]*/"&": {"team": "billing"}/g') ;;
+        Rename*) sed -i s/total/subtotal/ "$file"; answer=Done ;;
+        *untyped*) sed -i s/untyped/typed/ "$file"; answer=Done ;;
+        Move* | Fix*) echo "try = $PARALLEL_ITEM_INDEX" >>"$file"; answer=Done ;;
         *) answer=Read ;;
     esac
     printf '{"type":"result","subtype":"success","total_cost_usd":0.01,"result":"%s"}\n' \
         "$(echo "$answer" | sed 's/"/\\"/g')""#;
 
-fn follow(recipe: &str) -> (Project, Vec<Value>) {
-    let project = Project::committed(&[("src/a.py", ""), ("src/b.py", ""), ("src/price.py", "")]);
-    project.sh("git checkout -qb topic; echo changed >src/a.py; echo text >tickets.csv; yes late | head -n 45 >>tickets.csv");
+fn project() -> Project {
+    let tickets = format!(
+        "text,team\n{}late,shipping\n{}",
+        "refund,billing\n".repeat(4),
+        "late,\n".repeat(40)
+    );
+    let project = Project::with_identity(&[
+        ("src/a.py", "total untyped\n"),
+        ("src/b.py", "total untyped\n"),
+        ("src/price.py", ""),
+        ("memos/1.txt", "We move."),
+        ("memos/2.txt", "We stay."),
+        ("tickets.csv", &tickets),
+    ]);
+    project.sh("git checkout -qb topic; echo changed >src/price.py; git commit -qam Change");
     project.script("fake", AGENT);
-    project.script("python3", "true");
+    // The tests pass only while both files use one name.
+    project.script(
+        "python3",
+        r#"test "$(grep -o '[a-z]*total' src/a.py)" = "$(grep -o '[a-z]*total' src/b.py)""#,
+    );
+    project.script("mypy", "if grep -n untyped src/*.py; then exit 1; fi");
     project.configure("format = 'claude'");
-    let page = checkout::text("docs/recipes.md");
-    let section = page.split("\n## ").find(|section| section.starts_with(recipe)).unwrap();
+    project
+}
+
+/// Sends each JSON block, and finds each text block in the reply before it. `…` skips any text.
+fn follow(section: &str) -> (Project, Vec<Reply>) {
+    let project = project();
     let mut server = project.serve();
-    let call = |block| server.call(serde_json::from_str(block).unwrap()).data;
-    let replies = blocks(section, "json").into_iter().map(call).collect();
+    let mut replies = Vec::new();
+    for block in section.split("```").skip(1).step_by(2) {
+        match block.split_once('\n').unwrap() {
+            ("json", call) => replies.push(server.call(serde_json::from_str(call).unwrap())),
+            (_, shown) => {
+                let whole = replies.last().unwrap().text.as_str();
+                let mut rest = whole;
+                for part in shown.split('…').map(str::trim) {
+                    rest =
+                        rest.split_once(part).unwrap_or_else(|| panic!("no {part:?} in {whole}")).1;
+                }
+            }
+        }
+    }
     (project, replies)
 }
 
+fn job(title: &str) -> (Project, Vec<Reply>) {
+    let page = checkout::text("docs/jobs.md");
+    follow(page.split("\n## ").find(|section| section.starts_with(title)).unwrap())
+}
+
 #[test]
-fn the_audit_checks_each_finding_and_sums_up() {
-    let (_project, replies) = follow("Audit");
-    assert_eq!(
-        (&replies[1]["completed"], &replies[1]["summary"]["answer"]),
-        (&json!(6), &json!("6"))
-    );
+fn the_readmes_call_gets_the_readmes_reply() {
+    let (project, _) = follow(checkout::text("README.md").split("\n## ").next().unwrap());
+    assert_eq!(project.text("src/a.py"), "total typed\n");
+}
+
+/// tests/real has the experiment, which needs a model.
+#[test]
+fn every_job_gets_the_reply_that_it_shows() {
+    let page = checkout::text("docs/jobs.md");
+    let jobs: Vec<_> = page.split("\n## ").filter(|section| section.contains("```json")).collect();
+    assert_eq!(jobs.len(), 8);
+    for section in jobs {
+        assert!(section.contains("```text"), "{section}");
+        follow(section);
+    }
 }
 
 #[test]
 fn the_review_is_refreshed_at_no_cost() {
-    let (_project, replies) = follow("Review");
-    assert_eq!(
-        [&replies[0]["summary"]["covers"], &replies[1]["reused"], &replies[1]["subagents"]],
-        [2, 2, 0]
-    );
-}
-
-#[test]
-fn the_migration_lands_after_its_pilot() {
-    let (project, replies) = follow("Migrate");
-    assert_eq!([&replies[0]["completed"], &replies[1]["completed"]], [2, 3]);
-    assert_eq!(replies[1]["verify_all"]["status"], "passed");
-    assert_eq!(project.text("src/price.py"), "try = 2\n");
+    let (_project, replies) = job("Review");
+    assert_eq!([&replies[1].data["reused"], &replies[1].data["subagents"]], [1, 0]);
 }
 
 #[test]
 fn the_table_is_labelled_in_batches() {
-    let (project, replies) = follow("Label");
-    assert_eq!(replies[0]["forecast"]["cost_usd"], 0.02);
-    assert_eq!(replies[1]["subagents"], 3);
-    assert_eq!(project.text("labelled.csv").matches("late,other,completed").count(), 45);
+    let (project, replies) = job("Label");
+    assert_eq!(replies[0].data["forecast"]["cost_usd"], 0.02);
+    assert_eq!(replies[1].data["subagents"], 3);
+    assert_eq!(project.text("labelled.csv").matches(",billing,completed").count(), 45);
 }
 
 #[test]
 fn the_best_of_three_lands_alone() {
-    let (project, replies) = follow("Best");
-    assert_eq!(replies[0]["summary"]["answer"], "3");
-    assert_omits(string(&replies[0]["next"]), &["FAILED"]);
-    let edits: Vec<_> = array(&replies[2]["items"]).iter().map(|item| &item["edits"]).collect();
-    assert_eq!(edits, ["discarded", "applied", "discarded"]);
-    assert_eq!(project.text("src/price.py"), "try = 1\n");
+    let (project, replies) = job("Pick");
+    assert_omits(string(&replies[0].data["next"]), &["FAILED"]);
+    assert_eq!(project.text("src/price.py"), "changed\ntry = 1\n");
 }

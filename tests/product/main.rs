@@ -71,6 +71,7 @@ mod protocol;
 mod provider_errors;
 mod records;
 mod recovery;
+mod reference;
 mod refreshed_reads;
 mod refreshing;
 mod released;

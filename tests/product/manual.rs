@@ -11,7 +11,8 @@ use crate::support::transcripts::success;
 use crate::support::{Sandbox, assert_mentions, string, text_of};
 
 fn pages() -> Vec<PathBuf> {
-    [files(&checkout::path("docs")), vec![checkout::path("README.md")]].concat()
+    let others = ["README.md", "CONTRIBUTING.md", "CHANGELOG.md"];
+    [files(&checkout::path("docs")), others.map(checkout::path).into()].concat()
 }
 
 fn captures(pattern: &str, text: &str) -> BTreeSet<String> {
@@ -31,22 +32,15 @@ fn source_text() -> String {
 }
 
 #[test]
-fn the_tool_reference_lists_exactly_the_served_arguments() {
-    let tool = Sandbox::empty().serve().tool();
-    let served = tool["inputSchema"]["properties"].as_object().unwrap().keys().cloned().collect();
-    assert_eq!(first_column("docs/tool.md", "## Arguments"), served);
-}
-
-#[test]
 fn the_tool_reference_names_every_reply_field_and_failure_reason() {
     let reply = Sandbox::with_agent("exit 1").cli(&["run", "--json", "a"]).json();
-    let page = checkout::text("docs/tool.md");
+    let page = checkout::text("docs/formats.md");
     for field in reply.as_object().unwrap().keys() {
         assert_mentions(&page, &[&format!("`{field}`")]);
     }
     let outcome = checkout::text("src/domain/outcome.rs");
     let variants = outcome.split_once("pub enum Reason {").unwrap().1.split_once('}').unwrap().0;
-    let reasons = first_column("docs/tool.md", "## Failure reasons");
+    let reasons = first_column("docs/formats.md", "## Failure reasons");
     assert_eq!(
         reasons.iter().map(|reason| reason.replace('_', "")).collect::<BTreeSet<_>>(),
         captures(r"(\w+),", &variants.to_lowercase())
@@ -61,11 +55,6 @@ fn the_config_reference_names_every_variable_that_is_read_or_passed() {
     for variable in captures(r#""(PARALLEL_[A-Z_]+[A-Z])""#, &source) {
         assert!(documented.contains(&variable), "{variable} is in no page");
     }
-    let base = checkout::text("src/agent/environment.rs");
-    let base = base.split_once("pub const BASE").unwrap().1.split_once("];").unwrap().0;
-    let page = checkout::text("docs/configuration.md");
-    let listed = page.split_once("1. The base set").unwrap().1.split_once("\n2. ").unwrap().0;
-    assert_eq!(captures(r"`(\w+)`", listed), captures(r#""(\w+)""#, base));
 }
 
 #[test]
@@ -107,34 +96,18 @@ fn every_config_in_the_manual_loads() {
 }
 
 #[test]
-fn the_command_reference_names_every_command() {
-    let help = Sandbox::empty().cli(&["--help"]).expect_code(0).stdout;
-    let listed = help.split_once("Commands:").unwrap().1.split_once("Options:").unwrap().0;
-    let mut documented = captures(r"`([a-z]+)[ `]", &checkout::text("docs/commands.md"));
-    documented.insert("help".into());
-    let commands = captures(r"(?m)^  (\w+)", listed);
-    assert!(
-        commands.len() > 15 && commands.is_subset(&documented),
-        "{:?}",
-        &commands - &documented
-    );
-}
-
-#[test]
-fn the_readmes_call_gets_the_readmes_reply() {
-    let readme = checkout::text("README.md");
+fn the_readmes_demo_completes_with_no_model() {
     let printed = Sandbox::empty().cli(&["demo"]).expect_code(0).stdout;
-    let call: Value = serde_json::from_str(blocks(&readme, "json")[1]).unwrap();
-    let mut rest = printed.split_once(&call.to_string()).expect("the demo sends that call").1;
-    for part in blocks(&readme, "text")[0].split('…') {
-        rest = rest.split_once(part).unwrap_or_else(|| panic!("{part:?} is not in {rest}")).1;
-    }
+    assert_mentions(
+        &printed,
+        &["launched 6, completed 6", "The third floor moves on 14 March (57 words)"],
+    );
 }
 
 #[test]
 fn the_readmes_entry_gives_the_agent_a_token_for_its_key() {
     let entry: Value =
-        serde_json::from_str(blocks(&checkout::text("README.md"), "json")[0]).unwrap();
+        serde_json::from_str(blocks(&checkout::text("README.md"), "json")[1]).unwrap();
     let sandbox = Sandbox::empty();
     let answer = success("claude", "it arrived");
     sandbox.script(
@@ -187,5 +160,15 @@ fn imports_point_down_the_code_map() {
         for used in grouped.chain(captures(r"crate::(\w+)", &text)) {
             assert!(rank(&used) >= rank(own), "{} imports {used}", path.display());
         }
+    }
+}
+
+#[test]
+fn the_guide_for_contributors_names_files_that_exist() {
+    let named =
+        captures(r"`((?:src|tests|docs|\.ci)/[\w./-]+)`", &checkout::text("CONTRIBUTING.md"));
+    assert!(named.len() > 10);
+    for path in named.iter().filter(|path| !path.contains("NAME")) {
+        assert!(checkout::path(path).exists(), "{path}");
     }
 }

@@ -6,9 +6,9 @@ const SKILL: &str = "skills/parallel-subagents/SKILL.md";
 
 /// `examples.rs` runs those.
 #[test]
-fn the_skills_calls_are_those_of_the_recipes() {
-    let [skill, recipes] = ["prompts/skill.md", "docs/recipes.md"].map(checkout::text);
-    assert_eq!(checkout::blocks(&skill, "json"), checkout::blocks(&recipes, "json"));
+fn the_skills_calls_are_on_the_jobs_page() {
+    let [skill, jobs] = ["prompts/skill.md", "docs/jobs.md"].map(checkout::text);
+    assert_mentions(&jobs, &checkout::blocks(&skill, "json"));
 }
 
 #[test]

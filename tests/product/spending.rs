@@ -186,7 +186,7 @@ fn the_listing_gives_each_agents_model_and_relative_price() {
     let tool = sandbox.serve().tool();
     assert_mentions(
         string(&tool["description"]),
-        &["cheap (m1, 1x price, no web, images, edits), strong (m15, 15x price,"],
+        &["cheap (m1, 1x price, images, edits, no web), strong (m15, 15x price,"],
     );
 }
 

@@ -1,4 +1,4 @@
-//! One item's way through a pass. docs/ARCHITECTURE.md draws it.
+//! One item's way through a pass.
 
 use std::time::Duration;
 
