@@ -12,6 +12,7 @@ mod checker;
 mod confinement;
 mod denial;
 mod documents;
+mod execution;
 pub mod file_chunk;
 mod hidden;
 mod inbox;

@@ -150,8 +150,8 @@ impl Default for JobKind {
 impl Job {
     pub fn model(&self) -> Option<&str> {
         match &self.kind {
-            JobKind::Item(ItemJob { prompt, .. })
-            | JobKind::Batch(BatchJob { prompt, .. })
+            JobKind::Item(item) => item.prompt.model.as_deref(),
+            JobKind::Batch(BatchJob { prompt, .. })
             | JobKind::Review(ReviewJob { prompt, .. })
             | JobKind::Summary(prompt)
             | JobKind::Standalone(prompt) => prompt.model.as_deref(),
