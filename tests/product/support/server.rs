@@ -279,6 +279,7 @@ impl Server {
 
         if let (Some(id), Some(result)) = (message["id"].as_u64(), message.get("result"))
             && self.tool_calls.contains(&id)
+            && result["resultType"] != "task"
         {
             reply::check(result);
         }
