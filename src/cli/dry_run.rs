@@ -5,9 +5,11 @@ use serde_json::json;
 use super::{Success, block_on, say, say_json};
 use crate::agent::catalog::Catalog;
 use crate::config::Settings;
+use crate::domain::item::Item;
 use crate::domain::refusal::Refusal;
 use crate::domain::request::{NewRun, Request, Source};
 use crate::domain::text::cut_middle;
+use crate::plan::content;
 use crate::plan::placeholders::Placeholders;
 use crate::plan::{self, Plan, items, layout, prompt};
 use crate::run::{Context, blocking, list_items};
@@ -42,15 +44,25 @@ pub fn show(request: Request, settings: &Settings, json: bool) -> Success {
     let indexes = plan::selected(&only, table.items.len());
     table.stamp_files(settings);
     let placeholders = Placeholders::new(&table.columns);
+    let spec_for = |item: &Item| {
+        let agent = plan.agents.get(&placeholders.agent_and_model(&plan.spec, item).0);
+        content::for_agent(&plan.spec, agent, &placeholders, item)
+    };
     let prompts = indexes.chunks(plan.spec.items_per_subagent()).map(|batch| match *batch {
         [index] => {
             let item = &table.items[index];
             let layout = plan.layout_of(&placeholders.agent_and_model(&plan.spec, item).0);
-            (index, layout::first_prompt(layout, &plan.spec, &placeholders, item).text)
+            (index, layout::first_prompt(layout, &spec_for(item), &placeholders, item).text)
         }
         _ => {
-            let line =
-                |at: &usize| prompt::batch_line(&plan.spec, &placeholders, *at, &table.items[*at]);
+            let line = |at: &usize| {
+                prompt::batch_line(
+                    &spec_for(&table.items[*at]),
+                    &placeholders,
+                    *at,
+                    &table.items[*at],
+                )
+            };
             (
                 batch[0],
                 prompt::batch_preamble(&plan.spec) + &batch.iter().map(line).collect::<String>(),

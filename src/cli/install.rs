@@ -36,7 +36,7 @@ pub struct InstallArgs {
     /// Let the host call the tool without asking you
     #[arg(long)]
     trust: bool,
-    /// Add a short provision on when to use the tool to the host's rule file
+    /// Add a short rule on when to use the tool to the host's rule file
     #[arg(long)]
     rules: bool,
     /// Add an Agent Skill with recipes for common jobs

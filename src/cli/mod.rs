@@ -96,7 +96,7 @@ enum Command {
     /// Add the server to a host's config
     #[command(after_help = help::INSTALL)]
     Install(Box<install::InstallArgs>),
-    /// Remove the server, its approval and its provision from a host's files
+    /// Remove the server, its approval and its rule from a host's files
     Uninstall(install::TargetArgs),
     /// Find out why the tool is not called, or failing
     #[command(after_help = help::DOCTOR)]

@@ -201,7 +201,7 @@ pub fn file_access(ledger: &Ledger) -> String {
         (Some(_), _) => "a read-only run in throwaway workspaces, from which nothing is merged",
         (None, Some(_)) => "a read-only run, but verify ran in the project itself",
         _ if pass.agents.iter().any(|agent| agent.access.is_none()) => {
-            "a read-only run, which a command agent is held to unless it is unconfined"
+            "a read-only run, enforced wherever the agent is confined"
         }
         _ => "read-only, none could change",
     }

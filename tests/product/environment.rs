@@ -181,3 +181,19 @@ fn names_in_the_hosts_env_entry_go_to_the_default_agent_alone() {
     assert_eq!(server.call(json!({"items": ["a"]})).answers(), ["key=present region=north"]);
     assert_eq!(server.call(json!({"items": ["a"], "agent": "other"})).answers(), ["key= region="]);
 }
+
+/// CONTRIBUTING.md names this as the test to copy for a new preset.
+#[test]
+fn a_preset_gets_its_prompt_model_and_key() {
+    let body = r#"cat >"$SCRATCH/prompt"; echo "$@" >"$SCRATCH/arguments""#;
+    let sandbox = Sandbox::with_preset("claude", body);
+    sandbox.configure("model = 'small'\nrelay = false");
+    sandbox.configure("credentials.ANTHROPIC_API_KEY = { env = 'MY_KEY' }");
+    let reply =
+        sandbox.serve_with(&[("MY_KEY", "made-up-key")]).call(json!({"items": ["a colour"]}));
+
+    assert_eq!(reply.answers(), ["hello"]);
+    assert_mentions(&sandbox.read("prompt"), &["a colour"]);
+    assert_mentions(&sandbox.read("arguments"), &["--model=small"]);
+    assert_eq!(recorded_environment(&sandbox)["ANTHROPIC_API_KEY"], "made-up-key");
+}

@@ -121,7 +121,8 @@ fn a_broken_or_ambiguous_file_is_refused_by_line() {
     assert_refused("t.csv", b"a,b\n\xc3\xa9,\xc3\xa9\n\xe9,1\n", &["line 3", "UTF-8"]);
     assert_refused("t.jsonl", "{\"a\":1}\n{\"a\":}\n", &["line 2"]);
     assert_refused("t.csv", "a,b\n", &["no items"]);
-    assert_refused("t.xlsx", b"PK\x03\x04", &["CSV"]);
+    assert_refused("t.xlsx", b"PK\x03\x04", &["damaged"]);
+    assert_refused("t.docx", b"PK\x03\x04", &["{{content}}"]);
 }
 
 #[test]

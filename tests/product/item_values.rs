@@ -51,7 +51,7 @@ fn an_item_without_its_value_fails_alone_in_a_batch() {
 }
 
 #[test]
-fn an_agent_that_cannot_read_is_not_sent_paths() {
+fn an_agent_that_cannot_read_is_sent_the_files_content() {
     for tools in ["[]", "['list']"] {
         let sandbox = sandbox_with("memos/a.txt", "text");
         sandbox.configure(&format!(
@@ -62,9 +62,9 @@ fn an_agent_that_cannot_read_is_not_sent_paths() {
                 .cli(&[&["run", "--dry-run", "--agent", "bare", "-t", "Sum up"], source].concat())
         };
         for source in [&["--items-glob", "memos/*.txt"][..], &["memos/a.txt"]] {
-            assert_mentions(&dry_run(source).stderr, &["bare", "no tool that reads files"]);
+            assert_mentions(&dry_run(source).stdout, &["[content of memos/a.txt]"]);
         }
-        dry_run(&["a text"]).expect_code(0);
+        assert_omits(&dry_run(&["a text"]).expect_code(0).stdout, &["content of"]);
     }
 }
 

@@ -52,7 +52,7 @@ fn a_released_config_loads() {
     let config = checkout::path(STORED).join("config.toml");
     let shown =
         Sandbox::empty().cli(&["--config", config.to_str().unwrap(), "describe"]).expect_code(0);
-    assert_mentions(&shown.stdout, &["Agents: fast (qwen3-coder), cluster, custom, light"]);
+    assert_mentions(&shown.stdout, &["Agents: fast (qwen3-coder", "cluster", "custom", "light"]);
 }
 
 #[test]

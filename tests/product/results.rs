@@ -240,7 +240,7 @@ fn an_output_file_outside_the_project_in_git_or_of_another_kind_is_refused() {
         "dangling.csv",
         ".git/out.csv",
         "inner/out.csv",
-        "out.txt",
+        "out.pdf",
     ] {
         let refusal = server.refusal(json!({"items": ["a"], "output_file": path}));
         assert_mentions(&refusal, &["output_file"]);

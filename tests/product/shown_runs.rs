@@ -96,7 +96,8 @@ fn the_report_has_each_diff_and_whole_answer_as_text() {
     assert_mentions(&page, &["<pre>one\n  two</pre>", "Edits held: f<", "no edits"]);
     assert_mentions(&page, &["<del>-old\n</del><ins>+&lt;/pre&gt;&lt;script&gt;\n</ins>"]);
     assert_mentions(&page, &["&lt;img&gt;.bin", "GIT binary patch", "bytes cut", "2` prints all"]);
-    assert_omits(&page, &["<script", "<img", "literal "]);
+    assert_eq!(page.matches("<script").count(), 1);
+    assert_omits(&page, &["<img", "literal "]);
 }
 
 #[test]

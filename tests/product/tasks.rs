@@ -12,13 +12,13 @@ fn declaring(mut params: Value) -> Value {
 
 fn start(server: &mut Server, arguments: Value) -> Value {
     let call = json!({"name": "run_parallel_subagents", "arguments": arguments});
-    server.request("tools/call", declaring(call))["result"].take()
+    server.request("tools/call", declaring(call))
 }
 
 fn ended(server: &mut Server, task: &Value) -> Value {
     wait_for("the task's end", || {
         let answer = server.request("tasks/get", declaring(json!({"taskId": task["taskId"]})));
-        (answer["result"]["status"] != "working").then(|| answer["result"].clone())
+        Some(answer).filter(|answer| answer["status"] != "working")
     })
 }
 
@@ -35,8 +35,8 @@ fn another_server_follows_and_cancels_a_task() {
     assert_eq!(ended(&mut other, &task)["status"], "cancelled");
     process::wait_until_gone(&agents);
     for id in ["unknown", "last", "../x", ""] {
-        let answer = other.request("tasks/get", declaring(json!({"taskId": id})));
-        assert_eq!(answer["error"]["code"], -32602, "{id}");
+        let sent = other.send("tasks/get", declaring(json!({"taskId": id})));
+        assert_eq!(other.response(sent)["error"]["code"], -32602, "{id}");
     }
 }
 

@@ -172,7 +172,7 @@ def test_calls_are_put_together_from_their_pieces(agent: Builtin) -> None:
     assert agent.run(calls, answer)["answer"] == "Two kilos."
 
     last = agent.model.requests[-1]
-    assert last.tool_results == ["A project for a test.\n", "README.md\n", "(nothing)"]
+    assert last.tool_results == ["1\tA project for a test.\n", "README.md\n", "(nothing)"]
     assert last.body["messages"][2]["reasoning_content"] == "Hmm."
 
 

@@ -173,4 +173,8 @@ def test_extra_body_is_merged_into_each_request(agent: Builtin) -> None:
     agent.configure(extra_body={"service_tier": "flex", "metadata": {"team": "ops"}})
     assert agent.run("Done.")["status"] == "completed"
     [body] = [request.body for request in agent.model.requests]
-    assert (body["service_tier"], body["metadata"], body["stream"]) == ("flex", {"team": "ops"}, True)
+    assert (body["service_tier"], body["metadata"], body["stream"]) == (
+        "flex",
+        {"team": "ops"},
+        True,
+    )

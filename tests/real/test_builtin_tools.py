@@ -56,6 +56,7 @@ def test_read_list_and_search(agent: Builtin) -> None:
     result, told = agent.use(
         ToolCall("read", {"path": "src/a.py"}),
         ToolCall("read", {"path": str(agent.scratch.project / "src/a.py"), "line": 2}),
+        ToolCall("read", {"path": "src/a.py", "end_line": 1}),
         LIST,
         ToolCall("list", {"path": "src", "glob": "*.md"}),
         ToolCall("search", {"pattern": "k.lo"}),
@@ -65,8 +66,9 @@ def test_read_list_and_search(agent: Builtin) -> None:
 
     assert result["status"] == "completed"
     assert told[:-1] == [
-        "one\nkilo = 2\n",
-        "kilo = 2\n",
+        "1\tone\n2\tkilo = 2\n",
+        "2\tkilo = 2\n",
+        "1\tone\n",
         ".gitignore\nREADME.md\nrows.txt\nsrc/a.py\nsrc/b.md\n",
         "src/b.md\n",
         "src/a.py:2: kilo = 2\nsrc/b.md:1: kilo\n",
@@ -105,7 +107,7 @@ def test_each_call_of_a_turn_is_answered_and_broken_json_is_not_sent_back(agent:
     assert agent.run(Verbatim(body), "Done.")["status"] == "completed"
 
     last = agent.model.requests[-1]
-    assert last.tool_results[0] == "A project for a test.\n"
+    assert last.tool_results[0] == "1\tA project for a test.\n"
     assert "not a JSON object" in last.tool_results[1]
     # Servers that fill a chat template parse the arguments of earlier calls.
     sent = [call["function"]["arguments"] for call in last.body["messages"][2]["tool_calls"]]

@@ -62,7 +62,7 @@ pub fn check(state_dir: &Path, host: Option<&Host>, findings: &mut Findings) {
         None => findings.warn(
             CHECK,
             format!("the tool was listed in {} sessions and never called", servers.len()),
-            "Fix any warning above, add the provision with `install --rules`, or name the tool in your prompt.",
+            "Fix any warning above, add the rule with `install --rules`, or name the tool in your prompt.",
         ),
     }
 }

@@ -79,6 +79,11 @@ impl<'a> Columns<'a> {
         names
     }
 
+    pub fn position_of_detail(&self) -> usize {
+        let before = self.added.iter().take_while(|column| !matches!(column, Column::Detail));
+        1 + self.run.ledger.header.columns.len() + before.count()
+    }
+
     pub fn row(&self, index: usize) -> Result<Vec<Value>, StoreError> {
         let ledger = &self.run.ledger;
         let item = self.run.item(index)?;

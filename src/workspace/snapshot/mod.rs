@@ -158,7 +158,11 @@ impl Snapshot {
             "{} at {}, with uncommitted and untracked files included{}",
             refs.branch_name().unwrap_or("HEAD"),
             head.commit.get(..12).unwrap_or(&head.commit),
-            if head.commit == self.commit { "" } else { " as one more commit" }
+            if head.commit == self.commit {
+                ""
+            } else {
+                " as one more commit, in the workspaces alone"
+            }
         )
     }
 

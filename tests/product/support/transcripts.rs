@@ -57,7 +57,8 @@ pub fn success(format: &str, answer: &str) -> String {
                 "role": "assistant", "content": [{"type": "text", "text": answer}],
             }}))
         }
-        _ => panic!("no transcript for {format}"),
+        // Any other CLI prints only its answer.
+        _ => format!("{answer}\n"),
     }
 }
 

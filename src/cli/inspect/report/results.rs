@@ -45,8 +45,11 @@ pub fn table(journal: &Journal) -> Result<Markup, StoreError> {
         rows.push(row);
     }
     let names = columns.names();
-    let shown: Vec<_> =
-        (0..names.len()).filter(|at| rows.iter().any(|row| !row[*at].is_empty())).collect();
+    // A failure's detail is given once, in the section on failures.
+    let is_detail = |at: &usize| *at == columns.position_of_detail();
+    let shown: Vec<_> = (0..names.len())
+        .filter(|at| !is_detail(at) && rows.iter().any(|row| !row[*at].is_empty()))
+        .collect();
     Ok(html! {
         h2 { "Results" }
         @if rows.len() < total {
