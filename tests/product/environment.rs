@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use nix::unistd::{Uid, User};
 use serde_json::json;
 
+use crate::support::assert_mentions;
 use crate::support::{Era, Sandbox, Server, array, assert_omits, transcripts};
 
 const RECORD_ENVIRONMENT: &str = r#"env >"$SCRATCH/environment"; echo ok"#;

@@ -75,7 +75,7 @@ def test_read_list_and_search(agent: Builtin) -> None:
         "(nothing)",
     ]
     *shown, more = told[-1].splitlines()
-    assert shown == rows.splitlines()[: len(shown)]
+    assert shown == [f"{at}\t{row}" for at, row in enumerate(rows.splitlines(), 1)][: len(shown)]
     assert more == f"[There is more: read on from line {len(shown) + 1}.]"
 
 
