@@ -9,11 +9,21 @@ use quick_xml::events::{BytesStart, Event};
 use super::docx::resolved;
 use super::error::{DocumentError, damaged};
 use super::sheet::Sheet;
+use crate::domain::item::MAX_ITEM_BYTES;
 
 /// No spreadsheet is wider, and no cell is longer.
 const MAX_RUN: u32 = 1 << 15;
 /// Comments and drawings have paragraphs too.
 const SKIPPED: [&str; 4] = ["annotation", "frame", "shapes", "custom-shape"];
+
+/// Some libraries write only one of these, and no text.
+const VALUES: [&str; 5] = [
+    "office:value",
+    "office:date-value",
+    "office:time-value",
+    "office:boolean-value",
+    "office:string-value",
+];
 
 #[derive(Default)]
 struct Row {
@@ -34,6 +44,7 @@ pub fn sheets(content: impl BufRead) -> Result<Vec<Sheet>, DocumentError> {
     let mut row = Row::default();
     let mut cell_repeats = 1;
     let mut text = String::new();
+    let mut bare_value = String::new();
     let mut is_in_text = false;
     let mut buffer = Vec::new();
     loop {
@@ -52,6 +63,7 @@ pub fn sheets(content: impl BufRead) -> Result<Vec<Sheet>, DocumentError> {
                 "table-row" => row.repeats = count(&tag, "table:number-rows-repeated"),
                 "table-cell" | "covered-table-cell" => {
                     text.clear();
+                    bare_value = VALUES.map(|name| attribute(&tag, name)).concat();
                     cell_repeats = count(&tag, "table:number-columns-repeated").min(MAX_RUN);
                     let further_rows = count(&tag, "table:number-rows-spanned") - 1;
                     if further_rows > 0 {
@@ -74,6 +86,9 @@ pub fn sheets(content: impl BufRead) -> Result<Vec<Sheet>, DocumentError> {
                     text.push('\n');
                 }
                 "table-cell" | "covered-table-cell" => {
+                    if text.is_empty() {
+                        text = std::mem::take(&mut bare_value);
+                    }
                     if !text.trim().is_empty() {
                         let text = text.trim_end_matches('\n').to_owned();
                         row.cells.push((row.next_column, cell_repeats, text));
@@ -89,7 +104,7 @@ pub fn sheets(content: impl BufRead) -> Result<Vec<Sheet>, DocumentError> {
             Event::Eof => return Ok(sheets),
             _ => {}
         }
-        if text.len() > 2 * crate::domain::item::MAX_ITEM_BYTES {
+        if text.len() > 2 * MAX_ITEM_BYTES {
             return Err(DocumentError::TableTooLarge);
         }
     }

@@ -155,3 +155,12 @@ fn the_default_limit_counts_subagents_and_a_configured_one_counts_items() {
     project.configure("[limits]\nmax_items = 1000");
     assert_mentions(&project.serve().refusal(batched), &["1000 items"]);
 }
+
+#[test]
+fn a_list_or_a_column_of_paths_gives_their_content() {
+    let project = echoing(&[("a", "text"), ("list.txt", "a\n"), ("rows.csv", "id,path\n1,a\n")]);
+    for source in ["list.txt", "rows.csv"] {
+        let reply = project.serve().call(json!({"task": "{{content}}", "items_file": source}));
+        assert_eq!((reply.answers(), reply.warnings()), (vec!["text"], String::new()));
+    }
+}

@@ -72,6 +72,7 @@ def test_an_ods_reads_as_it_is_shown(user: Scratch) -> None:
         return f"<table:table-cell {attributes}><text:p>{text}</text:p></table:table-cell>"
 
     rows = [cell("id") + cell("share"), cell("R&amp;D") + cell("15%", 'office:value="0.15"')]
+    rows.append(cell("bare") + '<table:table-cell office:value="7"/>')
     rows = "".join(f"<table:table-row>{row}</table:table-row>" for row in rows)
     rest = (
         '<table:table-row table:number-rows-repeated="1048574">' + cell("") + "</table:table-row>"
@@ -79,7 +80,7 @@ def test_an_ods_reads_as_it_is_shown(user: Scratch) -> None:
     with zipfile.ZipFile(user.project / "a.ods", "w") as archive:
         archive.writestr("content.xml", f'<table:table table:name="a">{rows}{rest}</table:table>')
 
-    assert rows_of(user, "a.ods") == [{"id": "R&D", "share": "15%"}]
+    assert rows_of(user, "a.ods") == [{"id": "R&D", "share": "15%"}, {"id": "bare", "share": "7"}]
 
 
 def test_an_export_has_the_same_cells_in_another_reader(user: Scratch) -> None:

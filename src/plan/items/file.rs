@@ -19,7 +19,7 @@ use crate::document::{MAX_FILE_BYTES, archive};
 use crate::domain::item::Item;
 use crate::domain::text::{counted, shorten};
 use crate::plan::items_error::ItemsError;
-use crate::plan::placeholders::WHOLE_ITEM;
+use crate::plan::placeholders::{CONTENT, WHOLE_ITEM};
 
 /// Reading goes in steps that grow fourfold from this, so a file with too many or too large
 /// items is refused from its start.
@@ -120,7 +120,7 @@ fn read_lines(
     text: &str,
     used_keys: &HashSet<String>,
 ) -> Result<(), ItemsError> {
-    if used_keys.iter().any(|key| key != WHOLE_ITEM) {
+    if used_keys.iter().any(|key| key != WHOLE_ITEM && key != CONTENT) {
         table.warnings.push(
             "items_file was read as one item per line, with no columns, so any placeholder but {{item}} stays as typed.".into(),
         );
