@@ -93,7 +93,8 @@ def test_edits_are_reviewed_on_the_nodes_and_committed_here(user: Submitter) -> 
 @pytest.mark.parametrize("edit", [False, True], ids=["read", "edit"])
 def test_more_slots_than_the_cluster_has_still_finish(user: Submitter, edit: bool) -> None:
     user.configure("limits", max_parallel=2 * SLOTS)
-    user.script_agent('mark started; gate go; echo "$item" >"$item"; echo done')
+    write = 'echo "$item" >"$item"' if edit else ":"
+    user.script_agent(f"mark started; gate go; {write}; echo done")
 
     with user.serve() as client:
         reply = client.run(items=numbered(20), edit=edit)
