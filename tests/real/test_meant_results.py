@@ -87,7 +87,7 @@ def test_an_edit_keeps_what_the_model_was_not_shown(agent: Builtin) -> None:
     result, told = agent.use(*calls, edit=True)
 
     assert result["status"] == "completed", result
-    assert told[0] == f"{french}\nold\n"
+    assert told[0] == f"1\t{french}\n2\told\n"
     assert "nothing was saved" in told[-1]
     for name, form in forms.items():
         for tool in ["write", "replace"]:
