@@ -53,7 +53,10 @@ def under_flood(binary: Path, megabytes: int) -> tuple[float, float]:
         [worker] = processes.Tree().children[client.server_pid]
         worker_peak = processes.megabytes(worker, "VmHWM")
         (client.project / "open").touch()
-        harness.expect_completed(client.next_result()["structuredContent"], 2)
+        reply = client.next_result()["structuredContent"]
+        # The flood is far over the limit for an answer, so its item fails.
+        if (reply["completed"], reply["failed"]) != (1, 1):
+            raise harness.BenchmarkError(f"unexpected failures: {reply['failures']}")
         return processes.megabytes(client.server_pid, "VmHWM"), worker_peak
 
 
