@@ -5,7 +5,9 @@ Usage: first_move.py HALF VARIANT...
 HALF is `tuning` or `held-out`. A VARIANT is `default`, `none`, or a candidate in first_move.toml.
 It prints a line of JSON for each task, and then each variant's means against the first variant's.
 PARALLEL_BINARY names the binary whose listing is shown. It needs pytorch, transformers and 8 GB of
-memory, and downloads 6 GB into the Hugging Face cache.
+memory, and downloads 6 GB into the Hugging Face cache. These versions work:
+
+    micromamba create -p ~/first-move -c conda-forge python=3.12 pytorch-cpu=2.13 transformers=5.17
 """
 
 import json
