@@ -20,9 +20,12 @@ pub struct Policy {
 
 #[cfg(target_os = "linux")]
 mod platform {
+    use std::cell::OnceCell;
     use std::collections::{BTreeSet, HashSet};
     use std::os::unix::fs::MetadataExt;
     use std::path::Path;
+    use std::sync::mpsc::{self, Receiver, SyncSender};
+    use std::thread;
 
     use landlock::{
         ABI, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreated,
@@ -30,6 +33,7 @@ mod platform {
     };
 
     use super::*;
+    use crate::sys::capabilities;
 
     /// Before version 2 a rename between folders always fails, which breaks every build tool.
     /// Listing is left alone, since a folder that holds a secret could not be listed at all.
@@ -47,28 +51,76 @@ mod platform {
     }
 
     /// A policy as the kernel holds it. Its rules are bound to the files that existed when it was made.
-    pub struct Sandbox(RulesetCreated);
+    ///
+    /// The processes that one sandbox starts can read each other's memory. Those that run at the
+    /// same time and hold different credentials each need their own: see [`Sandbox::sibling`].
+    pub struct Sandbox {
+        rules: RulesetCreated,
+        spawner: OnceCell<Spawner>,
+    }
 
     impl Sandbox {
         pub fn new(policy: &Policy) -> io::Result<Self> {
             let writes = path_beneath_rules(&policy.writable, AccessFs::from_write(ABI::V3));
             let reads = path_beneath_rules(all_but_hidden(policy), AccessFs::ReadFile);
             let rules = ruleset().and_then(|set| set.add_rules(writes)?.add_rules(reads));
-            rules.map(Self).map_err(io::Error::other)
+            Ok(Self { rules: rules.map_err(io::Error::other)?, spawner: OnceCell::new() })
         }
 
-        /// Landlock binds a thread and its children, so a thread is spent on each process.
-        pub fn spawn(&self, command: &mut Command) -> io::Result<Child> {
-            let rules = self.0.try_clone()?;
-            std::thread::scope(|scope| {
-                let thread = std::thread::Builder::new().spawn_scoped(scope, || {
-                    rules.restrict_self().map_err(io::Error::other)?;
-                    crate::sys::capabilities::drop_inspecting()?;
-                    command.spawn()
-                })?;
-                thread.join().unwrap_or_else(|_| Err(io::Error::other("confinement failed")))
-            })
+        /// A sandbox with the same rules, whose processes are kept apart from this one's.
+        pub fn sibling(&self) -> io::Result<Self> {
+            Ok(Self { rules: self.rules.try_clone()?, spawner: OnceCell::new() })
         }
+
+        pub fn spawn(&self, command: Command) -> io::Result<Child> {
+            if let Some(spawner) = self.spawner.get() {
+                return spawner.spawn(command);
+            }
+            let spawner = Spawner::start(self.rules.try_clone()?)?;
+            self.spawner.get_or_init(|| spawner).spawn(command)
+        }
+    }
+
+    /// A confined thread, whose children inherit its rules. It is kept from one launch to the
+    /// next, because the kernel copies every rule when it confines a thread.
+    struct Spawner {
+        commands: SyncSender<Command>,
+        children: Receiver<io::Result<Child>>,
+    }
+
+    impl Spawner {
+        fn start(rules: RulesetCreated) -> io::Result<Self> {
+            // Landlock lets a child inspect the thread that started it, and so read this process's
+            // keys. The kernel refuses that if the process is not dumpable.
+            nix::sys::prctl::set_dumpable(false)?;
+            let (commands, next_command) = mpsc::sync_channel::<Command>(1);
+            let (reply, children) = mpsc::sync_channel(1);
+            thread::Builder::new().spawn(move || {
+                let confined = confine_this_thread(rules);
+                for mut command in next_command {
+                    let child = match &confined {
+                        Ok(()) => command.spawn(),
+                        Err(error) => Err(io::Error::other(error.to_string())),
+                    };
+                    // The command holds the child's end of any socket, which has to close first.
+                    drop(command);
+                    if reply.send(child).is_err() {
+                        return;
+                    }
+                }
+            })?;
+            Ok(Self { commands, children })
+        }
+
+        fn spawn(&self, command: Command) -> io::Result<Child> {
+            self.commands.send(command).map_err(io::Error::other)?;
+            self.children.recv().map_err(io::Error::other)?
+        }
+    }
+
+    fn confine_this_thread(rules: RulesetCreated) -> io::Result<()> {
+        rules.restrict_self().map_err(io::Error::other)?;
+        capabilities::drop_inspecting()
     }
 
     /// Landlock can only allow, so this lists every neighbour on the way down to each hidden path.
@@ -118,7 +170,11 @@ mod platform {
             Err(io::Error::other(UNAVAILABLE))
         }
 
-        pub fn spawn(&self, _: &mut Command) -> io::Result<Child> {
+        pub fn sibling(&self) -> io::Result<Self> {
+            match *self {}
+        }
+
+        pub fn spawn(&self, _: Command) -> io::Result<Child> {
             match *self {}
         }
     }

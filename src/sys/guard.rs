@@ -47,7 +47,7 @@ fn run() -> io::Result<ExitStatus> {
     let mut arguments = std::env::args_os().skip(2);
     let mut helper = Command::new(arguments.next().ok_or(io::ErrorKind::InvalidInput)?);
     helper.args(arguments).stdin(Stdio::null()).stderr(Stdio::null());
-    let (mut tree, _) = ProcessTree::spawn(&mut helper, None)?;
+    let (mut tree, _) = ProcessTree::spawn(helper, None)?;
     // The helper stays in the caller's group, where it can ask for a passphrase at the terminal.
     process::leave_group();
     let stdin = io::stdin();

@@ -50,9 +50,10 @@ pub struct Pipes {
 }
 
 impl ProcessTree {
-    pub fn spawn(command: &mut Command, sandbox: Option<&Sandbox>) -> io::Result<(Self, Pipes)> {
+    pub fn spawn(mut command: Command, sandbox: Option<&Sandbox>) -> io::Result<(Self, Pipes)> {
         process::adopt_orphans();
-        let tracker = if process::is_subreaper() { None } else { Some(Tracker::start(command)?) };
+        let tracker =
+            if process::is_subreaper() { None } else { Some(Tracker::start(&mut command)?) };
         let child = match sandbox {
             Some(sandbox) => sandbox.spawn(command)?,
             None => command.spawn()?,

@@ -121,7 +121,7 @@ fn succeeds(script: &str, path: &Path, sandbox: Option<&Sandbox>) -> io::Result<
     command.args(["-c", script]).arg(path).env_clear();
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
     let mut child = match sandbox {
-        Some(sandbox) => sandbox.spawn(&mut command)?,
+        Some(sandbox) => sandbox.spawn(command)?,
         None => command.spawn()?,
     };
     Ok(child.wait()?.success())

@@ -103,8 +103,8 @@ impl Shell<'_> {
     ) -> io::Result<Ending> {
         // Only stdout can list items. Any other output reads best in the order that it was written.
         let start = if kind == ScriptKind::ItemsCommand { "" } else { "exec 2>&1; " };
-        let (mut command, _files) = self.command(start, script)?;
-        let running = Running::spawn(&mut command, self.confinement.sandbox.as_ref())?;
+        let (command, _files) = self.command(start, script)?;
+        let running = Running::spawn(command, self.confinement.sandbox.as_ref())?;
         tracing::debug!(pid = running.tree.root_id(), "{kind} started");
         let ending = supervisor.supervise(running, stdin.as_bytes(), self.timeout, sink)?;
         tracing::debug!("{kind} {ending}");

@@ -91,7 +91,7 @@ pub struct Running {
 }
 
 impl Running {
-    pub fn spawn(command: &mut Command, sandbox: Option<&Sandbox>) -> io::Result<Self> {
+    pub fn spawn(mut command: Command, sandbox: Option<&Sandbox>) -> io::Result<Self> {
         // In a group of its own, the child's `kill 0` does not reach the worker.
         command.process_group(0);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());

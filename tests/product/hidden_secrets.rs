@@ -108,6 +108,19 @@ fn the_usual_stores_and_other_agents_logins_cannot_be_read_by_any_name() {
 }
 
 #[test]
+fn no_thread_of_the_worker_can_be_inspected() {
+    let project = project();
+    let opens =
+        r#"for part in mem environ maps fd/0; do (exec <"$thread/$part") && echo "$part"; done"#;
+    let probe = format!("for thread in /proc/$PPID/task/*; do echo thread; {opens}; done; true");
+
+    let reply = project.serve().call(json!({"items": [probe], "agent": "fake"}));
+
+    // The second thread is the confined one, which starts the subagent.
+    assert_eq!(reply.answers()[0].lines().collect::<Vec<_>>(), ["thread", "thread", "done"]);
+}
+
+#[test]
 fn no_file_that_a_credential_comes_from_can_be_read() {
     let project = project();
     project.configure("credentials.MINE = { env_file = '~/shared' }");

@@ -61,7 +61,9 @@ impl<'a> Keeper<'a> {
         command.arg(keeper::COMMAND).current_dir(invocation.cwd);
         command.env_clear().envs(environment::base()).envs(env);
         command.process_group(0).stdin(Stdio::piped()).stdout(socket).stderr(Stdio::piped());
-        let (tree, pipes) = ProcessTree::spawn(&mut command, sandbox)?;
+        // In the agent's own sandbox, the agent could read the servers' credentials from their memory.
+        let sandbox = sandbox.map(Sandbox::sibling).transpose()?;
+        let (tree, pipes) = ProcessTree::spawn(command, sandbox.as_ref())?;
         let (mut stdin, stderr) = pipes.stdin.zip(pipes.stderr).ok_or(io::ErrorKind::BrokenPipe)?;
         stdin.write_all(&jsonl::encode(servers)?)?;
         let events = Drain::start(stderr, HeadTail::new(MAX_EVENTS_BYTES))?;

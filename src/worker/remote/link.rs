@@ -59,7 +59,7 @@ impl Link {
         command.args(&route.args).envs(&route.env).current_dir(&route.cwd).process_group(0);
         process::die_with_caller(&mut command);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let (launcher, pipes) = ProcessTree::spawn(&mut command, None)?;
+        let (launcher, pipes) = ProcessTree::spawn(command, None)?;
         let Pipes { stdin: Some(stdin), stdout: Some(stdout), stderr: Some(stderr) } = pipes else {
             return Err(io::ErrorKind::BrokenPipe.into());
         };

@@ -268,7 +268,7 @@ impl Subagent<'_> {
             command.env("PATH", files::path_for(&program, path));
         }
         let program = program.display();
-        let running = Running::spawn(&mut command, sandbox)
+        let running = Running::spawn(command, sandbox)
             .map_err(|error| io::Error::other(format!("{program}: {error}")))?;
         debug!(pid = running.tree.root_id(), agent = %self.job.agent, %program, "launched");
         Ok(running)
