@@ -42,6 +42,10 @@ pub struct Command {
 }
 
 impl Command {
+    pub fn detach() -> Self {
+        Self { action: Action::Detach, ..Self::default() }
+    }
+
     /// A caller who names the items to apply, or forces them, knows where the project is now.
     pub fn ignores_moves(&self) -> bool {
         self.force || !self.only.is_empty()

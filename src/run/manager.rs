@@ -4,7 +4,9 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use super::admission::{self, Admitted, Context, Handoff};
+use tokio::sync::oneshot;
+
+use super::admission::{self, Admitted, AdmittedRun, Context};
 use super::decision::ignored;
 use super::dispatcher::{self, Handle, OpenPass, Shared};
 use super::ticket::{Ticket, Until, tell_owner};
@@ -128,53 +130,84 @@ impl Runs {
             return Err(RunError::DetachForbidden);
         }
         let runs = self.clone();
-        let Admitted { mut journal, next, mut until, note } = blocking(move || {
+        let Admitted { run, until, note } = blocking(move || {
             let catalog = Catalog::new(&runs.settings, own_cli.as_deref());
             admit(&Context { settings: &runs.settings, store: &runs.store, catalog })
         })
         .await?;
 
-        let detach = Command { action: Action::Detach, ..Command::default() };
-        let mut handle = self.state().live.get(&journal.dir).filter(|it| !it.has_ended()).cloned();
-        // A new pass gets the request at its start, so that it launches nothing in this process.
-        let mut delivered = None;
-        match next {
-            Handoff::Start(pass) => {
-                delivered = detaches.then(|| OwnerRequest::new(detach.clone()));
-                handle = Some(self.start_pass(*pass, delivered.clone())?);
+        let mut ticket = match run {
+            AdmittedRun::NewPass(pass) if detaches => {
+                // The pass gets the request at its start, so that it launches nothing in this process.
+                let request = OwnerRequest::new(Command::detach());
+                let journal = Journal::clone(&pass.journal);
+                self.start_pass(*pass, Some(request.clone()))?;
+                self.await_detach(journal, Some(request)).await?
             }
-            Handoff::TellOwner(control) => tell_owner(&journal.dir, handle.as_ref(), control)?,
-            Handoff::Nothing => {}
-        }
-        if detaches && journal::is_owned(&journal.dir) {
-            journal = blocking(move || {
-                match delivered {
-                    Some(request) => admission::await_receipt(&mut journal, &request)?,
-                    None => admission::ask_owner(&mut journal, detach)?,
-                };
-                Ok::<_, RunError>(journal)
-            })
-            .await?;
-            if journal.ledger.status.is_detached {
-                until = Until::Now;
+            AdmittedRun::NewPass(pass) => {
+                let dir = pass.journal.dir.clone();
+                let (handle, final_journal) = self.start_pass(*pass, None)?;
+                Ticket::for_new_pass(dir, handle, final_journal)
             }
-        }
-        let mut ticket = Ticket::new(journal, handle, until);
+            AdmittedRun::Existing(journal) if detaches => self.await_detach(journal, None).await?,
+            AdmittedRun::Existing(journal) => self.ticket_for(journal, until),
+            AdmittedRun::Cancel(journal, control) => {
+                tell_owner(&journal.dir, self.handle_of(&journal.dir).as_ref(), control)?;
+                self.ticket_for(journal, until)
+            }
+        };
         ticket.note = note;
         Ok(ticket)
     }
 
-    fn start_pass(&self, pass: OpenPass, detach: Option<OwnerRequest>) -> Result<Handle, RunError> {
+    /// Waits until a live run has a process of its own. `sent` is a request that its owner already has.
+    async fn await_detach(
+        &self,
+        mut journal: Journal,
+        sent: Option<OwnerRequest>,
+    ) -> Result<Ticket, RunError> {
+        if !journal::is_owned(&journal.dir) {
+            return Ok(self.ticket_for(journal, Until::End));
+        }
+        let journal = blocking(move || {
+            match sent {
+                Some(request) => admission::await_receipt(&mut journal, &request)?,
+                None => admission::ask_owner(&mut journal, Command::detach())?,
+            };
+            Ok::<_, RunError>(journal)
+        })
+        .await?;
+        let until = if journal.ledger.status.is_detached { Until::Now } else { Until::End };
+        Ok(self.ticket_for(journal, until))
+    }
+
+    fn ticket_for(&self, journal: Journal, until: Until) -> Ticket {
+        let handle = self.handle_of(&journal.dir);
+        Ticket::for_existing_run(journal, handle, until)
+    }
+
+    /// The handle of the run's live pass, if this process owns one.
+    fn handle_of(&self, dir: &Path) -> Option<Handle> {
+        self.state().live.get(dir).filter(|handle| !handle.has_ended()).cloned()
+    }
+
+    /// The receiver gets the journal as the pass leaves it.
+    fn start_pass(
+        &self,
+        pass: OpenPass,
+        detach: Option<OwnerRequest>,
+    ) -> Result<(Handle, oneshot::Receiver<Journal>), RunError> {
         let dir = pass.journal.dir.clone();
         let mut state = self.state();
         state.live.retain(|_, handle| !handle.has_ended());
-        let handle = dispatcher::start(pass, detach, self.shared.clone())?;
+        let (sender, final_journal) = oneshot::channel();
+        let handle = dispatcher::start(pass, detach, sender, self.shared.clone())?;
         if state.is_closing {
             handle.send(Control::Stop(StopReason::Interrupted));
         }
         state.live.insert(dir.clone(), handle.clone());
         state.latest = Some(dir);
-        Ok(handle)
+        Ok((handle, final_journal))
     }
 
     fn find(&self, run_id: &str) -> Result<PathBuf, RunError> {

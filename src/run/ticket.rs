@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use tokio::sync::oneshot;
+
 use super::dispatcher::Handle;
 use super::progress::Progress;
 use super::{RunError, blocking};
@@ -37,16 +39,49 @@ pub struct Ticket {
     pub before: Option<Vec<StatusAndEdits>>,
     /// This is there if the run's owner is this process.
     handle: Option<Handle>,
-    /// The journal is shared with the thread that reads it, so that a cancelled wait keeps its place.
-    journal: Arc<Mutex<Journal>>,
+    /// This is shared with the thread that reads, so that a cancelled wait keeps its place.
+    reader: Arc<Mutex<Reader>>,
     until: Until,
     last_told: Progress,
     waiter: Option<Waiter>,
 }
 
+/// The caller's own view of the run.
+struct Reader {
+    journal: Option<Journal>,
+    /// A pass that the caller started sends its journal when it ends. A caller that waits that
+    /// long need not fold the records again, or hold a second ledger meanwhile.
+    final_journal: Option<oneshot::Receiver<Journal>>,
+}
+
+impl Reader {
+    fn catch_up(&mut self, dir: &Path) -> Result<&Journal, StoreError> {
+        let sent = self.final_journal.take().and_then(|mut receiver| receiver.try_recv().ok());
+        let journal = match sent.or(self.journal.take()) {
+            Some(journal) => self.journal.insert(journal),
+            None => self.journal.insert(Journal::read(dir)?),
+        };
+        journal.catch_up()?;
+        Ok(journal)
+    }
+}
+
 impl Ticket {
-    pub(super) fn new(journal: Journal, mut handle: Option<Handle>, until: Until) -> Self {
+    pub(super) fn for_new_pass(
+        dir: PathBuf,
+        handle: Handle,
+        final_journal: oneshot::Receiver<Journal>,
+    ) -> Self {
+        let reader = Reader { journal: None, final_journal: Some(final_journal) };
+        Self::new(dir, reader, Some(handle), Until::End)
+    }
+
+    pub(super) fn for_existing_run(journal: Journal, handle: Option<Handle>, until: Until) -> Self {
         let dir = journal.dir.clone();
+        Self::new(dir, Reader { journal: Some(journal), final_journal: None }, handle, until)
+    }
+
+    fn new(dir: PathBuf, reader: Reader, mut handle: Option<Handle>, until: Until) -> Self {
         let waiter = if journal::is_owned(&dir) { Waiter::register(&dir) } else { None };
         notify_owner(&dir, handle.as_ref(), Control::Joined);
         if let Some(handle) = &mut handle {
@@ -58,7 +93,7 @@ impl Ticket {
             warning: None,
             before: None,
             handle,
-            journal: Arc::new(Mutex::new(journal)),
+            reader: Arc::new(Mutex::new(reader)),
             until,
             last_told: Progress::default(),
             waiter,
@@ -74,10 +109,11 @@ impl Ticket {
         &self,
         view: impl FnOnce(&Journal) -> T + Send + 'static,
     ) -> Result<T, RunError> {
-        let shared = self.journal.clone();
+        let reader = self.reader.clone();
+        let dir = self.dir.clone();
         blocking(move || {
-            let mut journal = shared.lock().unwrap_or_else(PoisonError::into_inner);
-            journal.catch_up().map(|()| view(&journal))
+            let mut reader = reader.lock().unwrap_or_else(PoisonError::into_inner);
+            reader.catch_up(&dir).map(view)
         })
         .await
     }

@@ -1,7 +1,7 @@
 //! Carrying out a command on a run that exists: through its owner if it is live, and here if not.
 
 use super::ask_owner::ask_owner;
-use super::{Admitted, Context, Handoff, pass, refresh, repeat};
+use super::{Admitted, AdmittedRun, Context, pass, refresh, repeat};
 use crate::domain::Access;
 use crate::domain::counts::StopReason;
 use crate::domain::request::{Action, Command};
@@ -45,7 +45,7 @@ pub fn admit_command(
     }
     let (admitted, indexes) = route(context, journal, command)?;
     // The follow-up is on its way by now, so a refusal would be untrue.
-    if let Err(error) = Awaited::mark(&admitted.journal.dir, &fingerprint, &indexes) {
+    if let Err(error) = Awaited::mark(&admitted.run.journal().dir, &fingerprint, &indexes) {
         tracing::warn!("an identical follow-up would be sent again: {error}");
     }
     Ok(admitted)
@@ -97,7 +97,7 @@ fn cancel(journal: Journal, only: &[usize]) -> Admitted {
     } else {
         (Control::Cancel(only.to_vec()), Until::Stopped(only.into()))
     };
-    Admitted { journal, next: Handoff::TellOwner(control), until, note: None }
+    Admitted { run: AdmittedRun::Cancel(journal, control), until, note: None }
 }
 
 /// The command is decided again under the lock, since another may have come first.
@@ -112,11 +112,11 @@ fn act_on_ended_run(
         Effect::Launch(agenda) => {
             let launched = agenda.launch.clone();
             let pass = pass::open_later_pass(context, journal, *agenda, records, command)?;
-            return Ok((Admitted::start(pass, note), launched));
+            return Ok((Admitted::new_pass(pass, note), launched));
         }
         Effect::Summarise => {
             let pass = pass::open_summary_pass(context, journal, command)?;
-            return Ok((Admitted::start(pass, note), Vec::new()));
+            return Ok((Admitted::new_pass(pass, note), Vec::new()));
         }
         _ => {}
     }
@@ -134,7 +134,7 @@ fn act_on_ended_run(
                 command.overrides.branch.as_ref().or(journal.ledger.pass.spec.branch.as_ref());
             if (is_gated && !command.force) || branch.is_some() {
                 let pass = pass::open_apply_pass(context, journal, indexes, command)?;
-                return Ok((Admitted::start(pass, None), Vec::new()));
+                return Ok((Admitted::new_pass(pass, None), Vec::new()));
             }
             note = Some(apply::apply(
                 &mut journal,

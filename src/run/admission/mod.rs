@@ -31,29 +31,38 @@ pub struct Context<'a> {
     pub catalog: Catalog<'a>,
 }
 
+/// The run that answers a request, and how long its caller waits for it.
 pub struct Admitted {
-    /// The run that the caller is to wait for, as far as it has been read.
-    pub journal: Journal,
-    pub next: Handoff,
+    pub run: AdmittedRun,
     pub until: Until,
     /// A sentence for the reply.
     pub note: Option<String>,
 }
 
-/// What is left for this process to do before the caller waits.
-pub enum Handoff {
-    Nothing,
-    Start(Box<OpenPass>),
-    TellOwner(Control),
+pub enum AdmittedRun {
+    /// This process has to start the pass.
+    NewPass(Box<OpenPass>),
+    /// The run is live or has ended, and the caller only waits for it.
+    Existing(Journal),
+    /// The caller sends this to the run's owner, and then waits.
+    Cancel(Journal, Control),
 }
 
 impl Admitted {
     fn existing(journal: Journal, note: Option<String>) -> Self {
-        Self { journal, next: Handoff::Nothing, until: Until::End, note }
+        Self { run: AdmittedRun::Existing(journal), until: Until::End, note }
     }
 
-    fn start(pass: OpenPass, note: Option<String>) -> Self {
-        let journal = Journal::clone(&pass.journal);
-        Self { journal, next: Handoff::Start(Box::new(pass)), until: Until::End, note }
+    fn new_pass(pass: OpenPass, note: Option<String>) -> Self {
+        Self { run: AdmittedRun::NewPass(Box::new(pass)), until: Until::End, note }
+    }
+}
+
+impl AdmittedRun {
+    fn journal(&self) -> &Journal {
+        match self {
+            Self::NewPass(pass) => &pass.journal,
+            Self::Existing(journal) | Self::Cancel(journal, _) => journal,
+        }
     }
 }

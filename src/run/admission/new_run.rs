@@ -55,7 +55,7 @@ pub fn admit_new_run(
     };
     if may_repeat && let Some(mut admitted) = repeat::repeat_run(context, &fingerprint)? {
         if is_glob && let (Ok(table), Some(note)) = (&table, &mut admitted.note) {
-            *note += &about_new_matches(&admitted.journal, table)?;
+            *note += &about_new_matches(admitted.run.journal(), table)?;
         }
         return Ok(admitted);
     }
@@ -66,7 +66,7 @@ pub fn admit_new_run(
     table.stamp_files(settings);
     let header = Header { fingerprint, source: Some(origin), ..Header::default() };
     let pass = pass::open_first_pass(context, header, table, plan, only, std::iter::empty())?;
-    Ok(Admitted::start(pass, None))
+    Ok(Admitted::new_pass(pass, None))
 }
 
 /// A run changes what its command reports, so this call too is known by its words.
@@ -89,7 +89,7 @@ fn admit_items_command(
     table.stamp_files(context.settings);
     let header = Header { fingerprint, source: Some(source), ..Header::default() };
     let survey = findings.iter().map(first_survey);
-    Ok(Admitted::start(pass::open_first_pass(context, header, table, plan, only, survey)?, None))
+    Ok(Admitted::new_pass(pass::open_first_pass(context, header, table, plan, only, survey)?, None))
 }
 
 fn about_new_matches(run: &Journal, matches: &Table) -> Result<String, StoreError> {

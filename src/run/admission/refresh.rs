@@ -71,5 +71,5 @@ pub fn refresh(
     export::inherit(&earlier.dir, &pass.journal.dir).map_err(StoreError::at(&earlier.dir))?;
     // This comes last, since the earlier run may be old enough to go.
     runs::prune(store, settings.limits.keep_runs);
-    Ok(Admitted::start(pass, None))
+    Ok(Admitted::new_pass(pass, None))
 }

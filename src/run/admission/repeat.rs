@@ -71,5 +71,5 @@ fn rejoin(context: &Context, journal: Journal, only: &[usize]) -> Result<Admitte
     let Decision { records, effect, .. } = decision::resume(&owned.ledger, only);
     let Effect::Launch(agenda) = effect else { return Ok(Admitted::existing(journal, None)) };
     let pass = pass::open_later_pass(context, owned, *agenda, records, &Command::default())?;
-    Ok(Admitted::start(pass, Some(RESUMED.into())))
+    Ok(Admitted::new_pass(pass, Some(RESUMED.into())))
 }

@@ -73,7 +73,8 @@ pub fn queued_items(
                 Phase::Interrupted(_) => journal.last_attempt(index)?,
                 _ => None,
             };
-            first_job = FirstJob::Escalation(last.and_then(|end| end.outcome.failure().cloned()));
+            let failure = last.and_then(|end| end.outcome.failure().cloned());
+            first_job = FirstJob::Escalation(failure.map(Box::new));
         } else if item.turn_count() == 1 && spec.items_per_subagent() > 1 {
             let item = journal.item(index)?;
             let agent = plan.agents.get(&placeholders.agent_and_model(&spec, &item).0);

@@ -23,7 +23,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
 use tracing::Instrument;
@@ -55,7 +55,7 @@ use crate::plan::{Plan, paths};
 use crate::store::StoreError;
 use crate::store::call_log::{CallEvent, CallLog};
 use crate::store::event::Event as JournalEvent;
-use crate::store::journal::OwnedJournal;
+use crate::store::journal::{Journal, OwnedJournal};
 use crate::store::live::activity;
 use crate::store::live::mailbox::{self, Control, OwnerRequest};
 use crate::store::views::export;
@@ -125,6 +125,7 @@ struct Dispatcher {
 pub fn start(
     pass: OpenPass,
     detach: Option<OwnerRequest>,
+    caller: oneshot::Sender<Journal>,
     shared: Shared,
 ) -> Result<Handle, RunError> {
     let policy =
@@ -139,6 +140,7 @@ pub fn start(
     });
     let (mut dispatcher, handle) = Dispatcher::new(journal, plan, scheduler, snapshot, shared)?;
     dispatcher.requests.extend(detach);
+    dispatcher.recorder.caller = Some(caller);
     if let Some(merger) = &mut dispatcher.merger {
         merger.state.asked.clone_from(&agenda.merge);
     }

@@ -1,6 +1,6 @@
 //! The journal, and what waiters are told of it: nothing that is not on disk.
 
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 
 use super::event::{Event, Events};
 use crate::domain::refusal::Refusal;
@@ -16,13 +16,21 @@ pub struct Recorder {
     has_unreported: bool,
     is_syncing: bool,
     write_error: Option<String>,
+    /// The caller that started the pass, who gets the journal when it ends.
+    pub caller: Option<oneshot::Sender<Journal>>,
 }
 
 impl Recorder {
     pub fn new(journal: OwnedJournal) -> (Self, watch::Receiver<Progress>) {
         let (progress, watcher) = watch::channel(Progress::of(&journal.ledger));
-        let recorder =
-            Self { journal, progress, has_unreported: false, is_syncing: false, write_error: None };
+        let recorder = Self {
+            journal,
+            progress,
+            has_unreported: false,
+            is_syncing: false,
+            write_error: None,
+            caller: None,
+        };
         (recorder, watcher)
     }
 
@@ -76,6 +84,10 @@ impl Recorder {
     pub fn close(self) {
         let counts = self.journal.ledger.counts();
         let findings = self.journal.ledger.findings.trend();
+        if let Some(caller) = self.caller {
+            // A caller that has left, or has read the journal itself, has no use for it.
+            let _ = caller.send(Journal::clone(&self.journal));
+        }
         drop(self.journal);
         let last = Progress {
             counts,

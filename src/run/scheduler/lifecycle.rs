@@ -148,9 +148,9 @@ impl Lifecycle {
     }
 
     /// The weaker agents had their attempts in an earlier pass.
-    pub fn resume_escalation(&mut self, failure: Option<Failure>, policy: &Policy) {
+    pub fn resume_escalation(&mut self, failure: Option<Box<Failure>>, policy: &Policy) {
         self.attempts_used = policy.attempts;
-        self.last_failure = failure.map(Box::new);
+        self.last_failure = failure;
     }
 
     /// The new state, or `None` if the input means nothing in this one.

@@ -48,7 +48,7 @@ pub enum FirstJob {
     /// The stored answer and patch go to the reviewer.
     Review,
     /// The weaker agents had their attempts in an earlier pass. The stronger one is told of this failure.
-    Escalation(Option<Failure>),
+    Escalation(Option<Box<Failure>>),
 }
 
 #[derive(Debug)]

@@ -70,7 +70,7 @@ impl OwnedJournal {
         mailbox::clear(&dir);
         journal.fold_new_records(false, |_, _| {})?;
         if journal.ledger.is_running() {
-            journal.ledger.end_pass(Some(StopReason::Interrupted));
+            journal.ledger_mut().end_pass(Some(StopReason::Interrupted));
         }
         Self::new(journal, file).map_err(StoreError::at(&dir))
     }
@@ -118,7 +118,7 @@ impl OwnedJournal {
     /// an interrupted run.
     pub fn end_pass(&mut self, stop_reason: Option<StopReason>) -> Result<(), StoreError> {
         self.append(Event::PassEnded { stop_reason })
-            .inspect_err(|_| self.journal.ledger.end_pass(Some(StopReason::Interrupted)))
+            .inspect_err(|_| self.journal.ledger_mut().end_pass(Some(StopReason::Interrupted)))
     }
 
     /// Makes all that was appended so far durable.
@@ -161,7 +161,8 @@ fn write_record(file: &mut impl Write, journal: &mut Journal, event: Event) -> i
     let record = Record { v: FORMAT, ts: Timestamp::now(), event };
     let line = jsonl::encode(&record)?;
     file.write_all(&line)?;
-    journal.ledger.apply(journal.length, record);
+    let offset = journal.length;
+    journal.ledger_mut().apply(offset, record);
     journal.length += line.len() as u64;
     Ok(())
 }

@@ -18,12 +18,13 @@ use crate::store::{StoreError, jsonl};
 pub const JOURNAL: &str = "journal.jsonl";
 pub const OUTPUT: &str = "output.jsonl";
 
-/// A clone goes on reading from the same record, so it saves folding the journal again.
+/// A clone goes on reading from the same record, so it saves folding the journal again. It shares
+/// the ledger until one of the two changes it.
 #[derive(Clone)]
 pub struct Journal {
     pub id: String,
     pub dir: PathBuf,
-    pub ledger: Ledger,
+    pub ledger: Arc<Ledger>,
     file: Arc<File>,
     /// The number of bytes that have been folded into the ledger.
     pub(super) length: Offset,
@@ -39,7 +40,7 @@ impl Journal {
     pub fn read_with(dir: &Path, visit: impl FnMut(Offset, &Record)) -> Result<Self, StoreError> {
         let mut journal = Self::open(dir, JOURNAL)?;
         journal.catch_up_with(visit)?;
-        let Ledger { items, header, .. } = &journal.ledger;
+        let Ledger { items, header, .. } = &*journal.ledger;
         if items.len() < header.total || (items.is_empty() && header.source.is_none()) {
             let cause =
                 io::Error::new(io::ErrorKind::InvalidData, "its list of items is incomplete");
@@ -53,8 +54,12 @@ impl Journal {
             io::ErrorKind::NotFound => StoreError::UnknownRun(id_of(dir)),
             _ => StoreError::Io(dir.join(name), error),
         })?;
-        let ledger = Ledger::default();
+        let ledger = Arc::default();
         Ok(Self { id: id_of(dir), dir: dir.to_owned(), ledger, file: Arc::new(file), length: 0 })
+    }
+
+    pub(super) fn ledger_mut(&mut self) -> &mut Ledger {
+        Arc::make_mut(&mut self.ledger)
     }
 
     /// Reads the records that were added since the last read.
@@ -67,7 +72,7 @@ impl Journal {
         let was_owned = is_owned(&self.dir);
         self.fold_new_records(was_owned, visit)?;
         if self.ledger.is_running() && !was_owned && !is_owned(&self.dir) {
-            self.ledger.end_pass(Some(StopReason::Interrupted));
+            self.ledger_mut().end_pass(Some(StopReason::Interrupted));
         }
         Ok(())
     }
@@ -99,7 +104,7 @@ impl Journal {
                 let added = upgrade(&mut record.event).map(|event| Record { v: FORMAT, ts, event });
                 for record in [record].into_iter().chain(added) {
                     visit(self.length, &record);
-                    self.ledger.apply(self.length, record);
+                    Arc::make_mut(&mut self.ledger).apply(self.length, record);
                 }
             }
             self.length += line.len() as u64;
