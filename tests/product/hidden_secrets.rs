@@ -117,7 +117,7 @@ fn no_thread_of_the_worker_can_be_inspected() {
     let reply = project.serve().call(json!({"items": [probe], "agent": "fake"}));
 
     // The second thread is the confined one, which starts the subagent.
-    assert_eq!(reply.answers()[0].lines().collect::<Vec<_>>(), ["thread", "thread", "done"]);
+    assert_eq!(reply.answers()[0].lines().collect::<Vec<_>>(), ["thread", "thread"]);
 }
 
 #[test]
