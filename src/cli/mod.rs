@@ -34,7 +34,7 @@ use crate::mcp::listing::VariantError;
 use crate::mcp::mock_server;
 use crate::mcp::server::{self, ServeError};
 use crate::plan::screening;
-use crate::run::owner;
+use crate::run::detached_process;
 use crate::sys::logging;
 
 /// Bad usage, a broken config or a refused request. 1 is for work that did not all succeed.
@@ -125,9 +125,9 @@ enum Command {
     Builtin(builtin::Args),
     #[command(name = crate::agent::acp::COMMAND, hide = true)]
     Acp(acp::Args),
-    #[command(name = owner::STARTER_COMMAND, hide = true)]
+    #[command(name = detached_process::STARTER_COMMAND, hide = true)]
     StartOwner,
-    #[command(name = owner::COMMAND, hide = true)]
+    #[command(name = detached_process::COMMAND, hide = true)]
     Owner,
 }
 
@@ -222,10 +222,10 @@ fn dispatch(Cli { location, command }: Cli) -> Success {
             say(preset::source(&name).unwrap_or_default().trim_end()).map(|()| true)
         }
         Command::Reference(command) => reference::print(command),
-        Command::StartOwner => Ok(owner::start().map(|()| true)?),
+        Command::StartOwner => Ok(detached_process::start().map(|()| true)?),
         Command::Owner => {
             let settings = location.settings().map_err(|error| error.to_string());
-            Ok(block_on(owner::serve(settings))?.map(|()| true)?)
+            Ok(block_on(detached_process::serve(settings))?.map(|()| true)?)
         }
         Command::DemoAgent => demo::agent(),
         Command::Acp(args) => std::process::exit(block_on(acp::run(&args))??),

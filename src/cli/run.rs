@@ -301,7 +301,7 @@ fn submit_and_show(
         if json {
             say_json(&reply)?;
         } else {
-            show(&reply, &ticket.read(Journal::clone).await?, ticket.before.as_deref())?;
+            show(&reply, &ticket.read(Journal::clone).await?, ticket.states_before.as_deref())?;
             say(&format!("Next: {}", next_commands::text(&reply, &runs.settings)))?;
         }
         Ok(reply)

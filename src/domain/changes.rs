@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::position::Position;
+use super::git_head::GitHead;
 
 pub const LINK_MODE: u32 = 0o120_000;
 
@@ -71,7 +71,7 @@ pub struct FileChange {
     pub folders: Option<Vec<Folder>>,
     /// Where the submodule or nested repository that holds the file stood when the item started.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub nested: Option<Box<Position>>,
+    pub nested: Option<Box<GitHead>>,
 }
 
 impl FileChange {

@@ -344,11 +344,15 @@ fn even_if_null<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Option<Val
 }
 
 impl Outcome {
+    pub fn cancelled() -> Self {
+        Self { verdict: Verdict::Cancelled, ..Self::default() }
+    }
+
     pub fn failed(failure: Failure) -> Self {
         Self { verdict: Verdict::Failed(failure), ..Self::default() }
     }
 
-    /// With a schema, a checker wants the JSON and not the prose around it.
+    /// With a schema, `verify` wants the JSON and not the prose around it.
     pub fn checked_text(&self) -> String {
         self.result.as_ref().map_or_else(|| self.answer.clone(), Value::to_string)
     }

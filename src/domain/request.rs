@@ -47,7 +47,7 @@ impl Command {
     }
 
     /// A caller who names the items to apply, or forces them, knows where the project is now.
-    pub fn ignores_moves(&self) -> bool {
+    pub fn ignores_head_change(&self) -> bool {
         self.force || !self.only.is_empty()
     }
 
@@ -187,7 +187,7 @@ pub struct ItemOverrides {
 
 impl ItemOverrides {
     pub fn overridden_by(self, new: Self) -> Self {
-        TaskSpec::from(self).overridden_by(new.into()).split().1
+        TaskSpec::from(self).overridden_by(new.into()).item_part()
     }
 }
 
@@ -209,21 +209,24 @@ impl From<ItemOverrides> for TaskSpec {
 }
 
 impl TaskSpec {
-    /// Separates what belongs to the whole run from what an item may override. `max_parallel` is
-    /// in neither, since it holds only for the call that sends it with `only`.
-    pub fn split(self) -> (Self, ItemOverrides) {
-        let Self { edit, hold, branch, verify_all, output_file, combine, max_cost_usd, .. } = self;
-        let run_wide = Self {
-            edit,
-            hold,
-            branch,
-            verify_all,
-            output_file,
-            combine,
-            max_cost_usd,
+    /// What belongs to the whole run. `max_parallel` is neither here nor in `item_part`, since it
+    /// holds only for the call that sends it with `only`.
+    pub fn run_wide_part(&self) -> Self {
+        Self {
+            edit: self.edit,
+            hold: self.hold,
+            branch: self.branch.clone(),
+            verify_all: self.verify_all.clone(),
+            output_file: self.output_file.clone(),
+            combine: self.combine.clone(),
+            max_cost_usd: self.max_cost_usd,
             ..Self::default()
-        };
-        let own = ItemOverrides {
+        }
+    }
+
+    /// What an item may override.
+    pub fn item_part(self) -> ItemOverrides {
+        ItemOverrides {
             task: self.task,
             agent: self.agent,
             model: self.model,
@@ -233,8 +236,7 @@ impl TaskSpec {
             review: self.review,
             protect: self.protect,
             batch_size: self.batch_size,
-        };
-        (run_wide, own)
+        }
     }
 
     /// The parts that decide what an item's result is worth: what was asked, of whom, and the checks.

@@ -13,7 +13,7 @@ use super::records::Fields;
 use super::schedule::Schedule;
 use super::trial::Experiment;
 use crate::config::Settings;
-use crate::run::slot::JobControl;
+use crate::run::worker_handle::JobControl;
 use crate::store::jsonl;
 use crate::sys::{files, process};
 

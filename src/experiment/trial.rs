@@ -22,7 +22,7 @@ use crate::domain::outcome::{Reason, Verdict};
 use crate::domain::text::shorten;
 use crate::domain::{digest, is_default};
 use crate::mcp::mock_server::INBOX;
-use crate::run::slot::{JobControl, Role, Slot};
+use crate::run::worker_handle::{JobControl, Role, WorkerHandle};
 use crate::store::call_log;
 use crate::sys::files;
 use crate::worker::protocol::{Finished, Job, JobKind, Prompt, Setup};
@@ -177,9 +177,9 @@ async fn supervised(
 ) -> io::Result<Finished> {
     let agents = BTreeMap::from([(job.agent.clone(), program)]);
     let setup = Setup { project: cwd.canonicalize()?, agents, timeout, ..Setup::default() };
-    let mut slot = Slot::start(setup.encode()?, Role::TrialHost)?;
-    let finished = slot.run(job, stop, drop).await;
-    slot.close().await;
+    let mut handle = WorkerHandle::start(setup.encode()?, Role::TrialHost)?;
+    let finished = handle.run(job, stop, drop).await;
+    handle.close().await;
     Ok(finished)
 }
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use super::{Check, choices};
 use crate::domain::counts::Status;
 use crate::run::progress::placement;
-use crate::store::event::{Event, Launch};
+use crate::store::event::{JournalEvent, Launch};
 use crate::store::journal::{JOURNAL, Journal, OwnedJournal};
 use crate::store::views::history::History;
 use crate::store::views::results;
@@ -97,8 +97,8 @@ pub fn journal(input: &[u8]) {
     file.set_len(cut as u64).unwrap();
     let mut owner = Journal::read(dir).and_then(OwnedJournal::take).unwrap();
     assert_eq!(view(&owner), before);
-    owner.append(Event::PassStarted(Box::default())).unwrap();
-    owner.append(Event::Launched(Launch { attempt: 1, ..Launch::default() })).unwrap();
+    owner.append(JournalEvent::PassStarted(Box::default())).unwrap();
+    owner.append(JournalEvent::Launched(Launch { attempt: 1, ..Launch::default() })).unwrap();
     assert_eq!(view(&Journal::read(dir).unwrap()), view(&owner));
 }
 

@@ -97,7 +97,7 @@ async fn ask_subagent(runs: &Arc<Runs>, arguments: &JsonObject) -> Result<String
         let mut ticket = runs.submit(draft.into_request()?, None).await?;
         while !ticket.progress().await.has_ended {}
         let journal = Journal::read(&ticket.dir)?;
-        runs.store.mark_delivered(&journal.id, &journal.ledger.header.fingerprint);
+        runs.store.mark_reply_delivered(&journal.id, &journal.ledger.header.fingerprint);
         Ok::<_, Refusal>(ItemResult::of(&journal, 0)?)
     };
     match asked.await {

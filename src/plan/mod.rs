@@ -26,6 +26,6 @@ pub mod verify;
 
 pub use self::error::{MissingValue, PlanError, not_allowed};
 pub use self::portable::PortablePlan;
-pub use self::roles::Pairing;
+pub use self::roles::AgentAndModel;
 pub use self::selection::{check_indexes, check_launches, selected};
 pub use self::validated::Plan;

@@ -12,7 +12,7 @@ use crate::domain::digest;
 use crate::domain::request::TaskSpec;
 
 /// An agent, and the model that the call names for it.
-pub type Pairing = (String, Option<String>);
+pub type AgentAndModel = (String, Option<String>);
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Roles {
@@ -20,31 +20,31 @@ pub struct Roles {
     escalation_chains: BTreeMap<String, Vec<String>>,
     /// For each agent that does not review its own items, the one that does.
     reviewers: BTreeMap<String, String>,
-    pub combiner: Option<Pairing>,
+    pub combiner: Option<AgentAndModel>,
     /// By agent, a digest of the settings that shape its answers.
     pub setups: BTreeMap<String, String>,
 }
 
 impl Roles {
-    /// Also adds all of these to `pairings`.
+    /// Also adds all of these to `agent_models`.
     pub(super) fn fill(
-        pairings: &mut BTreeSet<Pairing>,
+        agent_models: &mut BTreeSet<AgentAndModel>,
         spec: &TaskSpec,
         placeholders: &Placeholders,
         settings: &Settings,
         catalog: &Catalog,
     ) -> Result<Self, PlanError> {
         let mut roles = Self::default();
-        for (name, _) in pairings.clone() {
+        for (name, _) in agent_models.clone() {
             let chain: Vec<_> = escalation::chain(&settings.agents, &name).cloned().collect();
-            pairings.extend(chain.iter().map(|above| (above.clone(), None)));
+            agent_models.extend(chain.iter().map(|above| (above.clone(), None)));
             for agent in chain.iter().chain([&name]) {
                 roles.setups.insert(agent.clone(), setup_digest(catalog.config(agent)?));
             }
             if let Some(reviewer) =
                 catalog.config(&name)?.reviewer.filter(|_| spec.review.is_some())
             {
-                pairings.insert((reviewer.clone(), None));
+                agent_models.insert((reviewer.clone(), None));
                 roles.reviewers.insert(name.clone(), reviewer);
             }
             roles.escalation_chains.insert(name, chain);
@@ -58,10 +58,10 @@ impl Roles {
             let combiner = match (fixed(&spec.agent), catalog.default_name()) {
                 (Some(agent), _) => Some((agent, fixed(&spec.model))),
                 (None, Some(default)) => Some((default, None)),
-                (None, None) => pairings.first().cloned(),
+                (None, None) => agent_models.first().cloned(),
             };
             roles.combiner = Some(combiner.ok_or_else(|| catalog.no_default())?);
-            pairings.extend(roles.combiner.clone());
+            agent_models.extend(roles.combiner.clone());
         }
         Ok(roles)
     }
@@ -72,7 +72,7 @@ impl Roles {
         self.setups.extend(other.setups);
     }
 
-    pub fn reviewer_of(&self, author: Pairing) -> Pairing {
+    pub fn reviewer_of(&self, author: AgentAndModel) -> AgentAndModel {
         self.reviewers.get(&author.0).map_or(author, |reviewer| (reviewer.clone(), None))
     }
 

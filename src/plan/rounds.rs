@@ -10,7 +10,7 @@ use crate::domain::request::{TaskSpec, is_selected};
 use crate::domain::text::{head, one_line, tail};
 use crate::domain::{patch, template, wire_name};
 use crate::store::StoreError;
-use crate::store::event::{AttemptEnd, Event, PartInput, Round};
+use crate::store::event::{AttemptEnd, JournalEvent, PartInput, Round};
 use crate::store::journal::Journal;
 use crate::store::views::inheritance;
 use crate::store::views::results::ItemResult;
@@ -106,14 +106,14 @@ pub fn least_limit(spec: &TaskSpec) -> usize {
 }
 
 /// The record of a summary's first round, which reads the items.
-pub fn first(journal: &Journal, limit: usize) -> Result<Vec<Event>, StoreError> {
+pub fn first(journal: &Journal, limit: usize) -> Result<Vec<JournalEvent>, StoreError> {
     let parts = share_out(journal, 0..journal.ledger.items.len(), limit)?;
     let instruction = journal.ledger.pass.spec.combine.clone();
-    Ok(vec![Event::RoundPlanned(Round { instruction, parts })])
+    Ok(vec![JournalEvent::RoundPlanned(Round { instruction, parts })])
 }
 
 /// The record of a round that reads the notes of the latest one.
-pub fn next(journal: &Journal, limit: usize) -> Result<Vec<Event>, StoreError> {
+pub fn next(journal: &Journal, limit: usize) -> Result<Vec<JournalEvent>, StoreError> {
     let summary = &journal.ledger.summary;
     let parts = share_out(journal, summary.round(), summary.part_limit.unwrap_or(limit))?;
     // Rounds that do not shrink would go on for ever.
@@ -122,15 +122,15 @@ pub fn next(journal: &Journal, limit: usize) -> Result<Vec<Event>, StoreError> {
             "the notes of {} subagents were too long to be combined by fewer\nAsk for a shorter answer, or raise combine_bytes under [limits].",
             summary.round().len()
         );
-        return Ok(vec![Event::CombineFailed { detail }]);
+        return Ok(vec![JournalEvent::CombineFailed { detail }]);
     }
-    Ok(vec![Event::RoundPlanned(Round { instruction: None, parts })])
+    Ok(vec![JournalEvent::RoundPlanned(Round { instruction: None, parts })])
 }
 
 /// The records of the latest round over again, after a part proved too large for the model. The parts
 /// that did not complete are split, and the others keep their answers. There are none if no smaller
 /// part could help.
-pub fn split(journal: &Journal, mut limit: usize) -> Result<Vec<Event>, StoreError> {
+pub fn split(journal: &Journal, mut limit: usize) -> Result<Vec<JournalEvent>, StoreError> {
     let summary = &journal.ledger.summary;
     let mut ends = Vec::new();
     for index in summary.round() {
@@ -150,7 +150,7 @@ pub fn split(journal: &Journal, mut limit: usize) -> Result<Vec<Event>, StoreErr
             let outcome = Outcome { verdict, answer, ..Outcome::default() };
             let index = summary.round().end + parts.len();
             let end = AttemptEnd { index, reused: true, outcome, ..AttemptEnd::default() };
-            kept.push(Event::AttemptEnded(Box::new(end)));
+            kept.push(JournalEvent::AttemptEnded(Box::new(end)));
             parts.push(input.clone());
             continue;
         }
@@ -164,8 +164,8 @@ pub fn split(journal: &Journal, mut limit: usize) -> Result<Vec<Event>, StoreErr
             _ => Some(part),
         }));
     }
-    let round = Event::RoundPlanned(Round { instruction: None, parts });
-    Ok([Event::PartsLimited { bytes: limit }, round].into_iter().chain(kept).collect())
+    let round = JournalEvent::RoundPlanned(Round { instruction: None, parts });
+    Ok([JournalEvent::PartsLimited { bytes: limit }, round].into_iter().chain(kept).collect())
 }
 
 /// Shares the blocks at these indexes out, in order, among as few subagents as `limit` allows.

@@ -12,7 +12,7 @@ use super::expansion::ValueSizes;
 use super::items::Table;
 use super::items::stamps::Stamper;
 use super::placeholders::Placeholders;
-use super::roles::{Pairing, Roles};
+use super::roles::{AgentAndModel, Roles};
 use super::selection::check_launches;
 use super::{checks, near_miss, paths, rounds, screening, verify};
 use crate::agent::catalog::Catalog;
@@ -42,7 +42,7 @@ pub struct Plan {
     #[serde(skip)]
     pub warnings: Vec<String>,
     /// Every agent and model that may be launched.
-    pub pairings: BTreeSet<Pairing>,
+    pub agent_models: BTreeSet<AgentAndModel>,
     pub roles: Roles,
     pub max_cost_usd: Option<f64>,
     /// The project's own secret files, which are looked for when a pass opens.
@@ -184,33 +184,33 @@ impl Plan {
         }
         let default_agent = catalog.default_name();
         spec.agent = Some(spec.agent.or(default_agent).ok_or_else(|| catalog.no_default())?);
-        let mut pairings = BTreeSet::new();
+        let mut agent_models = BTreeSet::new();
         let mut value_sizes = ValueSizes::new(columns);
         for item in items {
             let item = item?;
             value_sizes.add(item.borrow());
             value_sizes.check("agent", &spec.agent, &placeholders)?;
             value_sizes.check("model", &spec.model, &placeholders)?;
-            pairings.insert(placeholders.agent_and_model(&spec, item.borrow()));
+            agent_models.insert(placeholders.agent_and_model(&spec, item.borrow()));
         }
         value_sizes.check("task", &spec.task, &placeholders)?;
         value_sizes.check("verify", &spec.verify, &placeholders)?;
         value_sizes.check("review", &spec.review, &placeholders)?;
         value_sizes.check("protect", &spec.protect, &placeholders)?;
         let access = checks::access_for(&spec, settings)?;
-        for (name, _) in &pairings {
+        for (name, _) in &agent_models {
             screening::check_agent(name, catalog, settings)?;
         }
-        let roles = Roles::fill(&mut pairings, &spec, &placeholders, settings, catalog)?;
+        let roles = Roles::fill(&mut agent_models, &spec, &placeholders, settings, catalog)?;
         let limit = settings.limits.combine_bytes.get();
         let least = rounds::least_limit(&spec);
         if spec.combine.is_some() && limit < least {
             return Err(PlanError::NoRoomToCombine { limit, least });
         }
         let mut agents = BTreeMap::new();
-        for name in pairings.iter().map(|(name, _)| name).collect::<BTreeSet<_>>() {
+        for name in agent_models.iter().map(|(name, _)| name).collect::<BTreeSet<_>>() {
             let config = catalog.config(name)?;
-            let model = pairings.iter().find(|it| it.0 == *name).and_then(|it| it.1.as_deref());
+            let model = agent_models.iter().find(|it| it.0 == *name).and_then(|it| it.1.as_deref());
             let agent = AgentSpec::resolve(name, config, access, settings, &mut warnings)
                 .map_err(|error| error.for_model(model))?;
             checks::check_restriction(name, &agent, &spec, settings, &mut warnings)?;
@@ -218,7 +218,7 @@ impl Plan {
             agents.insert(name.clone(), agent);
         }
         let mut unpriced = BTreeSet::new();
-        for (name, model) in &pairings {
+        for (name, model) in &agent_models {
             let Some(agent) = agents.get_mut(name) else { continue };
             agent.cache_pricing(model.as_deref());
             if !agent.reports_cost(model.as_deref()) {
@@ -254,13 +254,13 @@ impl Plan {
             other_keys,
             masker,
             warnings,
-            pairings,
+            agent_models,
             secret_files: Vec::new(),
             value_sizes,
         };
         // This comes before any refusal that quotes a model's name.
         plan.refuse_credentials_in_arguments()?;
-        for (name, model) in &plan.pairings {
+        for (name, model) in &plan.agent_models {
             let agent = &plan.agents[name];
             checks::check_model(name, agent, model.as_deref())?;
             let model = model.as_deref().or(agent.model.as_deref());
@@ -274,7 +274,7 @@ impl Plan {
 
     /// The task is stored and the model goes into argv, so neither may hold a key.
     fn refuse_credentials_in_arguments(&self) -> Result<(), PlanError> {
-        let arguments = serde_json::to_vec(&(&self.spec, &self.pairings))?;
+        let arguments = serde_json::to_vec(&(&self.spec, &self.agent_models))?;
         let found = self.masker.find(&arguments);
         found.map_or(Ok(()), |name| Err(PlanError::CredentialInArguments(name.into())))
     }
@@ -294,7 +294,7 @@ impl Plan {
     /// Takes in the agents of a plan for other items of the same pass.
     pub fn absorb(&mut self, other: Self) -> Result<(), PlanError> {
         self.agents.extend(other.agents);
-        self.pairings.extend(other.pairings);
+        self.agent_models.extend(other.agent_models);
         self.roles.absorb(other.roles);
         self.value_sizes.absorb(other.value_sizes);
         self.other_keys.extend(other.other_keys);
@@ -325,7 +325,7 @@ impl Plan {
     }
 
     pub fn pass(&self, only: Vec<usize>, variant: &str) -> Pass {
-        let summary = |(name, model): &Pairing| {
+        let summary = |(name, model): &AgentAndModel| {
             let agent = &self.agents[name];
             let model = model.as_deref().or(agent.model.as_deref());
             AgentSummary {
@@ -348,7 +348,7 @@ impl Plan {
             setups: self.roles.setups.clone(),
             layouts: self.layouts(),
             description_variant: variant.to_owned(),
-            agents: self.pairings.iter().take(20).map(summary).collect(),
+            agents: self.agent_models.iter().take(20).map(summary).collect(),
             warnings: self.warnings.clone(),
             ..Pass::default()
         }

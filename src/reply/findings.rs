@@ -78,7 +78,7 @@ impl FindingsView {
 /// What the standing edits did that lowers a count whether or not it fixes anything.
 fn doubts(journal: &Journal) -> Result<Option<String>, StoreError> {
     let ledger = &journal.ledger;
-    if ledger.checker().is_none() || ledger.is_running() {
+    if ledger.findings_command().is_none() || ledger.is_running() {
         return Ok(None);
     }
     let mut with_findings = HashSet::new();

@@ -188,7 +188,7 @@ impl Reply {
             .into_iter()
             .flatten()
             .collect();
-        let view = View { before: ticket.before.clone(), ..view };
+        let view = View { before: ticket.states_before.clone(), ..view };
         // These are listed before the journal is read, so that the journal knows of each.
         let mut answers = Awaited::all(&ticket.dir);
         let runs = runs.clone();
@@ -280,9 +280,9 @@ impl Reply {
 
     /// The caller has the final result, so an identical call now means a new run.
     pub fn mark_delivered(&self, runs: &Runs) {
-        self.answers.iter().for_each(Awaited::mark_delivered);
+        self.answers.iter().for_each(Awaited::mark_reply_delivered);
         if let Some(fingerprint) = &self.delivers {
-            runs.store.mark_delivered(&self.run.run_id, fingerprint);
+            runs.store.mark_reply_delivered(&self.run.run_id, fingerprint);
         }
     }
 }
@@ -309,7 +309,7 @@ fn check_report(ledger: &Ledger) -> CheckReport {
     CheckReport::new(ledger.merges.check.status, cut_middle(&printable(detail), DETAILS_BYTES))
 }
 
-/// Whether an item that passed on its own was then refused by a merge or by the combined check.
+/// Whether an item that passed on its own was then refused by a merge or by the gate.
 fn has_refused_edits(journal: &Journal) -> Result<bool, StoreError> {
     for index in journal.ledger.with_edits(Edits::NotApplied) {
         let reason = journal.ledger.items[index].failure_reason();

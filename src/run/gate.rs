@@ -30,8 +30,11 @@ impl Gate {
 
     /// In a run with no gate, a `verify` that a retry gave to all of these items serves as one.
     pub fn for_items(ledger: &Ledger, mut indexes: impl Iterator<Item = usize>) -> Self {
-        let own = Self::of_run(ledger);
-        let (Self::None, Some(first)) = (own, indexes.next()) else { return own };
+        let run_gate = Self::of_run(ledger);
+        if run_gate != Self::None {
+            return run_gate;
+        }
+        let Some(first) = indexes.next() else { return Self::None };
         let spec = ledger.spec_for(first);
         let is_shared = indexes.all(|index| ledger.spec_for(index).verify == spec.verify);
         if is_shared { Self::of(&spec, ledger) } else { Self::None }
@@ -45,7 +48,7 @@ impl Gate {
             Self::VerifyAll
         } else if spec.verify.as_ref().is_some_and(|verify| !placeholders.are_used_by(verify)) {
             Self::Verify
-        } else if ledger.checker().is_some() {
+        } else if ledger.findings_command().is_some() {
             Self::Findings
         } else {
             Self::None

@@ -105,7 +105,7 @@ impl Runs {
     ) -> Result<Ticket, RunError> {
         let span = tracing::error_span!("run", id = %journal.id);
         let ignored = ignored::warning(&journal.ledger, &command)?;
-        let before = (command.action.reports_changes())
+        let states_before = (command.action.reports_changes())
             .then(|| journal.ledger.items.iter().map(ItemState::status_and_edits).collect());
         let detaches = command.action == Action::Detach;
         let admit = move |context: &Context| {
@@ -113,7 +113,7 @@ impl Runs {
         };
         let mut ticket = self.admit_and_start(admit, detaches, own_cli).await?;
         ticket.warning = ignored;
-        ticket.before = before;
+        ticket.states_before = states_before;
         Ok(ticket)
     }
 
@@ -167,7 +167,7 @@ impl Runs {
         sent: Option<OwnerRequest>,
     ) -> Result<Ticket, RunError> {
         if !journal::is_owned(&journal.dir) {
-            return Ok(self.ticket_for(journal, Until::End));
+            return Ok(self.ticket_for(journal, Until::RunEnds));
         }
         let journal = blocking(move || {
             match sent {
@@ -177,7 +177,7 @@ impl Runs {
             Ok::<_, RunError>(journal)
         })
         .await?;
-        let until = if journal.ledger.status.is_detached { Until::Now } else { Until::End };
+        let until = if journal.ledger.status.is_detached { Until::Now } else { Until::RunEnds };
         Ok(self.ticket_for(journal, until))
     }
 

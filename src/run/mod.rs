@@ -6,19 +6,19 @@
 
 mod admission;
 pub mod decision;
+pub mod detached_process;
 mod dispatcher;
 mod error;
 mod findings;
 mod gate;
 mod landing;
 pub mod manager;
-pub mod owner;
 pub mod progress;
 pub mod request;
 mod scheduler;
-pub mod slot;
 mod slot_number;
 pub mod ticket;
+pub mod worker_handle;
 
 pub use self::admission::{Context, list_items};
 pub use self::error::RunError;

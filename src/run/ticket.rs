@@ -23,9 +23,9 @@ const POLL: Duration = Duration::from_millis(100);
 /// How long a caller waits, if the run lasts that long.
 #[derive(Clone, PartialEq)]
 pub(super) enum Until {
-    End,
-    /// Until none of these items is under way.
-    Stopped(Arc<[usize]>),
+    RunEnds,
+    /// Until each of these items has failed, been cancelled, or passed and had its edits merged or held.
+    ItemsEnd(Arc<[usize]>),
     Now,
 }
 
@@ -36,7 +36,7 @@ pub struct Ticket {
     /// Names the arguments that the action had no use for.
     pub warning: Option<String>,
     /// How the items stood before an action that is answered with what it changed.
-    pub before: Option<Vec<StatusAndEdits>>,
+    pub states_before: Option<Vec<StatusAndEdits>>,
     /// This is there if the run's owner is this process.
     handle: Option<Handle>,
     /// This is shared with the thread that reads, so that a cancelled wait keeps its place.
@@ -73,7 +73,7 @@ impl Ticket {
         final_journal: oneshot::Receiver<Journal>,
     ) -> Self {
         let reader = Reader { journal: None, final_journal: Some(final_journal) };
-        Self::new(dir, reader, Some(handle), Until::End)
+        Self::new(dir, reader, Some(handle), Until::RunEnds)
     }
 
     pub(super) fn for_existing_run(journal: Journal, handle: Option<Handle>, until: Until) -> Self {
@@ -91,7 +91,7 @@ impl Ticket {
             dir,
             note: None,
             warning: None,
-            before: None,
+            states_before: None,
             handle,
             reader: Arc::new(Mutex::new(reader)),
             until,
@@ -120,7 +120,7 @@ impl Ticket {
 
     /// Waits for the run's next change. This is safe to cancel.
     pub async fn progress(&mut self) -> Progress {
-        if self.until == Until::End
+        if self.until == Until::RunEnds
             && let Some(handle) = &mut self.handle
         {
             let is_gone = handle.progress.changed().await.is_err();
@@ -160,7 +160,7 @@ impl Ticket {
 fn progress_of(journal: &Journal, until: &Until) -> Progress {
     let ledger = &journal.ledger;
     let mut progress = Progress::of(ledger);
-    if let Until::Stopped(items) = until {
+    if let Until::ItemsEnd(items) = until {
         progress.has_ended = !items.iter().any(|index| ledger.is_under_way(*index));
     }
     progress.show(&activity::read(&journal.dir, ledger));

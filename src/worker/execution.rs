@@ -9,13 +9,13 @@ use tracing::{Span, debug, error_span};
 
 use super::answer::{check_result, mask_outcome};
 use super::batch;
-use super::checker;
 use super::denial;
 use super::documents::{Documents, Reader};
 use super::item_check::ItemCheck;
+use super::items_command;
 use super::protocol::{
-    BatchJob, CheckJob, CheckName, Checker, Finished, ItemJob, Job, JobKind, Prompt, Resumption,
-    ReviewJob, Script, Setup,
+    BatchJob, CheckJob, CheckName, Finished, ItemJob, ItemsCommandJob, Job, JobKind, Prompt,
+    Resumption, ReviewJob, Script, Setup,
 };
 use super::shell::{ScriptKind, Shell};
 use super::subagent::{ConversationStore, Subagent};
@@ -98,8 +98,8 @@ impl<'a> Execution<'a> {
                 None => workspace_answer,
             };
             let time_left = self.shell.timeout.saturating_sub(launched_at.elapsed());
-            match self.wait_for_turn() {
-                Ok(_turn) => self.check_item(item, verify, &stdin, time_left, &mut finished),
+            match self.acquire_check_permit() {
+                Ok(_permit) => self.check_item(item, verify, &stdin, time_left, &mut finished),
                 Err(verdict) => outcome.verdict = verdict,
             }
         }
@@ -137,24 +137,29 @@ impl<'a> Execution<'a> {
         }
         self.shell.timeout = time_left.saturating_sub(started.elapsed());
         let edits = outcome.changes.as_ref().map_or(&[][..], |changes| &changes.files);
-        *report = self.run_checker(&item.checker, edits, &mut outcome.verdict);
+        *report = self.run_items_command(&item.items_command, edits, &mut outcome.verdict);
     }
 
     /// Runs `items_command`, if the job has it and has passed so far.
-    fn run_checker(
+    fn run_items_command(
         &mut self,
-        checker: &Option<Checker>,
+        items_command: &Option<ItemsCommandJob>,
         edits: &[FileChange],
         verdict: &mut Verdict,
     ) -> Option<Report> {
-        let checker = checker.as_ref().filter(|_| *verdict == Verdict::Completed)?;
+        let items_command = items_command.as_ref().filter(|_| *verdict == Verdict::Completed)?;
         let workspace = self.workspace.as_deref_mut()?;
-        let report = checker::run(checker, edits, workspace, &self.shell, self.supervisor);
+        let report =
+            items_command::run(items_command, edits, workspace, &self.shell, self.supervisor);
         report.map_err(|failed| *verdict = failed).ok()
     }
 
-    fn wait_for_turn(&mut self) -> Result<Option<File>, Verdict> {
-        self.setup.check_turns.as_ref().map(|turns| turns.wait(self.supervisor)).transpose()
+    fn acquire_check_permit(&mut self) -> Result<Option<File>, Verdict> {
+        self.setup
+            .check_permits
+            .as_ref()
+            .map(|permits| permits.acquire(self.supervisor))
+            .transpose()
     }
 
     fn run_batch(&mut self, job: &BatchJob, run_span: &Span) -> Result<Finished, Verdict> {
@@ -181,8 +186,8 @@ impl<'a> Execution<'a> {
                     self.shell.env.insert(ATTEMPT.into(), member.id.number.to_string().into());
                     let script = self.paths.script_to_workspace(script);
                     let stdin = self.paths.to_workspace(&own.outcome.checked_text());
-                    (own.outcome.verdict, own.output.verify) = match self.wait_for_turn() {
-                        Ok(_turn) => {
+                    (own.outcome.verdict, own.output.verify) = match self.acquire_check_permit() {
+                        Ok(_permit) => {
                             self.shell.run(ScriptKind::Verify, &script, &stdin, self.supervisor)
                         }
                         Err(verdict) => (verdict, String::new()),
@@ -208,7 +213,7 @@ impl<'a> Execution<'a> {
         }
         let mut finished = Finished::from(Verdict::Completed);
         let Finished { outcome, output, report, .. } = &mut finished;
-        let _turn = self.wait_for_turn()?;
+        let _permit = self.acquire_check_permit()?;
         if let Some(script) = self.preflight(kind, &check.script, &check.task)? {
             let stdin = self.paths.to_workspace(&check.stdin);
             (outcome.verdict, output.verify) =
@@ -225,7 +230,7 @@ impl<'a> Execution<'a> {
                 }
             }
         }
-        *report = self.run_checker(&check.checker, &check.edits, &mut outcome.verdict);
+        *report = self.run_items_command(&check.items_command, &check.edits, &mut outcome.verdict);
         self.paths.failure_to_project(&mut outcome.verdict);
         Ok(finished)
     }

@@ -7,8 +7,7 @@
 mod answer;
 mod batch;
 mod capture;
-mod check_turn;
-mod checker;
+mod check_permit;
 mod confinement;
 mod denial;
 mod documents;
@@ -17,6 +16,7 @@ pub mod file_chunk;
 mod hidden;
 mod inbox;
 mod item_check;
+mod items_command;
 pub mod mcp;
 pub mod probe;
 pub mod protocol;

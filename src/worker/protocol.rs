@@ -51,7 +51,7 @@ pub struct Setup {
     /// The longest that any job may take.
     pub timeout: Duration,
     /// Absent where checks need not take turns, as on another machine.
-    pub check_turns: Option<CheckTurns>,
+    pub check_permits: Option<CheckPermits>,
     /// The user's own limit, which the server has raised for itself.
     pub open_files: Option<u64>,
     /// Absent when subagents work in the project itself.
@@ -74,7 +74,7 @@ impl Setup {
 
 /// Where the locks of `[limits] max_checks` are, and how many.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct CheckTurns {
+pub struct CheckPermits {
     pub folder: PathBuf,
     pub count: usize,
 }
@@ -101,7 +101,7 @@ pub struct Script {
 
 /// A run of `items_command`.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Checker {
+pub struct ItemsCommandJob {
     pub script: Script,
     /// It judges edits, so of the lines that it prints only paths can be items.
     pub is_check: bool,
@@ -179,7 +179,7 @@ pub struct ItemJob {
     pub resumption: Option<Resumption>,
     pub schema: Option<Value>,
     pub verify: Option<Script>,
-    pub checker: Option<Checker>,
+    pub items_command: Option<ItemsCommandJob>,
     /// The `protect` patterns, with the item's values filled in.
     pub protect: Vec<String>,
     /// What the last attempt changed, to be built on.
@@ -192,7 +192,7 @@ pub struct ItemJob {
 
 impl ItemJob {
     pub fn has_check(&self) -> bool {
-        self.verify.is_some() || self.checker.is_some()
+        self.verify.is_some() || self.items_command.is_some()
     }
 }
 
@@ -231,7 +231,7 @@ pub struct CheckJob {
     /// Without a script, the job only finds out whether `edits` still fit.
     pub script: Option<Script>,
     /// Runs once `script` has passed.
-    pub checker: Option<Checker>,
+    pub items_command: Option<ItemsCommandJob>,
     pub stdin: String,
     /// The item's prompt. A program that it names may be missing until a subagent has made it.
     pub task: String,
@@ -287,7 +287,7 @@ pub struct ActivityReport {
 pub struct Finished {
     pub outcome: Outcome,
     pub output: Output,
-    /// What the job's `checker` said, if it ran to its end.
+    /// What the job's `items_command` said, if it ran to its end.
     pub report: Option<Report>,
     /// Each member's result, for a batch whose answer could be split.
     pub each: Vec<(AttemptId, Finished)>,

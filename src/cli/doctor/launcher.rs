@@ -8,7 +8,7 @@ use super::findings::Findings;
 use crate::agent::route::Route;
 use crate::agent::spec::AgentSpec;
 use crate::cli::block_on;
-use crate::run::slot::{JobControl, Role, Slot};
+use crate::run::worker_handle::{JobControl, Role, WorkerHandle};
 use crate::worker::protocol::{Job, Setup};
 
 const CHECK: &str = "launcher";
@@ -52,8 +52,8 @@ async fn try_route(name: String, route: Route, probe: AgentSpec) -> std::io::Res
         timeout: QUEUE_TIMEOUT,
         ..Setup::default()
     };
-    let mut slot = Slot::start(setup.encode()?, Role::Subagent)?;
-    match tokio::time::timeout(QUEUE_TIMEOUT, slot.ready()).await {
+    let mut handle = WorkerHandle::start(setup.encode()?, Role::Subagent)?;
+    match tokio::time::timeout(QUEUE_TIMEOUT, handle.ready()).await {
         Err(_) => findings.warn(
             CHECK,
             format!("{label}, had no worker after {QUEUE_TIMEOUT:?}"),
@@ -62,7 +62,7 @@ async fn try_route(name: String, route: Route, probe: AgentSpec) -> std::io::Res
         Ok(Err(refusal)) => findings.fail(CHECK, format!("{label}: {refusal}"), FIX),
         Ok(Ok(node)) => {
             let orders = watch::Sender::new(JobControl::Continue);
-            let outcome = slot.run(Job::default(), orders.subscribe(), drop).await.outcome;
+            let outcome = handle.run(Job::default(), orders.subscribe(), drop).await.outcome;
             let found = format!("{label}, got a worker on {node}");
             let missing = outcome.answer.trim_end_matches(['.', '\n']).replace('\n', " and ");
             if let Some(failure) = outcome.failure() {
@@ -75,6 +75,6 @@ async fn try_route(name: String, route: Route, probe: AgentSpec) -> std::io::Res
             }
         }
     }
-    slot.close().await;
+    handle.close().await;
     Ok(findings)
 }

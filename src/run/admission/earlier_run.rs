@@ -1,6 +1,6 @@
 //! Carrying out a command on a run that exists: through its owner if it is live, and here if not.
 
-use super::ask_owner::ask_owner;
+use super::ask_owner::{OwnerReply, ask_owner};
 use super::{Admitted, AdmittedRun, Context, pass, refresh, repeat};
 use crate::domain::Access;
 use crate::domain::counts::StopReason;
@@ -18,7 +18,7 @@ use crate::store::views::export;
 
 pub fn admit_command(
     context: &Context,
-    mut journal: Journal,
+    journal: Journal,
     command: &Command,
 ) -> Result<Admitted, RunError> {
     let project = &journal.ledger.header.project;
@@ -29,11 +29,19 @@ pub fn admit_command(
     if command.action == Action::Apply && context.settings.limits.allow < Access::Edit {
         return Err(plan::not_allowed("action", Access::Edit).into());
     }
-    if command.action != Action::Continue {
-        return Ok(route(context, journal, command)?.0);
+    if command.action == Action::Continue {
+        return admit_follow_up(context, journal, command);
     }
+    route(context, journal, command)
+}
 
-    // A retry that is sent again skips what has completed, but a follow-up would go to every item again.
+/// If a host sends the same follow-up twice, every item would get it twice. So an identical call
+/// joins the first. A retry needs no such care, since it skips the items that have completed.
+fn admit_follow_up(
+    context: &Context,
+    mut journal: Journal,
+    command: &Command,
+) -> Result<Admitted, RunError> {
     let fingerprint =
         repeat::fingerprint(&("continue", &journal.id, &command.overrides, &command.only))?;
     let _one_at_a_time = context.store.lock_fingerprint(&fingerprint)?;
@@ -43,59 +51,71 @@ pub fn admit_command(
     {
         return repeat::repeat_follow_up(context, journal, awaited);
     }
-    let (admitted, indexes) = route(context, journal, command)?;
+    let admitted = route(context, journal, command)?;
     // The follow-up is on its way by now, so a refusal would be untrue.
-    if let Err(error) = Awaited::mark(&admitted.run.journal().dir, &fingerprint, &indexes) {
+    if let Err(error) =
+        Awaited::mark(&admitted.run.journal().dir, &fingerprint, admitted.launched())
+    {
         tracing::warn!("an identical follow-up would be sent again: {error}");
     }
     Ok(admitted)
 }
 
-/// Sends the command to whoever can carry it out. Also returns the items that it launches.
-fn route(
-    context: &Context,
-    mut journal: Journal,
-    command: &Command,
-) -> Result<(Admitted, Vec<usize>), RunError> {
+/// Sends the command to whoever can carry it out. That decides it again, under the journal's lock,
+/// so the records of this first decision are not used.
+fn route(context: &Context, journal: Journal, command: &Command) -> Result<Admitted, RunError> {
     let Decision { effect, note, .. } = decide(&journal.id, &journal.ledger, command)?;
     tracing::debug!(action = ?command.action, only = ?command.only, "command decided");
-    let admitted = match effect {
-        Effect::None if command.action == Action::Wait || command.action == Action::Detach => {
-            Admitted::existing(journal, note)
+    let is_live = journal.ledger.is_running();
+    match effect {
+        Effect::None if matches!(command.action, Action::Wait | Action::Detach) => {
+            Ok(Admitted::existing(journal, note))
         }
-        Effect::None => Admitted { until: Until::Now, ..Admitted::existing(journal, note) },
-        Effect::Cancel => cancel(journal, &command.only),
-        Effect::Refresh => refresh::refresh(context, journal, command)?,
-        // The owner gets the items by name, so that it acts on no others than the caller is told of.
-        Effect::Launch(agenda) if journal.ledger.is_running() => {
+        Effect::None => Ok(Admitted { until: Until::Now, ..Admitted::existing(journal, note) }),
+        Effect::Cancel => Ok(cancel(journal, &command.only)),
+        Effect::Refresh => refresh::refresh(context, journal, command),
+        Effect::Launch(pass_items) if is_live => {
             // This process may lack the run's credentials, and then leaves the message to the owner.
             if command.action == Action::Continue
-                && let Ok(mut plan) = pass::plan_for(context, &journal, &agenda)
+                && let Ok(mut plan) = pass::plan_for(context, &journal, &pass_items)
             {
                 pass::check_follow_up(&mut plan, &journal, command)?;
             }
-            if !ask_owner(&mut journal, Command { only: agenda.only, ..command.clone() })? {
-                return act_on_ended_run(context, journal, command);
-            }
-            let until = Until::Stopped(agenda.launch.as_slice().into());
-            return Ok((Admitted { until, ..Admitted::existing(journal, note) }, agenda.launch));
+            let until = Until::ItemsEnd(pass_items.to_launch.into());
+            act_on_live_run(context, journal, command, pass_items.only, until, note)
         }
-        Effect::Discard(only) if journal.ledger.is_running() => {
-            if !ask_owner(&mut journal, Command { only, ..command.clone() })? {
-                return act_on_ended_run(context, journal, command);
-            }
-            Admitted { until: Until::Now, ..Admitted::existing(journal, note) }
+        Effect::Discard(only) if is_live => {
+            act_on_live_run(context, journal, command, only, Until::Now, note)
         }
-        _ => return act_on_ended_run(context, journal, command),
-    };
-    Ok((admitted, Vec::new()))
+        // The run has ended, since `decide` refuses the last three on a live one.
+        Effect::Launch(_)
+        | Effect::Discard(_)
+        | Effect::Summarise
+        | Effect::Apply(_)
+        | Effect::Undo(_) => act_on_ended_run(context, journal, command),
+    }
+}
+
+/// The owner is sent the indexes in `only`, so that it acts on no items that end in the meantime.
+fn act_on_live_run(
+    context: &Context,
+    mut journal: Journal,
+    command: &Command,
+    only: Vec<usize>,
+    until: Until,
+    note: Option<String>,
+) -> Result<Admitted, RunError> {
+    match ask_owner(&mut journal, Command { only, ..command.clone() })? {
+        OwnerReply::Accepted => Ok(Admitted { until, ..Admitted::existing(journal, note) }),
+        OwnerReply::RunEnded => act_on_ended_run(context, journal, command),
+    }
 }
 
 fn cancel(journal: Journal, only: &[usize]) -> Admitted {
     let (control, until) = if only.is_empty() {
-        (Control::Stop(StopReason::Cancelled), Until::End)
+        (Control::Stop(StopReason::Cancelled), Until::RunEnds)
     } else {
-        (Control::Cancel(only.to_vec()), Until::Stopped(only.into()))
+        (Control::Cancel(only.to_vec()), Until::ItemsEnd(only.into()))
     };
     Admitted { run: AdmittedRun::Cancel(journal, control), until, note: None }
 }
@@ -105,18 +125,17 @@ fn act_on_ended_run(
     context: &Context,
     journal: Journal,
     command: &Command,
-) -> Result<(Admitted, Vec<usize>), RunError> {
+) -> Result<Admitted, RunError> {
     let mut journal = OwnedJournal::take(journal)?;
     let Decision { records, effect, mut note } = decide(&journal.id, &journal.ledger, command)?;
     match effect {
-        Effect::Launch(agenda) => {
-            let launched = agenda.launch.clone();
-            let pass = pass::open_later_pass(context, journal, *agenda, records, command)?;
-            return Ok((Admitted::new_pass(pass, note), launched));
+        Effect::Launch(pass_items) => {
+            let pass = pass::open_later_pass(context, journal, *pass_items, records, command)?;
+            return Ok(Admitted::new_pass(pass, note));
         }
         Effect::Summarise => {
             let pass = pass::open_summary_pass(context, journal, command)?;
-            return Ok((Admitted::new_pass(pass, note), Vec::new()));
+            return Ok(Admitted::new_pass(pass, note));
         }
         _ => {}
     }
@@ -129,18 +148,19 @@ fn act_on_ended_run(
     records.into_iter().try_for_each(|record| journal.append(record))?;
     match effect {
         Effect::Apply(indexes) => {
-            let is_gated = Gate::for_items(&journal.ledger, indexes.iter().copied()).has_command();
+            let goes_through_gate =
+                Gate::for_items(&journal.ledger, indexes.iter().copied()).has_command();
             let branch =
                 command.overrides.branch.as_ref().or(journal.ledger.pass.spec.branch.as_ref());
-            if (is_gated && !command.force) || branch.is_some() {
+            if (goes_through_gate && !command.force) || branch.is_some() {
                 let pass = pass::open_apply_pass(context, journal, indexes, command)?;
-                return Ok((Admitted::new_pass(pass, None), Vec::new()));
+                return Ok(Admitted::new_pass(pass, None));
             }
             note = Some(apply::apply(
                 &mut journal,
                 context.settings,
                 &indexes,
-                command.ignores_moves(),
+                command.ignores_head_change(),
             )?);
         }
         Effect::Undo(indexes) => note = Some(undo::undo(&mut journal, context.settings, indexes)?),
@@ -155,5 +175,5 @@ fn act_on_ended_run(
             Some(format!("{} The output file is out of date: {error}.", note.unwrap_or_default()));
     }
     let admitted = Admitted::existing(Journal::clone(&journal), note);
-    Ok((Admitted { until: Until::Now, ..admitted }, Vec::new()))
+    Ok(Admitted { until: Until::Now, ..admitted })
 }

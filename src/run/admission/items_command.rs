@@ -14,8 +14,8 @@ use crate::plan::items::{self, Table};
 use crate::plan::{Plan, verify};
 use crate::run::RunError;
 use crate::run::dispatcher::worker_setup;
-use crate::run::slot::{JobControl, Role, Slot};
-use crate::worker::protocol::{CheckJob, Checker, Job, JobKind};
+use crate::run::worker_handle::{JobControl, Role, WorkerHandle};
+use crate::worker::protocol::{CheckJob, ItemsCommandJob, Job, JobKind};
 use crate::workspace::commit::has_changed_files;
 use crate::workspace::secret_files;
 use crate::workspace::snapshot::Snapshot;
@@ -63,20 +63,26 @@ fn run(context: &Context, command: &str, plan: &mut Plan) -> Result<Report, RunE
     setup.run_id = Some(String::new());
     // A checker writes its caches, in a read-only run too.
     setup.agents.values_mut().for_each(|agent| agent.access = Access::Run);
-    let checker =
-        Checker { script: verify::plain_script(command), is_check: plan.spec.edit, file: None };
+    let items_command = ItemsCommandJob {
+        script: verify::plain_script(command),
+        is_check: plan.spec.edit,
+        file: None,
+    };
     let job = Job {
         agent: plan.spec.agent.clone().unwrap_or_default(),
         timeout: Some(plan.timeout),
         snapshot: snapshot.commit.clone(),
-        kind: JobKind::Check(CheckJob { checker: Some(checker), ..CheckJob::default() }),
+        kind: JobKind::Check(CheckJob {
+            items_command: Some(items_command),
+            ..CheckJob::default()
+        }),
         ..Job::default()
     };
     let finished = tokio::runtime::Handle::current().block_on(async {
-        let mut slot = Slot::start(setup.encode()?, Role::Subagent)?;
+        let mut handle = WorkerHandle::start(setup.encode()?, Role::Subagent)?;
         let (_control, orders) = watch::channel(JobControl::Continue);
-        let finished = slot.run(job, orders, |_| {}).await;
-        slot.close().await;
+        let finished = handle.run(job, orders, |_| {}).await;
+        handle.close().await;
         Ok::<_, std::io::Error>(finished)
     });
     let finished = finished.map_err(RunError::internal)?;

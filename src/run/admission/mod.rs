@@ -50,11 +50,20 @@ pub enum AdmittedRun {
 
 impl Admitted {
     fn existing(journal: Journal, note: Option<String>) -> Self {
-        Self { run: AdmittedRun::Existing(journal), until: Until::End, note }
+        Self { run: AdmittedRun::Existing(journal), until: Until::RunEnds, note }
     }
 
     fn new_pass(pass: OpenPass, note: Option<String>) -> Self {
-        Self { run: AdmittedRun::NewPass(Box::new(pass)), until: Until::End, note }
+        Self { run: AdmittedRun::NewPass(Box::new(pass)), until: Until::RunEnds, note }
+    }
+
+    /// The items that the request has queued, in a new pass or in a live one.
+    fn launched(&self) -> &[usize] {
+        match (&self.run, &self.until) {
+            (AdmittedRun::NewPass(pass), _) => &pass.pass_items.to_launch,
+            (AdmittedRun::Existing(_), Until::ItemsEnd(indexes)) => indexes,
+            _ => &[],
+        }
     }
 }
 

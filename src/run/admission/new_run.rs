@@ -49,7 +49,7 @@ pub fn admit_new_run(
 
     let _one_at_a_time = context.store.lock_fingerprint(&fingerprint)?;
     // After another run, `last` means other items.
-    let may_repeat = match (&origin, context.store.undelivered(&fingerprint)) {
+    let may_repeat = match (&origin, context.store.run_owing_reply(&fingerprint)) {
         (Source::Run { id, .. }, Some(dir)) if words.is_some() => *id == journal::id_of(&dir),
         _ => true,
     };

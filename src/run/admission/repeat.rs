@@ -36,7 +36,8 @@ pub fn is_live_or_recent(ledger: &Ledger) -> bool {
 
 /// The run that an identical call started, if there is one.
 pub fn repeat_run(context: &Context, fingerprint: &str) -> Result<Option<Admitted>, RunError> {
-    let earlier = context.store.undelivered(fingerprint).and_then(|dir| Journal::read(&dir).ok());
+    let earlier =
+        context.store.run_owing_reply(fingerprint).and_then(|dir| Journal::read(&dir).ok());
     let Some(journal) = earlier.filter(|run| is_live_or_recent(&run.ledger)) else {
         return Ok(None);
     };
@@ -55,7 +56,7 @@ pub fn repeat_follow_up(
     }
     // The follow-up is a part of a larger pass, whose end the caller need not wait for.
     let note = if awaited.is_under_way(ledger) { JOINED } else { COLLECTED };
-    let until = Until::Stopped(awaited.indexes.into());
+    let until = Until::ItemsEnd(awaited.indexes.into());
     Ok(Admitted { until, ..Admitted::existing(journal, Some(note.into())) })
 }
 
@@ -69,7 +70,7 @@ fn rejoin(context: &Context, journal: Journal, only: &[usize]) -> Result<Admitte
         taken => taken?,
     };
     let Decision { records, effect, .. } = decision::resume(&owned.ledger, only);
-    let Effect::Launch(agenda) = effect else { return Ok(Admitted::existing(journal, None)) };
-    let pass = pass::open_later_pass(context, owned, *agenda, records, &Command::default())?;
+    let Effect::Launch(pass_items) = effect else { return Ok(Admitted::existing(journal, None)) };
+    let pass = pass::open_later_pass(context, owned, *pass_items, records, &Command::default())?;
     Ok(Admitted::new_pass(pass, Some(RESUMED.into())))
 }

@@ -15,7 +15,9 @@ use crate::plan::Plan;
 use crate::plan::items::Table;
 use crate::plan::placeholders::Placeholders;
 use crate::store::StoreError;
-use crate::store::event::{AttemptEnd, Event, Inheritance, PartInput, Process, Round, WrittenFile};
+use crate::store::event::{
+    AttemptEnd, Inheritance, JournalEvent, PartInput, Process, Round, WrittenFile,
+};
 use crate::store::journal::Journal;
 use crate::store::ledger::ItemState;
 use crate::store::views::{conversation, inheritance};
@@ -142,13 +144,13 @@ impl<'a> Reuse<'a> {
     }
 
     /// A result that cannot be read has no records, so its item is launched.
-    pub fn records(&self, old: usize, index: usize) -> Option<Vec<Event>> {
+    pub fn records(&self, old: usize, index: usize) -> Option<Vec<JournalEvent>> {
         let ledger = &self.earlier.ledger;
         let state = &ledger.items[old];
         let written = self.written.get(&old).cloned().unwrap_or_default();
         let mut own = Inheritance { index, written, ..Inheritance::default() };
         if let Some(overrides) = state.overrides.clone() {
-            own.overrides = overrides.overridden_by(self.overrides.clone().split().1);
+            own.overrides = overrides.overridden_by(self.overrides.clone().item_part());
         }
         if ledger.pass.agents.len() > 1
             && let Some(by) = ledger.provenance.agent(state)
@@ -158,23 +160,24 @@ impl<'a> Reuse<'a> {
         }
         let mut records = Vec::new();
         if own.process.agent.is_some() || !is_default(&own.overrides) || !own.written.is_empty() {
-            records.push(Event::Inherited(Box::new(own)));
+            records.push(JournalEvent::Inherited(Box::new(own)));
         }
         for exchange in conversation::exchanges(self.earlier, old).ok()? {
             records.extend(exchange.end.map(|end| reused(end, index)));
-            records.push(Event::FollowedUp { indexes: vec![index], message: exchange.message });
+            records
+                .push(JournalEvent::FollowedUp { indexes: vec![index], message: exchange.message });
         }
         records.push(reused(self.earlier.last_attempt(old).ok()??, index));
         Some(records)
     }
 
-    pub fn summary_records(&self) -> Option<Vec<Event>> {
+    pub fn summary_records(&self) -> Option<Vec<JournalEvent>> {
         let ledger = &self.earlier.ledger;
         let total = ledger.items.len();
         let parts = vec![PartInput { indexes: 0..total, bytes: None }];
         let round = Round { instruction: ledger.pass.spec.combine.clone(), parts };
         let end = self.earlier.last_attempt(ledger.summary.round().start).ok()??;
-        Some(vec![Event::RoundPlanned(round), reused(end, total)])
+        Some(vec![JournalEvent::RoundPlanned(round), reused(end, total)])
     }
 
     /// The new run needs the patch because `combine` is shown each item's diff.
@@ -207,9 +210,11 @@ fn identity(item: &Item, columns: &[String]) -> String {
     digest(&serde_json::to_vec(&(&item.text, cells, files)).unwrap_or_default())
 }
 
-fn reused(end: AttemptEnd, index: usize) -> Event {
+fn reused(end: AttemptEnd, index: usize) -> JournalEvent {
     let Outcome { verdict, answer, truncated, result, reads, review, .. } = end.outcome;
     let outcome =
         Outcome { verdict, answer, truncated, result, reads, review, ..Outcome::default() };
-    Event::AttemptEnded(AttemptEnd { index, reused: true, outcome, ..AttemptEnd::default() }.into())
+    JournalEvent::AttemptEnded(
+        AttemptEnd { index, reused: true, outcome, ..AttemptEnd::default() }.into(),
+    )
 }

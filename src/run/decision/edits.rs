@@ -7,7 +7,7 @@ use crate::domain::request::Command;
 use crate::domain::text::counted;
 use crate::plan;
 use crate::run::RunError;
-use crate::store::event::Event;
+use crate::store::event::JournalEvent;
 use crate::store::ledger::{ItemState, Ledger};
 
 pub fn apply(ledger: &Ledger, command: &Command) -> Result<Decision, RunError> {
@@ -27,7 +27,7 @@ pub fn apply(ledger: &Ledger, command: &Command) -> Result<Decision, RunError> {
     falling_back.retain(|index| ledger.items[*index].held_turn().is_some());
     let mut decision = Decision::only_effect(Effect::Apply(indexes));
     if !falling_back.is_empty() {
-        decision.records.push(Event::FollowUpsDropped { indexes: falling_back });
+        decision.records.push(JournalEvent::FollowUpsDropped { indexes: falling_back });
     }
     Ok(decision)
 }
@@ -51,7 +51,7 @@ pub fn discard(ledger: &Ledger, command: &Command) -> Result<Decision, RunError>
     }
     Ok(Decision {
         note: Some(format!("This call discarded the edits of {}.", counted(indexes.len(), "item"))),
-        records: vec![Event::EditsDiscarded { indexes: indexes.clone() }],
+        records: vec![JournalEvent::EditsDiscarded { indexes: indexes.clone() }],
         effect: Effect::Discard(indexes),
     })
 }

@@ -1,13 +1,13 @@
 //! `continue`: a further message to subagents that have ended.
 
-use super::{Agenda, Decision, Effect, summary};
+use super::{Decision, Effect, PassItems, summary};
 use crate::domain::changes::Edits;
 use crate::domain::request::{Command, is_selected};
 use crate::domain::text::{list, ranges};
 use crate::plan;
 use crate::run::RunError;
-use crate::store::event::Event;
-use crate::store::ledger::Ledger;
+use crate::store::event::JournalEvent;
+use crate::store::ledger::{ItemState, Ledger};
 
 /// An item that cannot take the message is skipped, unless it was named or no other is left.
 pub fn follow_up(run_id: &str, ledger: &Ledger, command: &Command) -> Result<Decision, RunError> {
@@ -27,28 +27,25 @@ pub fn follow_up(run_id: &str, ledger: &Ledger, command: &Command) -> Result<Dec
     {
         return Err(error);
     }
-    let gathers = ledger.gathers_edits() || overrides.branch.is_some();
-    let in_tree = |index: &&usize| {
-        ledger.items[**index].has_applied_edits() && ledger.items[**index].branch().is_none()
-    };
-    if ledger.pass.spec.branch.is_some() || overrides.branch.is_some() {
-        indexes
-            .iter()
-            .find(in_tree)
-            .map_or(Ok(()), |index| Err(RunError::AppliedInTree(*index)))?;
+    let merges_at_end = ledger.merges_at_end() || overrides.branch.is_some();
+    let is_in_tree = |item: &ItemState| item.has_applied_edits() && item.branch().is_none();
+    if (ledger.pass.spec.branch.is_some() || overrides.branch.is_some())
+        && let Some(index) = indexes.iter().find(|index| is_in_tree(&ledger.items[**index]))
+    {
+        return Err(RunError::AppliedInTree(*index));
     }
-    let mut agenda = Agenda {
+    let mut pass_items = PassItems {
         only: indexes.clone(),
-        launch: indexes.clone(),
+        to_launch: indexes.clone(),
         combines: summary::is_due(ledger, &overrides),
         overrides,
-        gathers,
-        ..Agenda::default()
+        merges_at_end,
+        ..PassItems::default()
     };
-    agenda.add_waiting_edits(ledger);
+    pass_items.add_edits_held_until_next_pass(ledger);
     Ok(Decision {
-        records: vec![Event::FollowedUp { indexes, message }],
-        effect: Effect::Launch(Box::new(agenda)),
+        records: vec![JournalEvent::FollowedUp { indexes, message }],
+        effect: Effect::Launch(Box::new(pass_items)),
         note: about_undone(ledger, only),
     })
 }

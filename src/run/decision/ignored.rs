@@ -10,7 +10,7 @@ use crate::store::ledger::Ledger;
 const FOR_A_SUMMARY: [&str; 6] =
     ["combine", "agent", "model", "max_parallel", "timeout_seconds", "max_cost_usd"];
 
-/// A warning that names them. Models repeat a run's own arguments, which asks for nothing new.
+/// A warning that names them. Agents often send a run's own arguments again, and those are not named.
 pub fn warning(ledger: &Ledger, command: &Command) -> Result<Option<String>, RunError> {
     if command.action.launches() {
         return Ok(None);

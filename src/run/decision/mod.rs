@@ -1,8 +1,8 @@
 //! What a command means for a run: which records to write, and what to do then.
 //!
-//! [`decide`] is pure, and every action goes through it. The tool, the terminal and the watch
-//! screen call it to refuse early, and whoever holds the journal calls it again to act. That is
-//! the dispatcher for a live run and admission for an ended one, so the two cannot disagree.
+//! [`decide`] is pure, and every action goes through it. Admission calls it once to refuse early
+//! and to choose a route. Whoever holds the journal's lock then calls it again, and acts on that:
+//! the dispatcher for a live run, and admission for an ended one. So the two cannot disagree.
 
 mod edits;
 mod follow_up;
@@ -16,13 +16,13 @@ pub use self::retry::resume;
 use super::RunError;
 use crate::domain::request::{Action, Command, TaskSpec};
 use crate::plan;
-use crate::store::event::Event;
+use crate::store::event::JournalEvent;
 use crate::store::ledger::{Hold, Ledger};
 
 #[derive(Debug, Default)]
 pub struct Decision {
     /// These go into the journal before the effect begins.
-    pub records: Vec<Event>,
+    pub records: Vec<JournalEvent>,
     pub effect: Effect,
     /// A sentence for the reply, if the outcome may not be what the caller expects.
     pub note: Option<String>,
@@ -33,7 +33,7 @@ pub enum Effect {
     #[default]
     None,
     /// Run these items: in a new pass, or in the one that is live.
-    Launch(Box<Agenda>),
+    Launch(Box<PassItems>),
     /// Make a summary of the stored results, and run no item.
     Summarise,
     /// Stop the items that the command names, or else the whole run.
@@ -46,51 +46,55 @@ pub enum Effect {
     Refresh,
 }
 
-/// The work of one pass, or what a command adds to a live one.
+/// The items of one pass, or those that a command adds to a live one.
 #[derive(Debug, Default)]
-pub struct Agenda {
+pub struct PassItems {
     /// The items that the pass is for. An empty list means all.
     pub only: Vec<usize>,
     /// The arguments that replace the stored ones, for those items.
     pub overrides: TaskSpec,
     /// The items to launch, in order.
-    pub launch: Vec<usize>,
-    /// The items of `launch` whose stored answer and patch are checked first.
-    pub recheck: BTreeSet<usize>,
-    /// The items of `launch` that go straight to their reviewers.
-    pub review: BTreeSet<usize>,
+    pub to_launch: Vec<usize>,
+    /// The items of `to_launch` whose stored answer and patch are checked first.
+    pub to_recheck: BTreeSet<usize>,
+    /// The items of `to_launch` that go straight to their reviewers.
+    pub to_review: BTreeSet<usize>,
     /// The items that passed in an earlier pass, and whose edits are to land in this one.
-    pub merge: Vec<usize>,
+    pub to_merge: Vec<usize>,
     /// The pass ends with a summary.
     pub combines: bool,
-    /// Edits gather, so the pass may add items, or send back those whose edits had gathered before.
-    pub gathers: bool,
+    /// With `items_command` or `branch`, edits accumulate and are merged when the pass ends. The pass
+    /// may then also run items that are not listed here.
+    pub merges_at_end: bool,
 }
 
-impl Agenda {
-    pub fn items(&self) -> impl Iterator<Item = usize> {
-        self.launch.iter().chain(&self.merge).copied()
+impl PassItems {
+    pub fn indexes(&self) -> impl Iterator<Item = usize> {
+        self.to_launch.iter().chain(&self.to_merge).copied()
     }
 
-    /// Edits that failed the combined check together are tried again with whatever this pass adds.
-    fn add_waiting_edits(&mut self, ledger: &Ledger) {
-        if ledger.pass.spec.hold || self.overrides.hold || ledger.is_running() || self.gathers {
+    /// Edits that failed the gate together are tried again with whatever this pass adds.
+    fn add_edits_held_until_next_pass(&mut self, ledger: &Ledger) {
+        if ledger.pass.spec.hold || self.overrides.hold || ledger.is_running() || self.merges_at_end
+        {
             return;
         }
-        let launched: BTreeSet<_> = self.launch.iter().collect();
-        let waiting = ledger.indexes_where(|item| matches!(item.hold(), Some(Hold::ForOthers(_))));
-        self.merge.extend(waiting.into_iter().filter(|index| !launched.contains(index)));
+        let launched: BTreeSet<_> = self.to_launch.iter().collect();
+        let waiting =
+            ledger.indexes_where(|item| matches!(item.hold(), Some(Hold::UntilNextPass(_))));
+        self.to_merge.extend(waiting.into_iter().filter(|index| !launched.contains(index)));
     }
 
     fn is_empty(&self) -> bool {
-        self.items().next().is_none() && !self.combines
+        self.indexes().next().is_none() && !self.combines
     }
 }
 
 impl Effect {
     /// The items that must be at rest before a live run carries this out.
     pub fn items<'a>(&'a self, command: &'a Command) -> impl Iterator<Item = usize> {
-        let launch = if let Self::Launch(agenda) = self { &agenda.launch[..] } else { &[] };
+        let launch =
+            if let Self::Launch(pass_items) = self { &pass_items.to_launch[..] } else { &[] };
         command.only.iter().chain(launch).copied()
     }
 }
@@ -108,7 +112,7 @@ impl Decision {
     pub fn is_idle(&self) -> bool {
         match &self.effect {
             Effect::None => true,
-            Effect::Launch(agenda) => agenda.is_empty(),
+            Effect::Launch(pass_items) => pass_items.is_empty(),
             _ => false,
         }
     }
@@ -132,19 +136,26 @@ pub fn decide(run_id: &str, ledger: &Ledger, command: &Command) -> Result<Decisi
         Action::Discard => edits::discard(ledger, command)?,
         Action::Refresh => Decision::only_effect(Effect::Refresh),
     };
-    let obstacle = match &decision.effect {
-        _ if !ledger.is_running() => return Ok(decision),
-        Effect::Launch(agenda) if changes_spec(ledger, &agenda.only, &agenda.overrides) => {
-            "keeps its arguments until it ends"
-        }
-        Effect::Summarise => "its results may yet change",
-        Effect::Apply(_) | Effect::Undo(_) => "only it may change your files until it ends",
-        _ => return Ok(decision),
-    };
-    Err(RunError::StillRunning { run_id: run_id.to_owned(), obstacle })
+    if ledger.is_running()
+        && let Some(obstacle) = why_run_must_end_first(&decision.effect, ledger)
+    {
+        return Err(RunError::StillRunning { run_id: run_id.to_owned(), obstacle });
+    }
+    Ok(decision)
 }
 
-/// Models repeat a run's own arguments, which changes nothing.
+fn why_run_must_end_first(effect: &Effect, ledger: &Ledger) -> Option<&'static str> {
+    match effect {
+        Effect::Launch(items) if changes_spec(ledger, &items.only, &items.overrides) => {
+            Some("keeps its arguments until it ends")
+        }
+        Effect::Summarise => Some("its results may yet change"),
+        Effect::Apply(_) | Effect::Undo(_) => Some("only it may change your files until it ends"),
+        _ => None,
+    }
+}
+
+/// Whether the overrides differ from the stored arguments. Agents often send those again unchanged.
 fn changes_spec(ledger: &Ledger, only: &[usize], overrides: &TaskSpec) -> bool {
     let changes = |index| {
         let spec = ledger.spec_for(index);

@@ -1,12 +1,12 @@
 //! `retry`, `detach` and resuming: three ways to run the items that have not completed.
 
-use super::{Agenda, Decision, Effect, changes_spec, summary};
+use super::{Decision, Effect, PassItems, changes_spec, summary};
 use crate::domain::outcome::Reason;
 use crate::domain::request::{Command, TaskSpec, is_selected};
 use crate::run::RunError;
 use crate::run::gate::Gate;
-use crate::store::event::Event;
-use crate::store::ledger::{FailedCheck, Hold, Ledger, Phase};
+use crate::store::event::JournalEvent;
+use crate::store::ledger::{FailedCheck, Hold, ItemState, Ledger, Phase};
 
 const ALL_COMPLETED: &str = "Those items had all completed, so nothing was launched.";
 const STILL_GATED: &str = "Edits still have to pass the run's own verify before they land. To replace that, send verify without `only`.";
@@ -21,25 +21,47 @@ enum Mode {
     Resume,
 }
 
-/// A retried item starts afresh, and is not told how it failed. Only a follow-up builds on earlier work.
+impl Mode {
+    /// Whether an item that has not completed runs again.
+    fn takes(self, phase: Phase, ledger: &Ledger) -> bool {
+        let Phase::Failed(reason) = phase else { return true };
+        match self {
+            Self::Retry => true,
+            Self::Detach => matches!(reason, Reason::Quota | Reason::Auth | Reason::ReviewFailed),
+            Self::Resume => {
+                reason == Reason::ReviewFailed
+                    || (reason == Reason::Conflict && ledger.findings_command().is_none())
+            }
+        }
+    }
+}
+
+/// A retried item gets a new subagent and a clean workspace, unless only its check or its review
+/// has to be made again. Unlike a further attempt within a pass, it is not told how it failed.
 pub fn retry(run_id: &str, ledger: &Ledger, command: &Command) -> Result<Decision, RunError> {
     let Command { only, overrides, .. } = command;
     if ledger.is_running() && (only.is_empty() || only.iter().any(|at| ledger.is_under_way(*at))) {
         let obstacle = "can retry only items that have ended, named in `only`";
         return Err(RunError::StillRunning { run_id: run_id.to_owned(), obstacle });
     }
-    let mut agenda = agenda(ledger, only, overrides, Mode::Retry);
-    let rechecks = agenda.launch.iter().filter(|at| needs_recheck(ledger, **at, overrides));
-    agenda.recheck = rechecks.copied().collect();
-    agenda.review.retain(|index| !agenda.recheck.contains(index));
-    if agenda.launch.is_empty() && ledger.is_running() && !changes_spec(ledger, only, overrides) {
+    let mut pass_items = select_items(ledger, only, overrides, Mode::Retry);
+    let rechecks = pass_items.to_launch.iter().filter(|at| needs_recheck(ledger, **at, overrides));
+    pass_items.to_recheck = rechecks.copied().collect();
+    pass_items.to_review.retain(|index| !pass_items.to_recheck.contains(index));
+    if pass_items.to_launch.is_empty()
+        && ledger.is_running()
+        && !changes_spec(ledger, only, overrides)
+    {
         return Ok(Decision::only_note(ALL_COMPLETED));
     }
     let has_own_verify = !only.is_empty()
         && overrides.verify.is_some()
         && overrides.verify != ledger.pass.spec.verify;
     // Even with nothing to launch, a pass stores the new arguments and runs `verify_all`.
-    let note = if agenda.launch.is_empty() && !agenda.combines && ledger.checker().is_none() {
+    let note = if pass_items.to_launch.is_empty()
+        && !pass_items.combines
+        && ledger.findings_command().is_none()
+    {
         Some(ALL_COMPLETED.into())
     } else if has_own_verify
         && overrides.verify_all.is_none()
@@ -49,7 +71,7 @@ pub fn retry(run_id: &str, ledger: &Ledger, command: &Command) -> Result<Decisio
     } else {
         None
     };
-    Ok(Decision { note, ..launch(agenda) })
+    Ok(Decision { note, ..launch(pass_items) })
 }
 
 /// A live run is handed over as it is. A stopped one goes on with all that its stop held back.
@@ -57,98 +79,100 @@ pub fn detach(ledger: &Ledger, Command { only, overrides, .. }: &Command) -> Dec
     if ledger.is_running() && !changes_spec(ledger, only, overrides) {
         return Decision::default();
     }
-    let agenda = agenda(ledger, only, overrides, Mode::Detach);
-    let owes_rounds = agenda.gathers && ledger.was_cut_short();
-    if agenda.is_empty() && !owes_rounds && !ledger.is_running() {
+    let pass_items = select_items(ledger, only, overrides, Mode::Detach);
+    let owes_rounds = pass_items.merges_at_end && ledger.was_cut_short();
+    if pass_items.is_empty() && !owes_rounds && !ledger.is_running() {
         return Decision::only_note("The run had ended, so there was nothing to detach.");
     }
-    launch(agenda)
+    launch(pass_items)
 }
 
 /// Goes on with a pass that was cut short.
 pub fn resume(ledger: &Ledger, only: &[usize]) -> Decision {
-    launch(agenda(ledger, only, &TaskSpec::default(), Mode::Resume))
+    launch(select_items(ledger, only, &TaskSpec::default(), Mode::Resume))
 }
 
-fn launch(agenda: Agenda) -> Decision {
+fn launch(pass_items: PassItems) -> Decision {
     let mut records = Vec::new();
-    if !agenda.launch.is_empty() {
-        records.push(Event::Requeued { indexes: agenda.launch.clone() });
+    if !pass_items.to_launch.is_empty() {
+        records.push(JournalEvent::Requeued { indexes: pass_items.to_launch.clone() });
     }
-    Decision { records, effect: Effect::Launch(Box::new(agenda)), note: None }
+    Decision { records, effect: Effect::Launch(Box::new(pass_items)), note: None }
 }
 
-fn agenda(ledger: &Ledger, only: &[usize], overrides: &TaskSpec, mode: Mode) -> Agenda {
-    let gathers = ledger.gathers_edits() || overrides.branch.is_some();
-    let mut agenda = Agenda {
+fn select_items(ledger: &Ledger, only: &[usize], overrides: &TaskSpec, mode: Mode) -> PassItems {
+    let merges_at_end = ledger.merges_at_end() || overrides.branch.is_some();
+    let mut pass_items = PassItems {
         only: only.to_vec(),
         overrides: overrides.clone(),
         combines: summary::is_due(ledger, overrides),
-        gathers,
-        ..Agenda::default()
+        merges_at_end,
+        ..PassItems::default()
     };
     // A task that is only repeated must not restart the conversations, as a new one does.
-    if !changes_spec(
-        ledger,
-        only,
-        &TaskSpec { task: overrides.task.clone(), ..TaskSpec::default() },
-    ) {
-        agenda.overrides.task = None;
+    let task_alone = TaskSpec { task: overrides.task.clone(), ..TaskSpec::default() };
+    let has_new_task = changes_spec(ledger, only, &task_alone);
+    if !has_new_task {
+        pass_items.overrides.task = None;
     }
     let takes_cancelled = mode == Mode::Retry || (mode == Mode::Detach && !only.is_empty());
+    let merges_at_once = !merges_at_end && !ledger.pass.spec.hold && !overrides.hold;
     for (index, item) in ledger.items.iter().enumerate() {
         if !is_selected(only, index) || (item.was_cancelled_by_name() && !takes_cancelled) {
             continue;
         }
         // A failed item whose edits were forced in would make them a second time.
         let is_done = item.turn.phase == Phase::Completed || item.turn.is_applied();
-        let runs = match (item.turn.phase, mode) {
-            // A done item is sent the follow-up that it is owed, unless a new task cancels that.
-            _ if is_done => item.is_owed_follow_up() && agenda.overrides.task.is_none(),
-            _ if item.is_owed_follow_up() => true,
-            _ if only.is_empty() && ledger.findings.cleared.contains(&index) => false,
-            (Phase::Failed(reason), Mode::Detach) => {
-                matches!(reason, Reason::Quota | Reason::Auth | Reason::ReviewFailed)
-            }
-            (Phase::Failed(reason), Mode::Resume) => {
-                reason == Reason::ReviewFailed
-                    || (reason == Reason::Conflict && ledger.checker().is_none())
-            }
-            _ => true,
+        // Another item's edits have fixed this one's findings, so it runs only if it is named.
+        let has_nothing_to_fix = only.is_empty() && ledger.findings.cleared.contains(&index);
+        let should_launch = if item.is_owed_follow_up() {
+            // A new task cancels the follow-up, and that leaves a done item with nothing to do.
+            !is_done || !has_new_task
+        } else {
+            !is_done && !has_nothing_to_fix && mode.takes(item.turn.phase, ledger)
         };
-        let was_to_land = match item.hold() {
-            Some(Hold::Interrupted) => true,
-            Some(Hold::Blocked(_)) => ledger.was_cut_short(),
-            Some(Hold::ForOthers(_)) | None => false,
-        };
-        if runs {
-            agenda.launch.push(index);
-            agenda.review.extend(needs_review_alone(ledger, index, overrides).then_some(index));
-        } else if was_to_land && !agenda.gathers && !ledger.pass.spec.hold && !overrides.hold {
-            agenda.merge.push(index);
+        if should_launch {
+            pass_items.to_launch.push(index);
+            if needs_review_alone(ledger, index, overrides) {
+                pass_items.to_review.insert(index);
+            }
+        } else if merges_at_once && merge_was_interrupted(item, ledger) {
+            pass_items.to_merge.push(index);
         }
     }
     // Items that failed most go last, or they could halt this pass as they did that one.
-    agenda.launch.sort_by_key(|index| {
+    pass_items.to_launch.sort_by_key(|index| {
         let item = &ledger.items[*index];
         item.failure_reason().map(|_| item.attempts)
     });
-    agenda.add_waiting_edits(ledger);
-    agenda
+    pass_items.add_edits_held_until_next_pass(ledger);
+    pass_items
 }
 
-/// What alone stood against the item, if its work is kept and it is still asked the same.
+fn merge_was_interrupted(item: &ItemState, ledger: &Ledger) -> bool {
+    match item.hold() {
+        Some(Hold::Interrupted) => true,
+        Some(Hold::UntilApply(_)) => ledger.was_cut_short(),
+        Some(Hold::UntilNextPass(_)) | None => false,
+    }
+}
+
+/// The check that the item failed, if its stored answer and patch can be used again: they were
+/// not discarded, and it is still asked the same.
 fn failed_check(ledger: &Ledger, index: usize, overrides: &TaskSpec) -> Option<FailedCheck> {
     let item = &ledger.items[index];
+    let failed = item.turn.failed_check?;
+    if item.is_discarded() || item.is_owed_follow_up() {
+        return None;
+    }
     let question =
         |it: TaskSpec| (it.task, it.agent, it.model, it.result_schema, it.protect, it.edit);
-    let before = ledger.spec_for(index).into_owned();
-    let after = before.clone().overridden_by(overrides.clone());
-    let is_kept = !item.is_discarded() && !item.is_owed_follow_up();
-    item.turn.failed_check.filter(|_| is_kept && question(before) == question(after))
+    let stored = ledger.spec_for(index).into_owned();
+    let overridden = stored.clone().overridden_by(overrides.clone());
+    (question(stored) == question(overridden)).then_some(failed)
 }
 
-/// Whether the check that stood against the item may have changed.
+/// Whether the check that the item failed may have changed, so that its stored patch could pass now.
 fn needs_recheck(ledger: &Ledger, index: usize, overrides: &TaskSpec) -> bool {
     let is_new_check = overrides.verify.is_some() || overrides.verify_all.is_some();
     ledger.items[index].failure_reason().is_some()

@@ -10,11 +10,11 @@ use crate::domain::outcome::{Reason, Usage};
 use crate::plan::content;
 use crate::plan::items::stamps::Stamper;
 use crate::plan::placeholders::Placeholders;
-use crate::plan::{Pairing, Plan, layout, prompt};
-use crate::run::decision::Agenda;
+use crate::plan::{AgentAndModel, Plan, layout, prompt};
+use crate::run::decision::PassItems;
 use crate::run::scheduler::{Backlog, FirstJob, JobClass, Profile, QueuedItem};
 use crate::store::StoreError;
-use crate::store::event::Event;
+use crate::store::event::JournalEvent;
 use crate::store::journal::{Journal, OwnedJournal};
 use crate::store::ledger::{Ledger, Phase};
 use crate::store::views::costs;
@@ -28,8 +28,12 @@ const SMALLEST_CACHED_WAVE: usize = 4;
 /// With the built-in agent's own text, this makes the 1,024 tokens that providers cache at the least.
 const SHORTEST_CACHED_TASK: usize = 3000;
 
-pub fn backlog(journal: &Journal, plan: &Plan, agenda: &Agenda) -> Result<Backlog, StoreError> {
-    let mut queue = queued_items(journal, plan, agenda)?;
+pub fn backlog(
+    journal: &Journal,
+    plan: &Plan,
+    pass_items: &PassItems,
+) -> Result<Backlog, StoreError> {
+    let mut queue = queued_items(journal, plan, pass_items)?;
     let leaders = login_leaders(journal, plan, &queue)?;
     queue.sort_by_key(|item| !leaders.contains(&item.index));
     let head_start = if leaders.is_empty() && warms_cache(journal, plan, &queue)? {
@@ -39,7 +43,7 @@ pub fn backlog(journal: &Journal, plan: &Plan, agenda: &Agenda) -> Result<Backlo
     };
     Ok(Backlog {
         queue,
-        merge: agenda.merge.clone(),
+        merge: pass_items.to_merge.clone(),
         head_start,
         costs: known_costs(journal, plan)?,
     })
@@ -49,22 +53,22 @@ pub fn backlog(journal: &Journal, plan: &Plan, agenda: &Agenda) -> Result<Backlo
 pub fn queued_items(
     journal: &Journal,
     plan: &Plan,
-    agenda: &Agenda,
+    pass_items: &PassItems,
 ) -> Result<Vec<QueuedItem>, StoreError> {
     let ledger = &journal.ledger;
     let placeholders = Placeholders::new(&ledger.header.columns);
     let mut queue = Vec::new();
     let mut specs = Vec::new();
     let mut groups = HashMap::new();
-    for &index in &agenda.launch {
+    for &index in &pass_items.to_launch {
         let item = &ledger.items[index];
         let spec = ledger.spec_for(index);
         let mut profile = profile_of(journal, plan, index)?;
         let level = interrupted_level(ledger, index).min(profile.max_escalation_level);
         let mut first_job = FirstJob::Attempt;
-        if agenda.recheck.contains(&index) {
+        if pass_items.to_recheck.contains(&index) {
             first_job = FirstJob::Recheck;
-        } else if agenda.review.contains(&index) {
+        } else if pass_items.to_review.contains(&index) {
             first_job = FirstJob::Review;
         } else if item.turn_count() == 1 && level > 0 {
             profile.escalation_level = level;
@@ -93,7 +97,7 @@ pub fn queued_items(
             });
             // Group 0 is that of the items that run alone.
             let next = groups.len() + 1;
-            profile.group = *groups.entry((spec_id, profile.pairing)).or_insert(next);
+            profile.group = *groups.entry((spec_id, profile.agent_model_index)).or_insert(next);
         }
         queue.push(QueuedItem { index, profile, first_job });
     }
@@ -103,15 +107,15 @@ pub fn queued_items(
 
 /// Records the present state of the files that each item names. `refresh` compares with that, since
 /// an answer is about the files as they were when its item was queued.
-pub fn restamp(
+pub fn record_file_stamps(
     journal: &mut OwnedJournal,
-    agenda: &Agenda,
+    pass_items: &PassItems,
     settings: &Settings,
 ) -> Result<(), StoreError> {
     let mut stamper = Stamper::new(settings);
-    for &index in &agenda.launch {
-        if agenda.recheck.contains(&index)
-            || agenda.review.contains(&index)
+    for &index in &pass_items.to_launch {
+        if pass_items.to_recheck.contains(&index)
+            || pass_items.to_review.contains(&index)
             || journal.ledger.items[index].turn_count() > 1
         {
             continue;
@@ -119,24 +123,24 @@ pub fn restamp(
         let item = journal.item(index)?;
         let files = stamper.files_of(&item);
         if files != item.files {
-            journal.append(Event::Restamped { index, files })?;
+            journal.append(JournalEvent::Restamped { index, files })?;
         }
     }
     Ok(())
 }
 
-pub fn pairing_of(journal: &Journal, index: usize) -> Result<Pairing, StoreError> {
+pub fn agent_and_model_of(journal: &Journal, index: usize) -> Result<AgentAndModel, StoreError> {
     let placeholders = Placeholders::new(&journal.ledger.header.columns);
     Ok(placeholders.agent_and_model(&journal.ledger.spec_for(index), &journal.item(index)?))
 }
 
 fn profile_of(journal: &Journal, plan: &Plan, index: usize) -> Result<Profile, StoreError> {
     // Most runs have one agent, and need not read every item to learn that.
-    if plan.pairings.len() == 1 {
+    if plan.agent_models.len() == 1 {
         return Ok(Profile::default());
     }
-    let pairing = pairing_of(journal, index)?;
-    let ladder = plan.roles.escalation_chain(&pairing.0);
+    let agent_model = agent_and_model_of(journal, index)?;
+    let ladder = plan.roles.escalation_chain(&agent_model.0);
     let item = &journal.ledger.items[index];
     let answerer = journal.ledger.provenance.agent_name(item);
     // A follow-up goes to the agent that gave the answer.
@@ -145,15 +149,15 @@ fn profile_of(journal: &Journal, plan: &Plan, index: usize) -> Result<Profile, S
         _ => 0,
     };
     Ok(Profile {
-        pairing: position(plan, &pairing).unwrap_or(plan.pairings.len()),
+        agent_model_index: index_in_plan(plan, &agent_model).unwrap_or(plan.agent_models.len()),
         escalation_level,
         max_escalation_level: ladder.len(),
         ..Profile::default()
     })
 }
 
-fn position(plan: &Plan, pairing: &Pairing) -> Option<usize> {
-    plan.pairings.iter().position(|known| known == pairing)
+fn index_in_plan(plan: &Plan, agent_model: &AgentAndModel) -> Option<usize> {
+    plan.agent_models.iter().position(|known| known == agent_model)
 }
 
 /// How far the item had been escalated when a stop cut it short, if it is still asked the same.
@@ -179,19 +183,23 @@ fn login_leaders(
     plan: &Plan,
     queue: &[QueuedItem],
 ) -> Result<Vec<usize>, StoreError> {
-    let uses_login = |(name, model): &Pairing| {
+    let uses_login = |(name, model): &AgentAndModel| {
         let agent = plan.agents.get(name);
         agent.is_some_and(|it| it.payer(model.as_deref().or(it.model.as_deref())) == Payer::Login)
     };
-    let mut leaderless: BTreeSet<_> =
-        plan.pairings.iter().filter(|pairing| uses_login(pairing)).map(|(name, _)| name).collect();
+    let mut leaderless: BTreeSet<_> = plan
+        .agent_models
+        .iter()
+        .filter(|agent_model| uses_login(agent_model))
+        .map(|(name, _)| name)
+        .collect();
     let mut leaders = Vec::new();
     for item in queue.iter().filter(|item| !matches!(item.first_job, FirstJob::Recheck)) {
         if leaderless.is_empty() {
             break;
         }
-        let pairing = pairing_of(journal, item.index)?;
-        if uses_login(&pairing) && leaderless.remove(&pairing.0) {
+        let agent_model = agent_and_model_of(journal, item.index)?;
+        if uses_login(&agent_model) && leaderless.remove(&agent_model.0) {
             leaders.push(item.index);
         }
     }
@@ -208,7 +216,7 @@ fn warms_cache(journal: &Journal, plan: &Plan, queue: &[QueuedItem]) -> Result<b
         return Ok(false);
     }
     // A remote subagent may first wait for a node, and the others' nodes would be asked for too late.
-    Ok(plan.agents.get(&pairing_of(journal, first.index)?.0).is_some_and(|agent| {
+    Ok(plan.agents.get(&agent_and_model_of(journal, first.index)?.0).is_some_and(|agent| {
         let is_long = !agent.is_builtin() || layout::common_bytes(&spec) >= SHORTEST_CACHED_TASK;
         agent.preset.is_some() && !agent.is_remote() && is_long
     }))
@@ -219,15 +227,20 @@ fn known_costs(journal: &Journal, plan: &Plan) -> Result<Vec<(JobClass, Usage)>,
     let mut known = Vec::new();
     for sample in costs::samples(&journal.ledger, &plan.spec) {
         if sample.is_one_attempt
-            && let Some(pairing) = position(plan, &pairing_of(journal, sample.indexes[0])?)
+            && let Some(agent_model_index) =
+                index_in_plan(plan, &agent_and_model_of(journal, sample.indexes[0])?)
         {
             let count = sample.indexes.len();
-            known.push((JobClass::Items { pairing, escalation_level: 0, count }, sample.usage));
+            known.push((
+                JobClass::Items { agent_model_index, escalation_level: 0, count },
+                sample.usage,
+            ));
         }
     }
-    for (pairing, (name, _)) in plan.pairings.iter().enumerate() {
+    for (agent_model_index, (name, _)) in plan.agent_models.iter().enumerate() {
         for (below, stronger) in plan.roles.escalation_chain(name).iter().enumerate() {
-            let class = JobClass::Items { pairing, escalation_level: below + 1, count: 1 };
+            let class =
+                JobClass::Items { agent_model_index, escalation_level: below + 1, count: 1 };
             let totals = journal.ledger.provenance.agents.iter();
             let own = totals.filter(|total| total.agent == *stronger && total.items > 0);
             let means = own.map(|total| total.usage.share(0, total.items));

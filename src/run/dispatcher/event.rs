@@ -6,29 +6,29 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::Instant;
 use tracing::Instrument;
 
-use super::fleet::Started;
+use super::remote_workers::Started;
 use super::successor::Successor;
 use crate::domain::attempt::AttemptId;
 use crate::run::RunError;
-use crate::run::landing::batch::{Landing, MergeBatch};
 use crate::run::landing::commit::Committed;
+use crate::run::landing::merge_set::{MergeSet, WriteResult};
 use crate::run::landing::snapshot::TrialMerge;
 use crate::run::progress::Progress;
-use crate::run::scheduler::{self, MergeOutcome};
-use crate::run::slot::Slot;
+use crate::run::scheduler::{MergeOutcome, SchedulerEvent};
+use crate::run::worker_handle::WorkerHandle;
 use crate::store::StoreError;
-use crate::store::event::{Event as JournalEvent, Process};
+use crate::store::event::{JournalEvent, Process};
 use crate::store::live::mailbox::Control;
 use crate::worker::protocol::{ActivityReport, Finished};
 use crate::workspace::WorkspaceError;
 
-pub enum Event {
+pub enum DispatcherEvent {
     Timer,
     Control(Control),
     /// The server has room for one more of this run's subagents.
     Capacity(OwnedSemaphorePermit),
     /// A report from a job that is under way.
-    Job(scheduler::Event),
+    Job(SchedulerEvent),
     Activity(AttemptId, ActivityReport),
     LiveViewWritten,
     Successor(std::io::Result<Successor>),
@@ -42,14 +42,14 @@ pub enum Event {
 }
 
 pub enum MergeEvent {
-    /// The batch is ready to be checked. `last` is its last item, if it has any.
-    TrialReady { last: Option<usize>, trial: Result<TrialMerge, WorkspaceError> },
-    /// The batch is in the user's tree, and not yet in the journal.
-    Written { batch: MergeBatch, landing: Box<Landing> },
-    /// The batch is on its branch, and not yet in the journal.
+    /// The set is ready to be checked. `last_item` is absent if it has no edits.
+    TrialReady { last_item: Option<usize>, trial: Result<TrialMerge, WorkspaceError> },
+    /// The set is in the user's tree, and not yet in the journal.
+    Written { set: MergeSet, result: Box<WriteResult> },
+    /// The set is on its branch, and not yet in the journal.
     Committed(Committed),
-    /// The merge stands if it was `recorded`, and has been rolled back if not.
-    Settled {
+    /// The merge was kept if it was `recorded`, and has been rolled back if not.
+    KeptOrRolledBack {
         results: Vec<(usize, MergeOutcome)>,
         recorded: Result<(), RunError>,
         good_tree: Option<String>,
@@ -62,7 +62,7 @@ pub enum JobKey {
     /// The check of an attempt's stored result.
     Recheck(AttemptId),
     Review(AttemptId),
-    /// The combined check, of a batch of edits or of the project alone.
+    /// The gate, on a set of edits or on the project alone.
     Check {
         has_edits: bool,
     },
@@ -91,21 +91,21 @@ pub struct JobEnd {
     pub commit: Option<String>,
     /// This is `None` if the job goes on under the next owner.
     pub finished: Option<Finished>,
-    pub slot: Option<Slot>,
+    pub worker: Option<WorkerHandle>,
     pub _permit: Option<OwnedSemaphorePermit>,
 }
 
 /// How callers in this process reach a pass, and hear of it.
 #[derive(Clone)]
 pub struct Handle {
-    pub(super) events: mpsc::UnboundedSender<Event>,
+    pub(super) events: mpsc::UnboundedSender<DispatcherEvent>,
     pub progress: watch::Receiver<Progress>,
 }
 
 impl Handle {
     pub fn send(&self, control: Control) {
         // This fails only for a pass that has ended, which needs no telling.
-        let _ = self.events.send(Event::Control(control));
+        let _ = self.events.send(DispatcherEvent::Control(control));
     }
 
     pub fn has_ended(&self) -> bool {
@@ -120,9 +120,9 @@ impl Handle {
 
 /// Every task of a pass ends in an event, so none can be forgotten.
 pub struct Events {
-    pub sender: mpsc::UnboundedSender<Event>,
-    inbox: mpsc::UnboundedReceiver<Event>,
-    tasks: JoinSet<Event>,
+    pub sender: mpsc::UnboundedSender<DispatcherEvent>,
+    inbox: mpsc::UnboundedReceiver<DispatcherEvent>,
+    tasks: JoinSet<DispatcherEvent>,
 }
 
 impl Events {
@@ -131,27 +131,30 @@ impl Events {
         Self { sender, inbox, tasks: JoinSet::new() }
     }
 
-    pub fn spawn(&mut self, task: impl Future<Output = Event> + Send + 'static) -> AbortHandle {
+    pub fn spawn(
+        &mut self,
+        task: impl Future<Output = DispatcherEvent> + Send + 'static,
+    ) -> AbortHandle {
         self.tasks.spawn(task.in_current_span())
     }
 
-    pub fn spawn_blocking(&mut self, task: impl FnOnce() -> Event + Send + 'static) {
+    pub fn spawn_blocking(&mut self, task: impl FnOnce() -> DispatcherEvent + Send + 'static) {
         let span = tracing::Span::current();
         self.tasks.spawn_blocking(move || span.in_scope(task));
     }
 
     /// What a task sent comes before its end.
-    pub async fn next(&mut self, wake_at: Instant) -> Event {
+    pub async fn next(&mut self, wake_at: Instant) -> DispatcherEvent {
         tokio::select! {
             biased;
-            () = tokio::time::sleep_until(wake_at) => Event::Timer,
+            () = tokio::time::sleep_until(wake_at) => DispatcherEvent::Timer,
             Some(event) = self.inbox.recv() => event,
             Some(event) = next_end(&mut self.tasks) => event,
         }
     }
 
     /// Returns `None` once every task has ended, and all that they sent has been taken.
-    pub async fn next_until_idle(&mut self) -> Option<Event> {
+    pub async fn next_until_idle(&mut self) -> Option<DispatcherEvent> {
         tokio::select! {
             biased;
             Some(event) = self.inbox.recv() => Some(event),
@@ -165,12 +168,12 @@ impl Events {
     }
 
     /// Returns `None` once every task has ended.
-    pub async fn next_end(&mut self) -> Option<Event> {
+    pub async fn next_end(&mut self) -> Option<DispatcherEvent> {
         next_end(&mut self.tasks).await
     }
 }
 
-async fn next_end(tasks: &mut JoinSet<Event>) -> Option<Event> {
+async fn next_end(tasks: &mut JoinSet<DispatcherEvent>) -> Option<DispatcherEvent> {
     loop {
         match tasks.join_next().await?.map_err(|error| error.try_into_panic()) {
             Ok(event) => return Some(event),

@@ -8,15 +8,15 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::event::{Event, Handle, JobInfo};
+use super::event::{DispatcherEvent, Handle, JobInfo};
 use super::merger::{Merger, MergerState};
-use super::successor::Successor;
+use super::successor::{SnapshotRequest, Successor};
 use super::{Dispatcher, Shared};
 use crate::plan::PortablePlan;
-use crate::run::scheduler::{self, Scheduler};
-use crate::run::slot::{BusySlot, JobControl, Slot};
+use crate::run::scheduler::{Scheduler, SchedulerEvent};
+use crate::run::worker_handle::{BusyWorker, JobControl, WorkerHandle};
 use crate::run::{RunError, blocking};
-use crate::store::event::Event as JournalEvent;
+use crate::store::event::JournalEvent;
 use crate::store::journal::OwnedJournal;
 use crate::store::live::activity::LiveAttempts;
 use crate::store::live::mailbox::Control;
@@ -27,15 +27,9 @@ pub struct Departure {
     pub request: String,
     pub successor: Option<Successor>,
     /// The jobs that go on under the next owner.
-    pub jobs: Vec<(JobInfo, Slot)>,
+    pub jobs: Vec<(JobInfo, WorkerHandle)>,
     /// The merge queue's current step has not been begun.
     pub owes_step: bool,
-}
-
-impl Departure {
-    pub fn new(request: String) -> Self {
-        Self { request, successor: None, jobs: Vec::new(), owes_step: false }
-    }
 }
 
 /// This holds the credentials. Open files are sent beside it: the journal, two pipes for each job,
@@ -48,11 +42,38 @@ pub struct Handover {
     scheduler: Scheduler,
     elapsed: Duration,
     owes_step: bool,
-    jobs: Vec<(JobInfo, BusySlot)>,
+    jobs: Vec<(JobInfo, BusyWorker)>,
     live_attempts: LiveAttempts,
     merger: Option<(MergerState, PathBuf)>,
     /// What callers asked while the pass was changing hands.
     controls: Vec<Control>,
+}
+
+/// Starts the next owner. The pass goes on here until that is ready.
+pub(super) fn begin(dispatcher: &mut Dispatcher, request: String) {
+    dispatcher.departure =
+        Some(Departure { request, successor: None, jobs: Vec::new(), owes_step: false });
+    dispatcher.schedule(SchedulerEvent::Rejoined);
+    let settings = dispatcher.shared.settings.clone();
+    let base = dispatcher.recorder.journal().ledger.pass.branch_base.clone();
+    let snapshot = dispatcher.merger.is_some().then_some(SnapshotRequest { base });
+    let start = move || DispatcherEvent::Successor(Successor::start(&settings, snapshot));
+    dispatcher.events.spawn_blocking(start);
+}
+
+pub(super) fn on_successor(dispatcher: &mut Dispatcher, started: io::Result<Successor>) {
+    let Some(mut departure) = dispatcher.departure.take() else { return };
+    match started {
+        Ok(successor) => {
+            departure.successor = Some(successor);
+            dispatcher.departure = Some(departure);
+        }
+        Err(error) => {
+            let text = format!("The run could not be detached, and goes on here: {error}.");
+            dispatcher.record(JournalEvent::Warning { text });
+            dispatcher.record(JournalEvent::Acknowledged { request: departure.request });
+        }
+    }
 }
 
 pub(super) async fn hand_over(mut dispatcher: Dispatcher) {
@@ -82,8 +103,8 @@ pub(super) async fn hand_over(mut dispatcher: Dispatcher) {
     };
     let give = || -> io::Result<()> {
         let mut files = vec![journal.into_locked_file()?.into()];
-        for (job, slot) in jobs {
-            handover.jobs.push((job, slot.hand_over(&mut files)?));
+        for (job, worker) in jobs {
+            handover.jobs.push((job, worker.hand_over(&mut files)?));
         }
         if let Some((state, Retired { work_dir, lock })) = retired {
             files.push(lock.into());
@@ -110,8 +131,8 @@ async fn drain(dispatcher: &mut Dispatcher) -> Vec<Control> {
     loop {
         dispatcher.workers.release_remote(false, &mut dispatcher.events);
         match dispatcher.events.next_until_idle().await {
-            Some(Event::Control(control)) if control.is_about_the_host() => {}
-            Some(Event::Control(control)) => controls.push(control),
+            Some(DispatcherEvent::Control(control)) if control.is_about_the_host() => {}
+            Some(DispatcherEvent::Control(control)) => controls.push(control),
             Some(event) => dispatcher.handle(event),
             None => return controls,
         }
@@ -153,8 +174,9 @@ pub fn adopt(
     dispatcher.started = Instant::now().checked_sub(handover.elapsed).unwrap_or_else(Instant::now);
     dispatcher.live.attempts = handover.live_attempts;
     for (job, busy) in handover.jobs {
-        let slot = Slot::adopt(busy, next_file()?, next_file()?).map_err(RunError::internal)?;
-        dispatcher.workers.adopt(job, slot, &mut dispatcher.events);
+        let worker =
+            WorkerHandle::adopt(busy, next_file()?, next_file()?).map_err(RunError::internal)?;
+        dispatcher.workers.adopt(job, worker, &mut dispatcher.events);
     }
     if let (Some((state, work_dir)), Some(merger)) = (handover.merger, &mut dispatcher.merger) {
         merger.state = state;
@@ -162,11 +184,9 @@ pub fn adopt(
     }
     dispatcher.record(JournalEvent::Detached { pid: std::process::id() });
     dispatcher.record(JournalEvent::Acknowledged { request: handover.request });
-    dispatcher.schedule(scheduler::Event::Detached);
-    if handover.owes_step
-        && let Some(step) = dispatcher.scheduler.current_step()
-    {
-        dispatcher.start_step(step);
+    dispatcher.schedule(SchedulerEvent::Detached);
+    if handover.owes_step {
+        dispatcher.start_step();
     }
     handover.controls.into_iter().for_each(|control| dispatcher.on_control(control));
     dispatcher.spawn();

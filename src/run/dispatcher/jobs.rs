@@ -14,16 +14,17 @@ use crate::domain::template;
 use crate::plan::content::{self, NoFile};
 use crate::plan::placeholders::Placeholders;
 use crate::plan::review::MAX_REVIEWED_BYTES;
-use crate::plan::{MissingValue, Pairing, Plan, layout, prompt, rounds, verify};
+use crate::plan::{AgentAndModel, MissingValue, Plan, layout, prompt, rounds, verify};
 use crate::run::gate::Gate;
 use crate::run::landing::snapshot::TrialMerge;
 use crate::run::scheduler::{JobType, Start};
 use crate::store::StoreError;
 use crate::store::journal::Journal;
-use crate::store::ledger::Ledger;
-use crate::store::views::conversation;
+use crate::store::ledger::{ItemState, Ledger};
+use crate::store::views::conversation::{self, Exchange};
 use crate::worker::protocol::{
-    BatchJob, CheckJob, CheckName, Checker, ItemJob, Job, JobKind, Member, Prompt, Resumption,
+    BatchJob, CheckJob, CheckName, ItemJob, ItemsCommandJob, Job, JobKind, Member, Prompt,
+    Resumption,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -70,7 +71,7 @@ pub fn for_start(start: &Start, plan: &Plan, journal: &Journal) -> Result<Job, J
             stdin: last_outcome(journal, id.index)?.checked_text(),
             task: prompt::for_item(&spec, &placeholders, &item),
             edits: journal.changes_at(journal.ledger.items[id.index].latest_changes())?.files,
-            checker: checker(&journal.ledger, Some(&item)),
+            items_command: items_command_job(&journal.ledger, Some(&item)),
         })
     } else if start.with.is_empty() {
         JobKind::Item(attempt(start, &agent, model, plan, journal)?.into())
@@ -118,7 +119,7 @@ fn batch(
 }
 
 /// The agent and model that run an item at its level of escalation.
-fn escalate((agent, model): Pairing, start: &Start, plan: &Plan) -> Pairing {
+fn escalate((agent, model): AgentAndModel, start: &Start, plan: &Plan) -> AgentAndModel {
     let ladder = plan.roles.escalation_chain(&agent);
     match start.escalation_level.checked_sub(1).and_then(|at| ladder.get(at)) {
         Some(stronger) => (stronger.clone(), default_model(plan, stronger)),
@@ -130,7 +131,8 @@ pub fn default_model(plan: &Plan, agent: &str) -> Option<String> {
     plan.agents.get(agent)?.model.clone()
 }
 
-/// One subagent's attempt at one item.
+/// One subagent's attempt at one item. `last_failure` is there only for a further attempt within a
+/// pass, so the first attempt of a `retry` starts clean.
 fn attempt(
     Start { id, last_failure, .. }: &Start,
     agent: &str,
@@ -144,109 +146,140 @@ fn attempt(
     let spec = ledger.spec_for(id.index);
     let placeholders = Placeholders::new(&ledger.header.columns);
     let spec = content::for_agent(&spec, plan.agents.get(agent), &placeholders, &item);
-    let mut exchanges = conversation::exchanges(journal, id.index)?;
-    let asked = spec.task.iter().chain(exchanges.iter().map(|exchange| &exchange.message));
+    let mut follow_ups = conversation::exchanges(journal, id.index)?;
+    let asked = spec.task.iter().chain(follow_ups.iter().map(|exchange| &exchange.message));
     let documents = content::files(asked, &placeholders, &item)?;
-    if let Some(exchange) = exchanges.last() {
-        let task = Some(format!("{{{{item}}}}{}", exchange.message));
-        placeholders.check_values(&TaskSpec { task, ..TaskSpec::default() }, &item)?;
-    }
-    let is_follow_up = !exchanges.is_empty();
-    // Edits that conflicted would conflict again, so the subagent starts from the project as it is.
-    let starts_afresh = state.turn.phase.reason() == Some(Reason::Conflict);
-    let is_new_agent = ledger.provenance.agent_name(state).is_some_and(|last| last != agent);
 
-    // Whatever passes next replaces the held edits, so it has to have them in it.
-    let held =
-        state.held_turn().map(|turn| journal.changes_at(turn.unapplied_changes())).transpose()?;
-    let needs_earlier_edits = held.is_some() || (is_follow_up && last_failure.is_none());
-    let mut changes = held.clone().unwrap_or_default();
-    if !starts_afresh && (is_follow_up || last_failure.is_some()) {
-        let latest = journal.changes_at(state.latest_changes())?;
-        if keeps(&latest, &changes) {
-            changes = latest;
-        }
+    // Edits that conflicted would conflict again, so the subagent starts from the project as it is.
+    let had_conflict = state.turn.phase.reason() == Some(Reason::Conflict);
+    let has_held_edits = state.held_turn().is_some();
+    if let Some(follow_up) = follow_ups.last_mut() {
+        let task = Some(format!("{{{{item}}}}{}", follow_up.message));
+        placeholders.check_values(&TaskSpec { task, ..TaskSpec::default() }, &item)?;
+        follow_up.were_edits_discarded |=
+            had_conflict && !has_held_edits && !state.has_applied_edits();
     }
-    if let Some(last) = exchanges.last_mut() {
-        last.were_edits_discarded |= starts_afresh && held.is_none() && !state.has_applied_edits();
-    }
+    let is_follow_up = !follow_ups.is_empty();
+    let builds_on_last_attempt = !had_conflict && (is_follow_up || last_failure.is_some());
+    let earlier = starting_edits(state, builds_on_last_attempt, journal)?;
 
     let opening = layout::first_prompt(plan.layout_of(agent), &spec, &placeholders, &item);
-    let mut text = prompt::replay(
-        opening.text,
-        &spec,
-        &placeholders,
-        &item,
-        &exchanges,
-        last_failure.as_ref(),
-    );
-    let last =
-        if last_failure.is_some() { last_outcome(journal, id.index)? } else { Outcome::default() };
-    if last_failure.is_some() && is_new_agent && !starts_afresh {
-        text = format!("{text}\n{}", prompt::escalation(&last.answer));
+    let failure = last_failure.as_ref();
+    let mut text = prompt::replay(opening.text, &spec, &placeholders, &item, &follow_ups, failure);
+    let is_new_agent = ledger.provenance.agent_name(state).is_some_and(|last| last != agent);
+    let mut resumption = None;
+    if is_new_agent && failure.is_some() && !had_conflict {
+        let weaker_answer = last_outcome(journal, id.index)?.answer;
+        text = format!("{text}\n{}", prompt::escalation(&weaker_answer));
+    } else if !is_new_agent && !had_conflict {
+        let follow_up = follow_ups
+            .last()
+            .map(|exchange| (exchange, prompt::follow_up(&spec, &placeholders, &item, exchange)));
+        resumption = conversation_to_resume(id.index, failure, follow_up, journal)?;
     }
-    let resumption = match (last_failure, exchanges.last()) {
-        _ if starts_afresh || is_new_agent => None,
-        // What failed a check is mended by the subagent that knows it. Any other failure may have
-        // left its conversation in pieces.
-        (Some(failure), _) if failed_a_check(&last) => {
-            last.conversation.zip(Some(prompt::retry(failure)))
-        }
-        (_, Some(exchange)) => (exchange.end.as_ref())
-            .and_then(|end| end.outcome.conversation.clone())
-            .zip(Some(prompt::follow_up(&spec, &placeholders, &item, exchange))),
-        (_, None) => None,
-    };
-    // A value names a file as it is spelled, whatever it would mean in a pattern.
-    let protected = |pattern: &String| {
-        template::fill(pattern, |name| {
-            Some(globset::escape(&placeholders.value(name, &item)?).into())
-        })
-    };
-    let mut protect: Vec<_> = spec.protect.iter().map(protected).collect();
+
     let mut instructions = String::new();
     if spec.edit {
         instructions = prompt::for_item(&spec, &placeholders, &item);
-        for exchange in &exchanges {
-            instructions.extend(["\n", &placeholders.fill(&exchange.message, &item)]);
-        }
-        let combined = combined_check_spec(ledger, id.index);
-        let checker = ledger.checker().map(str::to_owned);
-        let commands = [&spec.verify, &combined.verify_all, &combined.verify, &checker];
-        for command in commands.into_iter().flatten().collect::<BTreeSet<_>>() {
-            let project = &ledger.header.project;
-            protect.extend(verify::protected_scripts(
-                command,
-                &placeholders,
-                &item,
-                &instructions,
-                project,
-            ));
+        for follow_up in &follow_ups {
+            instructions.extend(["\n", &placeholders.fill(&follow_up.message, &item)]);
         }
     }
     let shared_bytes = if ledger.items.len() > 1 { opening.shared_bytes } else { 0 };
     Ok(ItemJob {
         prompt: Prompt { model, text, shared_bytes, documents },
+        protect: protected_paths(id.index, &item, &spec, &instructions, ledger),
         instructions,
-        resumption: resumption.map(|(conversation, message)| Resumption { conversation, message }),
+        resumption,
         schema: spec.result_schema.clone(),
         verify: spec.verify.as_ref().map(|command| verify::script(command, &placeholders, &item)),
-        checker: checker(ledger, Some(&item)),
-        protect,
-        earlier_edits: changes.files,
-        earlier_ignored: changes.ignored,
-        needs_earlier_edits,
+        items_command: items_command_job(ledger, Some(&item)),
+        earlier_edits: earlier.files,
+        earlier_ignored: earlier.ignored,
+        needs_earlier_edits: has_held_edits || (is_follow_up && failure.is_none()),
     })
 }
 
+/// The edits that are put into the workspace before the subagent starts. Whatever passes next
+/// replaces the item's held edits, so those are always among them.
+fn starting_edits(
+    item: &ItemState,
+    builds_on_last_attempt: bool,
+    journal: &Journal,
+) -> Result<Changes, StoreError> {
+    let held = journal.changes_at(item.held_turn().and_then(|turn| turn.unapplied_changes()))?;
+    if builds_on_last_attempt {
+        let latest = journal.changes_at(item.latest_changes())?;
+        if stores_all_files_of(&latest, &held) {
+            return Ok(latest);
+        }
+    }
+    Ok(held)
+}
+
+/// The stored conversation that the agent can go on with, and the message to add to it.
+fn conversation_to_resume(
+    index: usize,
+    last_failure: Option<&Failure>,
+    follow_up: Option<(&Exchange, String)>,
+    journal: &Journal,
+) -> Result<Option<Resumption>, StoreError> {
+    if let Some(failure) = last_failure {
+        // What failed a check is mended by the subagent that knows it. Any other failure may have
+        // left its conversation in pieces.
+        let failed = last_outcome(journal, index)?;
+        if failed_a_check(&failed) {
+            let message = prompt::retry(failure);
+            return Ok(failed
+                .conversation
+                .map(|conversation| Resumption { conversation, message }));
+        }
+    }
+    let Some((exchange, message)) = follow_up else { return Ok(None) };
+    let stored = exchange.end.as_ref().and_then(|end| end.outcome.conversation.clone());
+    Ok(stored.map(|conversation| Resumption { conversation, message }))
+}
+
+/// The patterns of `protect`, and the scripts and tests that the item's checks run by name.
+fn protected_paths(
+    index: usize,
+    item: &Item,
+    spec: &TaskSpec,
+    instructions: &str,
+    ledger: &Ledger,
+) -> Vec<String> {
+    let placeholders = Placeholders::new(&ledger.header.columns);
+    // A value names a file as it is spelled, whatever it would mean in a pattern.
+    let fill = |pattern: &String| {
+        template::fill(pattern, |name| {
+            Some(globset::escape(&placeholders.value(name, item)?).into())
+        })
+    };
+    let mut patterns: Vec<_> = spec.protect.iter().map(fill).collect();
+    if !spec.edit {
+        return patterns;
+    }
+    let gate = gate_spec(ledger, index);
+    let checks = [&spec.verify, &gate.verify_all, &gate.verify].map(Option::as_deref);
+    let commands: BTreeSet<_> =
+        checks.into_iter().flatten().chain(ledger.findings_command()).collect();
+    let project = &ledger.header.project;
+    for command in commands {
+        let scripts =
+            verify::protected_scripts(command, &placeholders, item, instructions, project);
+        patterns.extend(scripts);
+    }
+    patterns
+}
+
 /// The run's `items_command`, if it is a check. With an item, it reports only what that one answers for.
-fn checker(ledger: &Ledger, item: Option<&Item>) -> Option<Checker> {
-    let script = verify::plain_script(ledger.checker()?);
-    Some(Checker { script, is_check: true, file: item.map(|item| item.cell(0).to_owned()) })
+fn items_command_job(ledger: &Ledger, item: Option<&Item>) -> Option<ItemsCommandJob> {
+    let script = verify::plain_script(ledger.findings_command()?);
+    Some(ItemsCommandJob { script, is_check: true, file: item.map(|item| item.cell(0).to_owned()) })
 }
 
 /// This is false if a file that both changed was not stored the second time, as one with a credential is not.
-fn keeps(later: &Changes, earlier: &Changes) -> bool {
+fn stores_all_files_of(later: &Changes, earlier: &Changes) -> bool {
     let stored: HashSet<_> = later.files.iter().map(|file| &file.path).collect();
     let unstored: HashSet<_> = later.paths.iter().filter(|path| !stored.contains(path)).collect();
     !earlier.paths.iter().any(|path| unstored.contains(path))
@@ -259,33 +292,33 @@ fn failed_a_check(outcome: &Outcome) -> bool {
     })
 }
 
-/// The spec that has the command of the combined check: the run's own, if the run has a gate.
-pub fn combined_check_spec(ledger: &Ledger, index: usize) -> Cow<'_, TaskSpec> {
+/// The spec that has the gate's command: the run's own, if the run has a gate, and else the item's.
+pub fn gate_spec(ledger: &Ledger, index: usize) -> Cow<'_, TaskSpec> {
     match Gate::of_run(ledger) {
         Gate::None => ledger.spec_for(index),
         Gate::Verify | Gate::VerifyAll | Gate::Findings => Cow::Borrowed(&ledger.pass.spec),
     }
 }
 
-/// Which commands a combined check runs.
+/// Which commands a check of the merge queue runs.
 #[derive(Clone, Copy)]
-pub struct Commands {
+pub struct CheckCommands {
     /// `verify_all`, or else `verify`.
     pub gate: bool,
     pub items_command: bool,
 }
 
-/// The combined check, on the project with a batch of edits. It runs where the subagent of the
-/// batch's `last` item ran, and with that item's answer and variables.
-pub fn combined_check(
-    last: Option<usize>,
+/// The gate, on the project with a set of edits. It runs where the subagent of the set's
+/// `last_item` ran, and with that item's answer and variables.
+pub fn gate_check(
+    last_item: Option<usize>,
     trial: TrialMerge,
-    runs: Commands,
+    commands: CheckCommands,
     plan: &Plan,
     journal: &Journal,
 ) -> Result<Job, StoreError> {
     let ledger = &journal.ledger;
-    let index = last.unwrap_or_default();
+    let index = last_item.unwrap_or_default();
     let item = journal.item(index)?;
     let spec = ledger.spec_for(index);
     let placeholders = Placeholders::new(&ledger.header.columns);
@@ -293,29 +326,38 @@ pub fn combined_check(
     if !plan.agents.contains_key(&agent) {
         agent = plan.agents.keys().next().cloned().unwrap_or_default();
     }
-    let commands = combined_check_spec(ledger, index);
-    let (name, command, stdin) = match &commands.verify_all {
+    let gate = gate_spec(ledger, index);
+    let (name, command, stdin) = match &gate.verify_all {
         Some(command) => (CheckName::VerifyAll, Some(command), String::new()),
-        None => (
-            CheckName::Verify,
-            commands.verify.as_ref(),
-            last_outcome(journal, index)?.checked_text(),
-        ),
+        None => {
+            (CheckName::Verify, gate.verify.as_ref(), last_outcome(journal, index)?.checked_text())
+        }
     };
-    let mut script =
-        command.filter(|_| runs.gate).map(|command| verify::script(command, &placeholders, &item));
+    let mut script = None;
+    if commands.gate {
+        script = command.map(|command| verify::script(command, &placeholders, &item));
+    }
     // With edits in place, a missing program may be their doing.
-    if let (Some(script), Some(_)) = (&mut script, last) {
+    if last_item.is_some()
+        && let Some(script) = &mut script
+    {
         script.programs.clear();
     }
     let task = prompt::for_item(&spec, &placeholders, &item);
-    let checker = checker(ledger, None).filter(|_| runs.items_command);
+    let items_command = if commands.items_command { items_command_job(ledger, None) } else { None };
     Ok(Job {
         id: AttemptId { index, number: ledger.items[index].attempts },
         agent,
         timeout: plan.spec.timeout_seconds.map(Duration::from_secs),
         snapshot: trial.base.commit,
-        kind: JobKind::Check(CheckJob { name, script, checker, stdin, task, edits: trial.steps }),
+        kind: JobKind::Check(CheckJob {
+            name,
+            script,
+            items_command,
+            stdin,
+            task,
+            edits: trial.file_changes,
+        }),
         ..Job::default()
     })
 }

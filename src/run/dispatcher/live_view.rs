@@ -1,6 +1,6 @@
 //! What running items are doing, kept for the callers who watch.
 
-use super::event::{Event, Events};
+use super::event::{DispatcherEvent, Events};
 use super::recorder::Recorder;
 use crate::domain::attempt::AttemptId;
 use crate::store::live::activity::{self, LiveAttempt, LiveAttempts};
@@ -35,7 +35,7 @@ impl LiveView {
         let attempts = self.attempts.clone();
         events.spawn_blocking(move || {
             activity::write(&dir, &attempts);
-            Event::LiveViewWritten
+            DispatcherEvent::LiveViewWritten
         });
     }
 }

@@ -1,21 +1,24 @@
 //! Drives one pass of one run. It turns what happens into events for the scheduler, and carries
 //! out the instructions that come back.
 //!
-//! This file has the loop, and what callers ask of a live run. `launching.rs` starts the work.
+//! This file has the loop, the callers' commands and the end of the pass. `launching.rs` starts
+//! jobs and the steps of the merge queue.
 
 mod backlog;
 mod event;
-mod fleet;
 mod handover;
 mod jobs;
 mod launching;
 mod live_view;
+mod merge_steps;
 mod merger;
 mod recorder;
+mod remote_workers;
+mod requests;
 mod reviewing;
 mod setup;
 mod successor;
-mod surveying;
+mod surveys;
 mod workers;
 
 use std::collections::VecDeque;
@@ -28,39 +31,37 @@ use tokio::task::AbortHandle;
 use tokio::time::Instant;
 use tracing::Instrument;
 
-pub use self::backlog::restamp;
+pub use self::backlog::record_file_stamps;
 pub use self::event::Handle;
-use self::event::{Event, Events, JobKey};
+use self::event::{DispatcherEvent, Events, JobKey};
 use self::handover::Departure;
 pub use self::handover::{Handover, adopt};
 use self::live_view::LiveView;
 use self::merger::Merger;
 use self::recorder::Recorder;
+use self::requests::Answer;
 pub use self::setup::worker_setup;
-use self::successor::Successor;
 pub use self::successor::{STARTER_COMMAND, SnapshotRequest};
 use self::workers::Workers;
-use super::decision::{Agenda, Decision, Effect, decide};
+use super::decision::{Decision, Effect, PassItems};
 use super::gate::Gate;
-use super::landing::batch;
-use super::scheduler::{self, Instruction, Next, PassKind, Scheduler};
-use super::slot::JobControl;
+use super::landing::merge_set;
+use super::scheduler::{Instruction, Next, PassKind, Scheduler, SchedulerEvent};
+use super::worker_handle::JobControl;
 use super::{RunError, blocking};
 use crate::config::Settings;
 use crate::domain::counts::StopReason;
-use crate::domain::findings::FindingIds;
 use crate::domain::refusal::Refusal;
-use crate::domain::request::Action;
 use crate::plan::{Plan, paths};
 use crate::store::StoreError;
 use crate::store::call_log::{CallEvent, CallLog};
-use crate::store::event::Event as JournalEvent;
+use crate::store::event::JournalEvent;
 use crate::store::journal::{Journal, OwnedJournal};
 use crate::store::live::activity;
 use crate::store::live::mailbox::{self, Control, OwnerRequest};
 use crate::store::views::export;
 use crate::sys::process;
-use crate::workspace::git::position;
+use crate::workspace::git::head;
 use crate::workspace::snapshot::Snapshot;
 
 /// Results are synced and reported in groups, and the mailbox is read, this far apart.
@@ -94,7 +95,7 @@ impl Shared {
 pub struct OpenPass {
     pub journal: OwnedJournal,
     pub plan: Plan,
-    pub agenda: Agenda,
+    pub pass_items: PassItems,
     pub snapshot: Option<Snapshot>,
     pub gate: Gate,
     pub kind: PassKind,
@@ -108,8 +109,6 @@ struct Dispatcher {
     workers: Workers,
     /// A pass with no workspaces has no merger.
     merger: Option<Merger>,
-    /// The findings of the latest survey, once they have been read.
-    findings: Option<FindingIds>,
     events: Events,
     /// The requests from callers that could not be served yet.
     requests: Vec<OwnerRequest>,
@@ -130,8 +129,8 @@ pub fn start(
 ) -> Result<Handle, RunError> {
     let policy =
         setup::policy(&pass.plan, &pass.journal.ledger, pass.gate, pass.kind, &shared.settings);
-    let OpenPass { journal, plan, agenda, snapshot, kind, .. } = pass;
-    let backlog = backlog::backlog(&journal, &plan, &agenda)?;
+    let OpenPass { journal, plan, pass_items, snapshot, kind, .. } = pass;
+    let backlog = backlog::backlog(&journal, &plan, &pass_items)?;
     let scheduler = Scheduler::new(policy, kind, &journal.ledger, backlog, fastrand::u64(..));
     shared.log.record(CallEvent::RunStarted {
         run_id: journal.id.clone(),
@@ -141,16 +140,16 @@ pub fn start(
     let (mut dispatcher, handle) = Dispatcher::new(journal, plan, scheduler, snapshot, shared)?;
     dispatcher.requests.extend(detach);
     dispatcher.recorder.caller = Some(caller);
-    if let Some(merger) = &mut dispatcher.merger {
-        merger.state.asked.clone_from(&agenda.merge);
+    if let (PassKind::Apply { .. }, Some(merger)) = (kind, &mut dispatcher.merger) {
+        merger.state.items_to_apply.clone_from(&pass_items.to_merge);
     }
-    dispatcher.span().in_scope(|| trace_queued(&agenda));
+    dispatcher.span().in_scope(|| trace_queued(&pass_items));
     dispatcher.spawn();
     Ok(handle)
 }
 
-fn trace_queued(agenda: &Agenda) {
-    for index in agenda.items() {
+fn trace_queued(pass_items: &PassItems) {
+    for index in pass_items.indexes() {
         tracing::debug!(item = index, "queued");
     }
 }
@@ -189,7 +188,6 @@ impl Dispatcher {
             recorder,
             workers,
             merger,
-            findings: None,
             events,
             requests: Vec::new(),
             live: LiveView::default(),
@@ -213,7 +211,7 @@ impl Dispatcher {
     async fn run(mut self) {
         let mut next_tick = self.started;
         let _masks_logs = self.plan.masker.mask_logs();
-        self.schedule(scheduler::Event::TimePassed);
+        self.schedule(SchedulerEvent::TimePassed);
         loop {
             if next_tick <= Instant::now() {
                 next_tick = Instant::now() + TICK;
@@ -222,8 +220,8 @@ impl Dispatcher {
             if self.leaving().is_some() {
                 return handover::hand_over(self).await;
             }
-            self.resize_fleet();
-            let next = self.scheduler.next(self.started.elapsed());
+            self.resize_remote_workers();
+            let next = self.scheduler.next_action(self.started.elapsed());
             self.wait_for_capacity(next);
             let may_go_on = self.scheduler.is_halted() && !self.scheduler.is_killed();
             let wake_at = match next {
@@ -239,34 +237,36 @@ impl Dispatcher {
         self.finish().await;
     }
 
-    fn handle(&mut self, event: Event) {
+    fn handle(&mut self, event: DispatcherEvent) {
         match event {
-            Event::Timer => self.schedule(scheduler::Event::TimePassed),
-            Event::Control(control) => self.on_control(control),
-            Event::Capacity(permit) => self.on_capacity(permit),
-            Event::Job(event) => {
-                if let scheduler::Event::Spent { id, so_far } = event {
+            DispatcherEvent::Timer => self.schedule(SchedulerEvent::TimePassed),
+            DispatcherEvent::Control(control) => self.on_control(control),
+            DispatcherEvent::Capacity(permit) => self.on_capacity(permit),
+            DispatcherEvent::Job(event) => {
+                if let SchedulerEvent::Spent { id, so_far } = event {
                     self.live.update(id).usage = so_far;
                 }
                 self.schedule(event)
             }
-            Event::Activity(id, report) => {
+            DispatcherEvent::Activity(id, report) => {
                 let live = self.live.update(id);
                 live.activity = report.activity;
                 live.output = report.output;
             }
-            Event::LiveViewWritten => self.live.is_being_written = false,
-            Event::Successor(started) => self.on_successor(started),
-            Event::JobEnded(end) => self.on_job_ended(*end),
-            Event::WorkerStarted(started) => {
-                if let Some(setback) = self.workers.fleet.on_started(*started) {
+            DispatcherEvent::LiveViewWritten => self.live.is_being_written = false,
+            DispatcherEvent::Successor(started) => handover::on_successor(self, started),
+            DispatcherEvent::JobEnded(end) => self.on_job_ended(*end),
+            DispatcherEvent::WorkerStarted(started) => {
+                if let Some(setback) = self.workers.remote.on_started(*started) {
                     self.on_setback(setback);
                 }
             }
-            Event::WorkerClosed => {}
-            Event::RoundPlanned(round) => self.on_round_planned(round),
-            Event::Merge(event) => self.on_merge_event(event),
-            Event::Synced(synced) => {
+            DispatcherEvent::WorkerClosed => {}
+            DispatcherEvent::RoundPlanned(round) => self.on_round_planned(round),
+            DispatcherEvent::Merge(event) => {
+                self.advance_step(|merger, context| merger.on_event(event, context))
+            }
+            DispatcherEvent::Synced(synced) => {
                 self.recorder.on_synced(synced).unwrap_or_else(|error| self.interrupt(error))
             }
         }
@@ -276,10 +276,9 @@ impl Dispatcher {
         for control in mailbox::collect(&self.recorder.journal().dir) {
             self.on_control(control);
         }
-        // A request that cannot be served yet is tried until its caller gives up.
         for request in std::mem::take(&mut self.requests) {
-            if Timestamp::now() < request.expires && !self.try_serve(&request) {
-                self.requests.push(request);
+            if Timestamp::now() < request.expires {
+                self.serve(request);
             }
         }
         let ledger = &self.recorder.journal().ledger;
@@ -288,10 +287,10 @@ impl Dispatcher {
         if self.scheduler.awaits_quota()
             && ledger.waiting_until().is_none_or(|at| at <= Timestamp::now())
         {
-            self.schedule(scheduler::Event::QuotaReset);
+            self.schedule(SchedulerEvent::QuotaReset);
         }
         self.live.publish(&mut self.recorder, &mut self.events);
-        let count = self.workers.fleet.queued_slots();
+        let count = self.workers.remote.queued_slots();
         if count != queued_slots {
             self.record(JournalEvent::SlotsQueued { count });
         }
@@ -299,22 +298,23 @@ impl Dispatcher {
     }
 
     /// Tells the scheduler of the event, and carries out what it says.
-    fn schedule(&mut self, event: scheduler::Event) {
+    fn schedule(&mut self, event: SchedulerEvent) {
         self.schedule_with(event, None);
     }
 
-    /// `permit` comes with `SlotFree`, for the job that this may start.
-    fn schedule_with(&mut self, event: scheduler::Event, mut permit: Option<OwnedSemaphorePermit>) {
+    /// `permit` comes with `CapacityGranted`, for the job that this may start.
+    fn schedule_with(&mut self, event: SchedulerEvent, mut permit: Option<OwnedSemaphorePermit>) {
         self.instructions.extend(self.scheduler.handle(self.started.elapsed(), event));
         while let Some(instruction) = self.instructions.pop_front() {
             match instruction {
                 Instruction::Start(start) => self.start_job(start, permit.take()),
                 Instruction::Record(record) => self.record(record),
-                Instruction::Land(step) => self.start_step(step),
+                Instruction::StartMergeQueueStep => self.start_step(),
                 Instruction::PlanRound => self.plan_round(),
                 Instruction::SplitParts => self.split_parts(),
-                Instruction::RecordLeftOut { index, merged, tried_again } => self
-                    .write(|journal| batch::record_left_out(journal, index, merged, tried_again)),
+                Instruction::RecordLeftOut { index, merged, will_retry } => self.write(|journal| {
+                    merge_set::record_left_out(journal, index, merged, will_retry)
+                }),
                 Instruction::StopSpending => {
                     self.workers.order(JobControl::StopSpending, |key| key.attempt().is_some())
                 }
@@ -334,7 +334,7 @@ impl Dispatcher {
             tracing::debug!(
                 item = end.index,
                 ?failure,
-                tried_again = end.tried_again,
+                will_retry = end.will_retry,
                 "attempt ended"
             );
         }
@@ -348,7 +348,7 @@ impl Dispatcher {
     /// Stops the run, since work that cannot be recorded would be paid for and lost.
     fn interrupt(&mut self, error: RunError) {
         self.recorder.note_write_error(error);
-        self.schedule(scheduler::Event::Stop(StopReason::Interrupted));
+        self.schedule(SchedulerEvent::Stop(StopReason::Interrupted));
     }
 
     fn on_control(&mut self, control: Control) {
@@ -356,107 +356,50 @@ impl Dispatcher {
         let event = match control {
             Control::Abandoned if journal.ledger.status.is_detached => return,
             Control::Abandoned if mailbox::has_waiters(&journal.dir) => return,
-            Control::Abandoned => scheduler::Event::Abandoned,
-            Control::Joined => scheduler::Event::Rejoined,
-            Control::Stop(reason) => scheduler::Event::Stop(reason),
-            Control::Cancel(indexes) => scheduler::Event::Cancel(indexes),
+            Control::Abandoned => SchedulerEvent::Abandoned,
+            Control::Joined => SchedulerEvent::Rejoined,
+            Control::Stop(reason) => SchedulerEvent::Stop(reason),
+            Control::Cancel(indexes) => SchedulerEvent::Cancel(indexes),
             Control::Request(request) => return self.requests.push(*request),
         };
         self.schedule(event);
     }
 
-    /// Carries out or declines a caller's command, and says so in the journal. Returns false if
-    /// the command cannot be answered yet, as when one of its items is still winding down.
-    fn try_serve(&mut self, request: &OwnerRequest) -> bool {
+    /// Carries out or declines a caller's command, and says so in the journal, which the caller polls.
+    fn serve(&mut self, request: OwnerRequest) {
         let journal = self.recorder.journal();
-        let mut command = request.command.clone();
-        if command.action == Action::Detach && !journal.ledger.status.is_detached {
-            return self.begin_handover(request);
+        match requests::answer(&request.command, journal, &self.plan, &self.scheduler) {
+            Answer::Accept(Decision { records, effect, .. }) => {
+                for record in records {
+                    self.record(record);
+                }
+                match effect {
+                    Effect::Launch(pass_items) => self.requeue(&pass_items),
+                    Effect::Discard(_) => self.schedule(SchedulerEvent::Discarded),
+                    _ => {}
+                }
+                self.record(JournalEvent::Acknowledged { request: request.id });
+            }
+            Answer::Decline => self.record(JournalEvent::Declined { request: request.id }),
+            Answer::Detach if self.departure.is_none() => handover::begin(self, request.id),
+            Answer::Detach | Answer::NotYet => self.requests.push(request),
         }
-        // The caller may lack the run's keys, and so could not refuse a follow-up that holds one.
-        if let Some(message) = &mut command.overrides.task {
-            self.plan.masker.mask(message);
-        }
-        let Ok(Decision { records, effect, .. }) = decide(&journal.id, &journal.ledger, &command)
-        else {
-            return false;
-        };
-        if matches!(&effect, Effect::Launch(agenda) if !self.is_set_up_for(agenda)) {
-            self.record(JournalEvent::Declined { request: request.id.clone() });
-            return true;
-        }
-        let is_settled = effect.items(&command).all(|index| self.scheduler.is_settled(index));
-        if !is_settled || (matches!(effect, Effect::Launch(_)) && !self.scheduler.takes_items()) {
-            return false;
-        }
-        records.into_iter().for_each(|record| self.record(record));
-        match effect {
-            Effect::Launch(agenda) => self.requeue(&agenda),
-            Effect::Discard(_) => self.schedule(scheduler::Event::Discarded),
-            _ => {}
-        }
-        self.record(JournalEvent::Acknowledged { request: request.id.clone() });
-        true
     }
 
-    /// A pass has only the agents and the gate that its own items need.
-    fn is_set_up_for(&self, agenda: &Agenda) -> bool {
-        let journal = self.recorder.journal();
-        let has_agent = |index| {
-            backlog::pairing_of(journal, index).is_ok_and(|own| self.plan.pairings.contains(&own))
-        };
-        // If the gate is the `verify` of this pass's items, the new ones must have the same.
-        let mut items = Vec::from_iter(agenda.items());
-        if self.scheduler.policy.gate != Gate::None {
-            items.push(journal.ledger.pass.only.first().copied().unwrap_or(0));
-        }
-        let gate = Gate::for_items(&journal.ledger, items.into_iter());
-        self.scheduler.kind == PassKind::Items
-            && !journal.ledger.pass.only_combines
-            && gate == self.scheduler.policy.gate
-            && agenda.items().all(has_agent)
-    }
-
-    fn requeue(&mut self, agenda: &Agenda) {
-        trace_queued(agenda);
+    fn requeue(&mut self, pass_items: &PassItems) {
+        trace_queued(pass_items);
         let settings = self.shared.settings.clone();
         if self.plan.spec.edit {
-            let position = position::of(&settings.project);
-            self.record(JournalEvent::Repositioned { indexes: agenda.launch.clone(), position });
+            let git_head = head::read(&settings.project);
+            self.record(JournalEvent::HeadRecorded {
+                indexes: pass_items.to_launch.clone(),
+                git_head,
+            });
         }
-        self.write(|journal| restamp(journal, agenda, &settings));
-        match backlog::queued_items(self.recorder.journal(), &self.plan, agenda) {
-            Ok(items) => self.schedule(scheduler::Event::Requeue(items)),
+        self.write(|journal| record_file_stamps(journal, pass_items, &settings));
+        match backlog::queued_items(self.recorder.journal(), &self.plan, pass_items) {
+            Ok(items) => self.schedule(SchedulerEvent::Requeue(items)),
             Err(error) => self.interrupt(error.into()),
-        }
-    }
-
-    /// Starts the next owner. Returns false while the pass is being killed or handed over.
-    fn begin_handover(&mut self, request: &OwnerRequest) -> bool {
-        if self.scheduler.is_killed() || self.departure.is_some() {
-            return false;
-        }
-        self.departure = Some(Departure::new(request.id.clone()));
-        self.schedule(scheduler::Event::Rejoined);
-        let settings = self.shared.settings.clone();
-        let base = self.recorder.journal().ledger.pass.branch_base.clone();
-        let snapshot = self.merger.is_some().then_some(SnapshotRequest { base });
-        self.events.spawn_blocking(move || Event::Successor(Successor::start(&settings, snapshot)));
-        true
-    }
-
-    fn on_successor(&mut self, started: std::io::Result<Successor>) {
-        let Some(mut departure) = self.departure.take() else { return };
-        match started {
-            Ok(successor) => {
-                departure.successor = Some(successor);
-                self.departure = Some(departure);
-            }
-            Err(error) => {
-                let text = format!("The run could not be detached, and goes on here: {error}.");
-                self.record(JournalEvent::Warning { text });
-                self.record(JournalEvent::Acknowledged { request: departure.request });
-            }
         }
     }
 
@@ -497,8 +440,8 @@ impl Dispatcher {
             self.workers.release_remote(false, &mut self.events);
             match self.events.next_end().await {
                 // This worker came too late to be withdrawn, and a refusal no longer matters.
-                Some(Event::WorkerStarted(started)) => {
-                    drop(self.workers.fleet.on_started(*started))
+                Some(DispatcherEvent::WorkerStarted(started)) => {
+                    drop(self.workers.remote.on_started(*started))
                 }
                 Some(event) => self.handle(event),
                 None => return,

@@ -2,11 +2,12 @@
 
 use tokio::sync::{oneshot, watch};
 
-use super::event::{Event, Events};
+use super::event::{DispatcherEvent, Events};
 use crate::domain::refusal::Refusal;
 use crate::run::RunError;
 use crate::run::progress::Progress;
 use crate::store::StoreError;
+use crate::store::event::JournalEvent;
 use crate::store::journal::{Journal, OwnedJournal};
 use crate::store::live::activity::LiveAttempts;
 
@@ -43,6 +44,13 @@ impl Recorder {
         write(&mut self.journal)
     }
 
+    pub fn append_all(
+        &mut self,
+        events: impl IntoIterator<Item = JournalEvent>,
+    ) -> Result<(), StoreError> {
+        self.write(|journal| events.into_iter().try_for_each(|event| journal.append(event)))
+    }
+
     pub fn sync_job(&self) -> impl FnOnce() -> Result<(), StoreError> + Send + use<> {
         self.journal.sync_job()
     }
@@ -54,7 +62,9 @@ impl Recorder {
             self.is_syncing = true;
             let progress = Progress::of(&self.journal.ledger);
             let sync = self.sync_job();
-            events.spawn_blocking(|| Event::Synced(sync().map(|()| progress).map_err(Into::into)));
+            events.spawn_blocking(|| {
+                DispatcherEvent::Synced(sync().map(|()| progress).map_err(Into::into))
+            });
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::fleet::Fleet;
+use super::remote_workers::RemoteWorkers;
 use super::workers::Workers;
 use crate::agent::secret_paths;
 use crate::config::Settings;
@@ -13,7 +13,7 @@ use crate::run::gate::Gate;
 use crate::run::scheduler::{PassKind, Policy};
 use crate::store::journal::Journal;
 use crate::store::ledger::Ledger;
-use crate::worker::protocol::{CheckTurns, Setup, WorkspaceSetup};
+use crate::worker::protocol::{CheckPermits, Setup, WorkspaceSetup};
 use crate::workspace::snapshot::Snapshot;
 
 pub(super) fn policy(
@@ -25,8 +25,8 @@ pub(super) fn policy(
 ) -> Policy {
     let limits = &settings.limits;
     let has_branch = ledger.pass.spec.branch.is_some();
-    let has_rounds = ledger.checker().is_some() && kind == PassKind::Items;
-    let gathers_edits = (has_branch || has_rounds) && !ledger.pass.only_combines;
+    let has_rounds = ledger.findings_command().is_some() && kind == PassKind::Items;
+    let merges_at_end = (has_branch || has_rounds) && !ledger.pass.only_combines;
     Policy {
         max_parallel: plan.max_parallel,
         attempts: limits.attempts.get(),
@@ -35,8 +35,8 @@ pub(super) fn policy(
         cancel_grace: limits.cancel_grace,
         gate,
         holds_edits: ledger.pass.spec.hold,
-        gathers_edits,
-        commits_edits: gathers_edits && has_branch,
+        merges_at_end,
+        commits_edits: merges_at_end && has_branch,
         reviews: ledger.pass.spec.review.is_some(),
     }
 }
@@ -69,7 +69,7 @@ pub fn worker_setup(
         secrets: secret_paths::all(settings, &plan.secret_files),
         shared_paths,
         timeout: settings.limits.timeout,
-        check_turns: Some(CheckTurns { folder, count: settings.limits.max_checks() }),
+        check_permits: Some(CheckPermits { folder, count: settings.limits.max_checks() }),
         ..Setup::default()
     }
 }
@@ -84,7 +84,7 @@ pub(super) fn workers(
     let run_id = Some(journal.id.clone());
     let local =
         Setup { run_id, open_files, ..worker_setup(plan, snapshot, &journal.dir, settings) };
-    let mut fleet = Fleet::new();
+    let mut remote = RemoteWorkers::new();
     for (name, agent) in &plan.agents {
         for route in &agent.routes {
             // A node gets no other agent's credentials.
@@ -93,12 +93,12 @@ pub(super) fn workers(
                 route: Some(route.clone()),
                 agents,
                 open_files: None,
-                check_turns: None,
+                check_permits: None,
                 ..local.clone()
             };
-            fleet.add_route(name, route.clone(), setup.encode().map_err(RunError::internal)?);
+            remote.add_route(name, route.clone(), setup.encode().map_err(RunError::internal)?);
         }
     }
     let local = Setup { run_dir: Some(journal.dir.clone()), ..local };
-    Ok(Workers::new(local.encode().map_err(RunError::internal)?, fleet, plan.max_parallel))
+    Ok(Workers::new(local.encode().map_err(RunError::internal)?, remote, plan.max_parallel))
 }

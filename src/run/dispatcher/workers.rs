@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use tokio::sync::{OwnedSemaphorePermit, mpsc, watch};
 
-use super::event::{Event, Events, JobEnd, JobInfo, JobKey};
-use super::fleet::{Fleet, Setback};
+use super::event::{DispatcherEvent, Events, JobEnd, JobInfo, JobKey};
+use super::remote_workers::{RemoteWorkers, Setback};
 use crate::domain::outcome::{Failure, Outcome, Reason};
+use crate::run::blocking;
 use crate::run::landing::snapshot::Base;
-use crate::run::slot::{JobControl, JobEvent, Role, Slot};
-use crate::run::{blocking, scheduler};
+use crate::run::scheduler::SchedulerEvent;
+use crate::run::worker_handle::{JobControl, JobEvent, Role, WorkerHandle};
 use crate::store::event::Process;
 use crate::worker::protocol::{Finished, Job};
 
@@ -25,29 +26,30 @@ pub struct Assignment {
 pub struct Workers {
     /// The first message for a local worker.
     setup: Arc<[u8]>,
-    /// The slots of combined checks are numbered from here.
+    /// The slots of the gate's workers are numbered from here.
     max_parallel: usize,
-    idle: Vec<Slot>,
-    /// The worker for combined checks. No subagent has worked in its workspace, so none has left a package there that sways a check.
-    checker: Vec<Slot>,
-    pub fleet: Fleet<Assignment>,
+    idle: Vec<WorkerHandle>,
+    /// Workers that run only the gate. No subagent has worked in their workspaces, so none has
+    /// left a package there that sways a check.
+    idle_for_checks: Vec<WorkerHandle>,
+    pub remote: RemoteWorkers<Assignment>,
     running: HashMap<JobKey, watch::Sender<JobControl>>,
 }
 
 impl Workers {
-    pub fn new(setup: Arc<[u8]>, fleet: Fleet<Assignment>, max_parallel: usize) -> Self {
+    pub fn new(setup: Arc<[u8]>, remote: RemoteWorkers<Assignment>, max_parallel: usize) -> Self {
         Self {
             setup,
             max_parallel,
             idle: Vec::new(),
-            checker: Vec::new(),
-            fleet,
+            idle_for_checks: Vec::new(),
+            remote,
             running: HashMap::new(),
         }
     }
 
-    fn idle_for(&mut self, key: JobKey) -> &mut Vec<Slot> {
-        if key.attempt().is_some() { &mut self.idle } else { &mut self.checker }
+    fn idle_for(&mut self, key: JobKey) -> &mut Vec<WorkerHandle> {
+        if key.attempt().is_some() { &mut self.idle } else { &mut self.idle_for_checks }
     }
 
     /// Runs the job on this machine, or queues it for its agent's next free remote worker.
@@ -57,65 +59,66 @@ impl Workers {
         permit: Option<OwnedSemaphorePermit>,
         events: &mut Events,
     ) {
-        let agent = assignment.job.agent.clone();
-        if let Some(assignment) = self.fleet.enqueue(&agent, assignment) {
-            let slot = self.local_slot(assignment.key, events);
-            self.run(assignment, slot, permit, events);
+        if let Some(queue) = self.remote.queue_for(&assignment.job.agent) {
+            queue.push_back(assignment);
+        } else {
+            let worker = self.local_worker(assignment.key, events);
+            self.run(assignment, worker, permit, events);
         }
     }
 
-    fn local_slot(&mut self, key: JobKey, events: &mut Events) -> Result<Slot, String> {
-        while let Some(mut slot) = self.idle_for(key).pop() {
-            if slot.takes_jobs() {
-                return Ok(slot);
+    fn local_worker(&mut self, key: JobKey, events: &mut Events) -> Result<WorkerHandle, String> {
+        while let Some(mut worker) = self.idle_for(key).pop() {
+            if worker.takes_jobs() {
+                return Ok(worker);
             }
-            close(slot, events);
+            close(worker, events);
         }
-        Slot::start(self.setup.clone(), Role::Subagent)
+        WorkerHandle::start(self.setup.clone(), Role::Subagent)
             .map_err(|error| format!("cannot start a worker: {error}"))
     }
 
     pub fn run(
         &mut self,
         Assignment { key, mut job, base }: Assignment,
-        mut slot: Result<Slot, String>,
+        mut worker: Result<WorkerHandle, String>,
         permit: Option<OwnedSemaphorePermit>,
         events: &mut Events,
     ) {
         let model = job.model().map(str::to_owned);
         let process = Process { node: None, agent: Some(job.agent.clone()), model };
         let info = JobInfo { key, id: job.id, process };
-        if let Ok(slot) = &mut slot {
-            job.slot = slot.number(if key.attempt().is_some() { 0 } else { self.max_parallel });
+        if let Ok(worker) = &mut worker {
+            job.slot = worker.number(if key.attempt().is_some() { 0 } else { self.max_parallel });
         }
         let sender = events.sender.clone();
         let orders = self.orders_for(key);
         events.spawn(async move {
             let mut commit = None;
             let run = async {
-                let slot = slot.as_mut().map_err(|cause| cause.clone())?;
+                let worker = worker.as_mut().map_err(|cause| cause.clone())?;
                 if let Some(base) = base {
                     let commit = blocking(move || base.commit()).await;
                     job.snapshot = commit.map_err(|error| error.to_string())?;
                 }
                 commit = Some(job.snapshot.clone());
-                Ok(forward_reports(slot, &info, Some(job), orders, sender).await)
+                Ok(forward_reports(worker, &info, Some(job), orders, sender).await)
             };
             let finished = run.await.unwrap_or_else(|cause| Some(not_started(cause)));
-            let end = JobEnd { job: info, commit, finished, slot: slot.ok(), _permit: permit };
-            Event::JobEnded(Box::new(end))
+            let end = JobEnd { job: info, commit, finished, worker: worker.ok(), _permit: permit };
+            DispatcherEvent::JobEnded(Box::new(end))
         });
     }
 
     /// Listens to a job that the run's last owner began.
-    pub fn adopt(&mut self, job: JobInfo, mut slot: Slot, events: &mut Events) {
+    pub fn adopt(&mut self, job: JobInfo, mut worker: WorkerHandle, events: &mut Events) {
         let orders = self.orders_for(job.key);
         let sender = events.sender.clone();
         events.spawn(async move {
-            let finished = forward_reports(&mut slot, &job, None, orders, sender).await;
-            slot.close().await;
-            let end = JobEnd { job, commit: None, finished, slot: None, _permit: None };
-            Event::JobEnded(Box::new(end))
+            let finished = forward_reports(&mut worker, &job, None, orders, sender).await;
+            worker.close().await;
+            let end = JobEnd { job, commit: None, finished, worker: None, _permit: None };
+            DispatcherEvent::JobEnded(Box::new(end))
         });
     }
 
@@ -125,10 +128,13 @@ impl Workers {
         orders
     }
 
-    pub fn job_ended(&mut self, key: JobKey, slot: Option<Slot>) {
+    pub fn job_ended(&mut self, key: JobKey, worker: Option<WorkerHandle>) {
         self.running.remove(&key);
-        let local = slot.and_then(|slot| self.fleet.park(slot));
-        self.idle_for(key).extend(local);
+        let Some(worker) = worker else { return };
+        match self.remote.idle_beside(&worker) {
+            Some(idle) => idle.push(worker),
+            None => self.idle_for(key).push(worker),
+        }
     }
 
     /// An order never gives way to a milder one.
@@ -141,46 +147,49 @@ impl Workers {
     }
 
     pub fn close_idle(&mut self, events: &mut Events) {
-        self.idle.drain(..).chain(self.checker.drain(..)).for_each(|slot| close(slot, events));
+        self.idle
+            .drain(..)
+            .chain(self.idle_for_checks.drain(..))
+            .for_each(|worker| close(worker, events));
     }
 
     pub fn request_remote(&mut self, events: &mut Events) -> Option<Setback<Assignment>> {
-        self.fleet.top_up(|start| {
-            events.spawn(async { Event::WorkerStarted(Box::new(start.run().await)) });
+        self.remote.top_up(|start| {
+            events.spawn(async { DispatcherEvent::WorkerStarted(Box::new(start.run().await)) });
         })
     }
 
     pub fn release_remote(&mut self, expects_work: bool, events: &mut Events) {
-        self.fleet.release(expects_work).into_iter().for_each(|slot| close(slot, events));
+        self.remote.release(expects_work).into_iter().for_each(|worker| close(worker, events));
     }
 }
 
 async fn forward_reports(
-    slot: &mut Slot,
+    worker: &mut WorkerHandle,
     &JobInfo { id, ref process, .. }: &JobInfo,
     job: Option<Job>,
     orders: watch::Receiver<JobControl>,
-    sender: mpsc::UnboundedSender<Event>,
+    sender: mpsc::UnboundedSender<DispatcherEvent>,
 ) -> Option<Finished> {
-    let node = slot.placement.as_ref().map(|placement| placement.node.clone());
+    let node = worker.placement.as_ref().map(|placement| placement.node.clone());
     let process = Process { node, ..process.clone() };
     let tell = |event| {
         // The inbox is closed only once the pass has been handed over.
         let _ = sender.send(match event {
             JobEvent::Launched => {
-                Event::Job(scheduler::Event::Launched { id, process: process.clone() })
+                DispatcherEvent::Job(SchedulerEvent::Launched { id, process: process.clone() })
             }
-            JobEvent::Spent(so_far) => Event::Job(scheduler::Event::Spent { id, so_far }),
-            JobEvent::ActivityReport(report) => Event::Activity(id, report),
+            JobEvent::Spent(so_far) => DispatcherEvent::Job(SchedulerEvent::Spent { id, so_far }),
+            JobEvent::ActivityReport(report) => DispatcherEvent::Activity(id, report),
         });
     };
-    slot.follow_job(job, orders, tell).await
+    worker.follow_job(job, orders, tell).await
 }
 
-fn close(mut slot: Slot, events: &mut Events) {
+fn close(mut worker: WorkerHandle, events: &mut Events) {
     events.spawn(async move {
-        slot.close().await;
-        Event::WorkerClosed
+        worker.close().await;
+        DispatcherEvent::WorkerClosed
     });
 }
 

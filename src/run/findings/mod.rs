@@ -1,5 +1,5 @@
 //! What the reports of `items_command` mean for a run: for one item, for the next round, and for
-//! the edits that have gathered. A checker stops at the first phase that fails, so a lower count
+//! the edits that have accumulated. A checker stops at the first phase that fails, so a lower count
 //! proves nothing until it is zero.
 
 mod next_round;

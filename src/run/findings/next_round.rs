@@ -1,4 +1,4 @@
-//! Which items a report on the gathered edits calls for.
+//! Which items a report on the accumulated edits calls for.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -8,7 +8,7 @@ use crate::domain::counts::Status;
 use crate::domain::findings::{self, FindingIds, Findings};
 use crate::domain::outcome::{Failure, Outcome, Reason, Usage, Verdict};
 use crate::store::StoreError;
-use crate::store::event::{AttemptEnd, Event, RoundsEnding, Survey};
+use crate::store::event::{AttemptEnd, JournalEvent, RoundsEnding, Survey};
 use crate::store::journal::Journal;
 use crate::store::ledger::{ItemState, Offset};
 
@@ -16,8 +16,8 @@ const SAMPLE_BYTES: usize = 1200;
 const NOT_NEEDED: &str = "its edits were left out, since they clashed with those of another item, which fixed its findings too";
 const CLASHED: &str = "its edits clash with those of another item, or with the project as it is now, so none were kept";
 
-pub fn first_survey(findings: &Findings) -> Event {
-    Event::Surveyed(Box::new(survey_of(findings)))
+pub fn first_survey(findings: &Findings) -> JournalEvent {
+    JournalEvent::Surveyed(Box::new(survey_of(findings)))
 }
 
 fn survey_of(findings: &Findings) -> Survey {
@@ -34,7 +34,7 @@ pub fn next_round(
     findings: &Findings,
     clashed: &[usize],
     max_rounds: usize,
-) -> Result<Vec<Event>, StoreError> {
+) -> Result<Vec<JournalEvent>, StoreError> {
     let ledger = &journal.ledger;
     let mut survey = survey_of(findings);
     survey.ending = ending(journal, &survey.findings, max_rounds)?;
@@ -77,18 +77,18 @@ pub fn next_round(
                     survey.due.push(index);
                 }
                 if item.cells != earlier.cells {
-                    records.push(Event::ItemFound { index, item: item.clone() });
+                    records.push(JournalEvent::ItemFound { index, item: item.clone() });
                 }
             }
         }
         if needs_item && goes_on {
             survey.due.push(total);
-            records.push(Event::ItemFound { index: total, item });
+            records.push(JournalEvent::ItemFound { index: total, item });
             total += 1;
         }
     }
     survey.due.sort_unstable();
-    records.push(Event::Surveyed(Box::new(survey)));
+    records.push(JournalEvent::Surveyed(Box::new(survey)));
     Ok(records)
 }
 
@@ -120,7 +120,7 @@ fn drop_edits(
     journal: &Journal,
     index: usize,
     is_fixed: bool,
-) -> Result<Option<Event>, StoreError> {
+) -> Result<Option<JournalEvent>, StoreError> {
     let Some(last) = journal.last_attempt(index)? else { return Ok(None) };
     // The attempt's usage is already counted.
     let mut outcome = Outcome { usage: Usage::default(), ..last.outcome };
@@ -130,8 +130,8 @@ fn drop_edits(
     } else {
         outcome.verdict = Verdict::Failed(Failure::new(Reason::Conflict, CLASHED));
     }
-    let end = AttemptEnd { tried_again: false, amends: true, outcome, ..last };
-    Ok(Some(Event::AttemptEnded(Box::new(end))))
+    let end = AttemptEnd { will_retry: false, amends: true, outcome, ..last };
+    Ok(Some(JournalEvent::AttemptEnded(Box::new(end))))
 }
 
 /// The findings that each item was given.

@@ -1,6 +1,6 @@
-//! `apply`, for edits that have no combined check to go through.
+//! `apply`, for edits that have no gate to go through.
 
-use super::batch::{self, Landed, Landing, MergeBatch};
+use super::merge_set::{self, MergeSet, MergedChanges, WriteResult};
 use crate::config::Settings;
 use crate::domain::changes::Edits;
 use crate::domain::text::counted;
@@ -27,20 +27,26 @@ pub fn apply(
     journal: &mut OwnedJournal,
     settings: &Settings,
     indexes: &[usize],
-    ignores_moves: bool,
+    ignores_head_change: bool,
 ) -> Result<String, RunError> {
-    let batch =
-        MergeBatch::new(indexes, journal, &Landed::of(journal, None)?, settings, ignores_moves)?;
-    let Landing { written, left_out } = batch.write(transaction::lock_timeout(settings))?;
-    if let Some((written, steps)) = written {
-        let recorded = batch::record_merge(journal, &written, steps).and_then(|()| journal.sync());
-        batch::keep_or_roll_back(written, recorded)?;
+    let set = MergeSet::new(
+        indexes,
+        journal,
+        &MergedChanges::of(journal, None)?,
+        settings,
+        ignores_head_change,
+    )?;
+    let WriteResult { written, left_out } = set.write(transaction::lock_timeout(settings))?;
+    if let Some((written, changes)) = written {
+        let recorded =
+            merge_set::record_merge(journal, &written, changes).and_then(|()| journal.sync());
+        merge_set::keep_or_roll_back(written, recorded)?;
     }
     let applied = counted(indexes.len() - left_out.len(), "item");
     let conflicts =
         left_out.iter().filter(|(_, it)| matches!(it, MergeOutcome::Refused(_))).count();
     for (index, merged) in left_out {
-        batch::record_left_out(journal, index, merged, false)?;
+        merge_set::record_left_out(journal, index, merged, false)?;
     }
     Ok(match conflicts {
         0 => format!("This call applied the edits of {applied}."),

@@ -3,14 +3,14 @@
 
 use std::collections::BTreeMap;
 
-use super::batch::{MergeBatch, Planned};
+use super::merge_set::{MergeSet, Planned};
 use super::snapshot::SharedSnapshot;
 use crate::domain::changes::FileChange;
 use crate::plan::branch_names::{self, BranchNamer};
 use crate::run::RunError;
 use crate::run::scheduler::MergeOutcome;
 use crate::store::StoreError;
-use crate::store::event::{Commit, Event};
+use crate::store::event::{Commit, JournalEvent};
 use crate::store::journal::Journal;
 use crate::workspace::WorkspaceError;
 use crate::workspace::blobs::Blobs;
@@ -79,35 +79,37 @@ pub fn committed(
     applied.iter().map(|(_, edits)| journal.merge_steps(edits)).collect()
 }
 
-/// The records of a batch that is on its branch, and the items that were left out.
+/// The records of a set that is on its branch, and the items that were left out.
 #[derive(Default)]
 pub struct Committed {
     pub branch: String,
-    pub records: Vec<Event>,
+    pub records: Vec<JournalEvent>,
     pub results: Vec<(usize, MergeOutcome)>,
 }
 
-/// Commits each item of the batch, or all as one. A failure of ours holds the edits.
+/// Commits each item of the set, or all as one. A failure of ours holds the edits.
 pub fn commit(
     snapshot: &SharedSnapshot,
-    batch: &MergeBatch,
+    set: &MergeSet,
     journal: &Journal,
     branch: String,
     is_one_commit: bool,
 ) -> Committed {
     let snapshot = snapshot.lock();
-    let Planned { steps, mut left_out, .. } = batch.plan();
-    let indexes: Vec<_> = steps.iter().map(|(index, _)| *index).collect();
+    let Planned { changes, mut left_out, .. } = set.plan();
+    let indexes: Vec<_> = changes.iter().map(|(index, _)| *index).collect();
     let mut records = Vec::new();
-    let mut merged = MergeOutcome::Deferred;
-    // With one left out, the rest were not checked as they would be committed.
-    if !batch.is_gated || left_out.is_empty() {
-        merged = match write(&snapshot, journal, &branch, steps, is_one_commit) {
+    let mut merged = MergeOutcome::StaysQueued;
+    // The gate passed on the whole set. So if any item drops out, the rest are checked again.
+    if !set.goes_through_gate || left_out.is_empty() {
+        merged = match write(&snapshot, journal, &branch, changes, is_one_commit) {
             Ok(written) => {
                 records = written;
                 MergeOutcome::Landed
             }
-            Err(error) => MergeOutcome::Held(format!("they could not be committed: {error}")),
+            Err(error) => {
+                MergeOutcome::HeldUntilApply(format!("they could not be committed: {error}"))
+            }
         };
     }
     left_out.extend(indexes.into_iter().map(|index| (index, merged.clone())));
@@ -118,13 +120,13 @@ fn write(
     snapshot: &Snapshot,
     journal: &Journal,
     branch: &str,
-    steps: Vec<(usize, Vec<FileChange>)>,
+    changes: Vec<(usize, Vec<FileChange>)>,
     is_one_commit: bool,
-) -> Result<Vec<Event>, RunError> {
+) -> Result<Vec<JournalEvent>, RunError> {
     let base = snapshot.base.as_ref().ok_or(WorkspaceError::NoCommit)?;
     let claim = claim(journal, branch);
     // An item whose edits another has made already gets no commit.
-    let with_changes: Vec<_> = steps.iter().filter(|(_, own)| !own.is_empty()).collect();
+    let with_changes: Vec<_> = changes.iter().filter(|(_, own)| !own.is_empty()).collect();
     let groups: Vec<_> = with_changes.chunks(if is_one_commit { usize::MAX } else { 1 }).collect();
     let mut commits = Vec::new();
     for group in &groups {
@@ -145,14 +147,14 @@ fn write(
         }
     }
     let merge = uuid::Uuid::new_v4().to_string();
-    let last = steps.last().map(|(index, _)| *index);
-    let record = |(index, steps)| Event::EditsApplied {
+    let last = changes.last().map(|(index, _)| *index);
+    let record = |(index, changes)| JournalEvent::EditsApplied {
         merge: merge.clone(),
         index,
-        steps,
+        steps: changes,
         commit: Some(Commit { branch: branch.to_owned(), id: id_of.remove(&index) }),
         has_more: Some(index) != last,
         is_forced: !journal.ledger.items[index].turn.phase.has_passed_its_checks(),
     };
-    Ok(steps.into_iter().map(record).collect())
+    Ok(changes.into_iter().map(record).collect())
 }

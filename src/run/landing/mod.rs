@@ -2,8 +2,8 @@
 //! its record reaches the disk.
 
 pub mod apply;
-pub mod batch;
 pub mod commit;
+pub mod merge_set;
 pub mod outside_writes;
 pub mod snapshot;
 pub mod undo;

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::batch::{Landing, MergeBatch};
+use super::merge_set::{MergeSet, WriteResult};
 use crate::domain::changes::FileChange;
 use crate::run::scheduler::MergeOutcome;
 use crate::workspace::WorkspaceError;
@@ -26,15 +26,15 @@ pub struct Revision {
 pub enum Base {
     /// The project as it is once the job has a worker.
     Latest(SharedSnapshot),
-    /// The project with edits that have gathered. A round's jobs share the commit.
-    Gathered(SharedSnapshot, Arc<(MergeBatch, Mutex<Option<String>>)>),
+    /// The project with edits that have accumulated. A round's jobs share the commit.
+    Accumulated(SharedSnapshot, Arc<(MergeSet, Mutex<Option<String>>)>),
 }
 
 impl Base {
     pub fn commit(&self) -> Result<String, WorkspaceError> {
-        let (snapshot, (batch, known)) = match self {
-            Self::Latest(snapshot) => return Ok(snapshot.latest()?.commit),
-            Self::Gathered(snapshot, gathered) => (snapshot, &**gathered),
+        let (snapshot, (set, known)) = match self {
+            Self::Latest(snapshot) => return Ok(snapshot.resnapshot()?.commit),
+            Self::Accumulated(snapshot, accumulated) => (snapshot, &**accumulated),
         };
         let mut known = known.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(commit) = &*known {
@@ -42,18 +42,18 @@ impl Base {
         }
         let mut snapshot = snapshot.lock();
         snapshot.refresh()?;
-        let commit = snapshot.commit_with(&batch.plan().merge.steps(), &batch.run_dir)?;
+        let commit = snapshot.commit_with(&set.plan().merge.steps(), &set.run_dir)?;
         Ok(known.insert(commit).clone())
     }
 }
 
-/// A batch, made ready for a check in a workspace.
+/// A set, made ready for a check in a workspace.
 pub struct TrialMerge {
     pub base: Revision,
-    pub steps: Vec<FileChange>,
+    pub file_changes: Vec<FileChange>,
     pub left_out: Vec<(usize, MergeOutcome)>,
-    /// The batch is one item, on the very files on which the same command passed for it.
-    pub is_verified: bool,
+    /// The set is one item, on the very files on which the same command passed for it.
+    pub passed_on_same_tree: bool,
 }
 
 impl SharedSnapshot {
@@ -65,55 +65,55 @@ impl SharedSnapshot {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Takes the project again.
-    pub fn latest(&self) -> Result<Revision, WorkspaceError> {
+    /// Takes a new snapshot of the project. This waits while another merge has the project's lock.
+    pub fn resnapshot(&self) -> Result<Revision, WorkspaceError> {
         let mut snapshot = self.lock();
         snapshot.refresh()?;
         Ok(Revision { tree: snapshot.tree.clone(), commit: snapshot.commit.clone() })
     }
 
-    /// `verified_on` is the commit on which a batch of one item has already passed.
-    pub fn try_merge(
+    /// Works out the merge on a new snapshot, and writes nothing. `verified_on` is the commit on which a set of one item has already passed.
+    pub fn plan_trial_merge(
         &self,
-        batch: &MergeBatch,
+        set: &MergeSet,
         verified_on: Option<String>,
     ) -> Result<TrialMerge, WorkspaceError> {
-        let base = self.latest()?;
-        let planned = batch.plan();
-        let is_verified = match verified_on {
+        let base = self.resnapshot()?;
+        let planned = set.plan();
+        let passed_on_same_tree = match verified_on {
             Some(commit) => self.lock().source.tree_of(&commit)? == base.tree,
             None => false,
         };
         Ok(TrialMerge {
             base,
-            steps: planned.merge.steps(),
+            file_changes: planned.merge.steps(),
             left_out: planned.left_out,
-            is_verified,
+            passed_on_same_tree,
         })
     }
 
-    /// A batch that was checked lands only on `checked_tree`. A failure of ours holds the edits: it must not cost another subagent.
-    pub fn land(&self, batch: &MergeBatch, checked_tree: Option<&str>) -> Landing {
+    /// A set that was checked lands only on `checked_tree`. A failure of ours holds the edits: it must not cost another subagent.
+    pub fn land(&self, set: &MergeSet, checked_tree: Option<&str>) -> WriteResult {
         let deadline = Instant::now() + LOCK_TIMEOUT;
         let write = || {
-            let Some(checked_tree) = checked_tree else { return batch.write(LOCK_TIMEOUT) };
+            let Some(checked_tree) = checked_tree else { return set.write(LOCK_TIMEOUT) };
             loop {
-                if self.latest()?.tree != checked_tree {
-                    return Ok(batch.leave_out(&MergeOutcome::Deferred));
+                if self.resnapshot()?.tree != checked_tree {
+                    return Ok(set.leave_out(&MergeOutcome::StaysQueued));
                 }
                 // Whoever has the lock may be merging, so the tree is compared again after any wait.
-                match batch.write(Duration::ZERO) {
+                match set.write(Duration::ZERO) {
                     Err(WorkspaceError::Busy(_)) if Instant::now() < deadline => {}
                     written => return written,
                 }
             }
         };
         write().unwrap_or_else(|error| {
-            let may_split = checked_tree.is_none() && batch.candidates.len() > 1;
-            batch.leave_out(&match error {
-                WorkspaceError::Busy { .. } => MergeOutcome::Held(error.to_string()),
-                _ if may_split => MergeOutcome::Deferred,
-                _ => MergeOutcome::Held(format!(
+            let may_split = checked_tree.is_none() && set.candidates.len() > 1;
+            set.leave_out(&match error {
+                WorkspaceError::Busy { .. } => MergeOutcome::HeldUntilApply(error.to_string()),
+                _ if may_split => MergeOutcome::StaysQueued,
+                _ => MergeOutcome::HeldUntilApply(format!(
                     "they could not be written, and were rolled back: {error}"
                 )),
             })

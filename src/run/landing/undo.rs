@@ -3,20 +3,20 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::{batch, commit};
+use super::{commit, merge_set};
 use crate::config::Settings;
 use crate::domain::changes::Changes;
 use crate::domain::digest;
-use crate::domain::position::Position;
+use crate::domain::git_head::GitHead;
 use crate::domain::text::{counted, list};
 use crate::run::RunError;
-use crate::store::event::Event;
+use crate::store::event::JournalEvent;
 use crate::store::journal::{Journal, OwnedJournal};
 use crate::store::write_private;
 use crate::sys::files::Durability;
 use crate::workspace::commit::refs::{self, Branches};
 use crate::workspace::merge::Merge;
-use crate::workspace::{git::position, merge::transaction};
+use crate::workspace::{git::head, merge::transaction};
 
 /// Takes these items' edits back, newest first, all or none, and says what happened.
 pub fn undo(
@@ -54,8 +54,8 @@ pub fn undo(
     let items = counted(indexes.len(), "item");
     let mut note = format!("This call undid the edits of {items}.");
     if has_tree_edits && merge.steps().is_empty() {
-        let position = |index: &usize| ledger.provenance.position(&ledger.items[*index]);
-        let mut starts: Vec<_> = indexes.iter().map(position).collect();
+        let git_head = |index: &usize| ledger.provenance.git_head(&ledger.items[*index]);
+        let mut starts: Vec<_> = indexes.iter().map(git_head).collect();
         starts.dedup();
         if let Some(cause) = starts.iter().find_map(|since| moved(&settings.project, since)) {
             return Err(RunError::UndoElsewhere(cause));
@@ -71,16 +71,16 @@ pub fn undo(
     if !branches.is_empty() {
         let claims: Vec<_> = branches.iter().map(|name| commit::claim(journal, name)).collect();
         if let Err(error) = Branches::read(&settings.project).and_then(|all| all.remove(&claims)) {
-            written.settle(false)?;
+            written.keep_or_roll_back(false)?;
             return Err(error.into());
         }
         branches.iter().for_each(|name| refs::forget_unrecorded(&run_dir, name));
         note += &format!(" It removed {}.", list(&branches, 200));
     }
     tracing::debug!(items = ?indexes, "edits undone");
-    let event = Event::EditsUndone { merge: written.id().to_owned(), indexes, squashed };
+    let event = JournalEvent::EditsUndone { merge: written.id().to_owned(), indexes, squashed };
     let recorded = journal.append(event).and_then(|()| journal.sync());
-    batch::keep_or_roll_back(written, recorded)?;
+    merge_set::keep_or_roll_back(written, recorded)?;
     Ok(note)
 }
 
@@ -100,10 +100,10 @@ fn whole_branches(journal: &Journal, indexes: &[usize]) -> Result<Vec<String>, R
 
 /// How the project has left the place where edits were made. They may have been committed there,
 /// so another branch counts even at the same commit.
-fn moved(project: &Path, since: &Position) -> Option<String> {
-    position::moved(project, since).or_else(|| {
+fn moved(project: &Path, since: &GitHead) -> Option<String> {
+    head::change_since(project, since).or_else(|| {
         let branch = since.branch.as_ref()?;
-        let now = position::of(project);
+        let now = head::read(project);
         (now.repository == since.repository && now.branch != since.branch)
             .then(|| format!("the project is no longer on branch {branch}"))
     })

@@ -27,7 +27,7 @@ pub struct Policy {
     pub gate: Gate,
     pub holds_edits: bool,
     /// Edits that pass wait until no item is left to run.
-    pub gathers_edits: bool,
+    pub merges_at_end: bool,
     /// They then become commits, branch by branch.
     pub commits_edits: bool,
     /// The run has a `review`, which further items get too.
@@ -47,9 +47,10 @@ pub enum State {
     Settled,
 }
 
-/// Where in the ready queue an item waits.
+/// Where in the [`super::ReadyQueue`] an item waits.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Lane {
+    /// These two are the ends of the normal queue.
     Front,
     Back,
     /// The item goes before new items, even if the circuit breaker holds those back.
@@ -90,8 +91,8 @@ pub enum Input<'a> {
 /// Which items may share this one's subagent, and which stronger agents may take it over.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Profile {
-    /// The position of the item's agent and model in `Plan::pairings`.
-    pub pairing: usize,
+    /// The position of the item's agent and model in `Plan::agent_models`.
+    pub agent_model_index: usize,
     /// Under 2, the item runs alone.
     pub batch_size: usize,
     /// Items with the same task, agent and model have the same group.
@@ -176,7 +177,7 @@ impl Lifecycle {
             }
             (Assigned | Running, Succeed { has_edits }) => {
                 self.next_job = JobType::Attempt;
-                if has_edits && !policy.holds_edits && !policy.gathers_edits {
+                if has_edits && !policy.holds_edits && !policy.merges_at_end {
                     Merging
                 } else {
                     Settled

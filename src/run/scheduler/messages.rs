@@ -5,19 +5,19 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::lifecycle::{JobType, Profile};
-use super::merge_queue::{Checked, MergeOutcome, Step};
+use super::merge_queue::{CheckResult, MergeOutcome};
 use super::spending::JobClass;
 use crate::domain::attempt::AttemptId;
 use crate::domain::counts::StopReason;
 use crate::domain::outcome::{Failure, Outcome, Usage};
-use crate::store::event::{Event as JournalEvent, Process};
+use crate::store::event::{JournalEvent, Process};
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum PassKind {
     /// The pass runs items, and then any summary.
     Items,
     /// The pass only checks and lands stored edits, and leaves the run's state as it found it.
-    Apply { ignores_moves: bool },
+    Apply { ignores_head_change: bool },
 }
 
 /// What a pass starts with.
@@ -61,17 +61,17 @@ pub struct NextRound {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Ending {
-    /// The items whose edits have gathered, by branch if there are branches. The last group is next.
+    /// The items whose edits have accumulated, by branch if there are branches. The last group is next.
     pub groups: Vec<Vec<usize>>,
     /// Why their edits may not land.
     pub obstacle: Option<String>,
 }
 
 #[derive(Debug)]
-pub enum Event {
+pub enum SchedulerEvent {
     TimePassed,
     /// The server has room for one more subagent.
-    SlotFree,
+    CapacityGranted,
     /// The job was taken back before any worker had it.
     Withdrawn(AttemptId),
     Launched {
@@ -90,7 +90,7 @@ pub enum Event {
     },
     /// The parts of `combine` to launch next, each with its launches so far.
     Round(Vec<(usize, u32)>),
-    Checked(Checked),
+    Checked(CheckResult),
     /// The survey has ended. There is no round if the run had changed under it.
     Surveyed(Option<NextRound>),
     Merged(Vec<(usize, MergeOutcome)>),
@@ -112,7 +112,8 @@ pub enum Event {
 pub enum Instruction {
     Start(Start),
     Record(JournalEvent),
-    Land(Step),
+    /// Begin [`super::Scheduler::current_step`], which is a check or a merge.
+    StartMergeQueueStep,
     PlanRound,
     /// Plan the latest round again, with smaller parts in place of those that did not complete.
     SplitParts,
@@ -120,7 +121,7 @@ pub enum Instruction {
     RecordLeftOut {
         index: usize,
         merged: MergeOutcome,
-        tried_again: bool,
+        will_retry: bool,
     },
     StopSpending,
     Kill(usize),

@@ -2,8 +2,8 @@
 //! with no clock and no I/O.
 //!
 //! Each item's state is its [`Lifecycle`]. The ready queue, the merge queue and the list of jobs
-//! only index those states, and `enter` alone puts an item into them. This file starts work, and
-//! `outcomes.rs` deals with its end.
+//! only index those states: `enter` fills the two queues, and `start_next` the jobs. This file
+//! starts work, and `outcomes.rs` deals with its end.
 
 mod circuit_breaker;
 mod head_start;
@@ -12,11 +12,13 @@ mod merge_queue;
 mod messages;
 mod outage;
 mod outcomes;
+mod pace;
 mod quota_wait;
 mod ready_queue;
 mod reviews;
-mod rounds;
 mod spending;
+mod stop_reason;
+mod summary_stage;
 #[cfg(test)]
 mod tests;
 mod throttle;
@@ -26,31 +28,28 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use self::circuit_breaker::CircuitBreaker;
 use self::head_start::HeadStart;
 use self::lifecycle::{Input, Lane, Lifecycle, State};
 pub use self::lifecycle::{JobType, Policy, Profile};
-pub use self::merge_queue::{Check, Checked, MergeOutcome, Step};
+pub use self::merge_queue::{Check, CheckResult, MergeOutcome, Step};
 use self::merge_queue::{MergeQueue, Outlook};
 pub use self::messages::{
-    Backlog, Ending, Event, FirstJob, Instruction, Next, NextRound, PassKind, QueuedItem, Start,
+    Backlog, Ending, FirstJob, Instruction, Next, NextRound, PassKind, QueuedItem, SchedulerEvent,
+    Start,
 };
-use self::outage::Outage;
-use self::quota_wait::QuotaWait;
+use self::pace::Pace;
 use self::ready_queue::{OpenLanes, ReadyQueue};
 pub use self::spending::JobClass;
 use self::spending::Spending;
-use self::throttle::Throttle;
+use self::stop_reason::PassEnd;
+use self::summary_stage::SummaryStage;
 use crate::domain::attempt::AttemptId;
 use crate::domain::changes::Edits;
 use crate::domain::counts::{Status, StopReason};
 use crate::domain::outcome::{Budget, Usage};
 use crate::domain::request::is_selected;
-use crate::store::event::Event as JournalEvent;
+use crate::store::event::JournalEvent;
 use crate::store::ledger::{ItemState, Ledger};
-
-const FIRST_DELAY: Duration = Duration::from_millis(500);
-const LONGEST_DELAY: Duration = Duration::from_secs(60);
 
 /// An item that is assigned or running. A batch is known by its first item.
 #[derive(Clone, Serialize, Deserialize)]
@@ -61,20 +60,6 @@ struct ActiveJob {
     spent: Usage,
     /// The other items of its batch.
     with: Vec<AttemptId>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-enum SummaryStage {
-    /// There is to be no summary, or no more can be done for it.
-    Over,
-    /// A summary is to follow the items.
-    Due,
-    Planning,
-    /// A part of the round was too large for the model, and is to be split once the others end.
-    TooLarge,
-    Round {
-        unfinished: usize,
-    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -88,26 +73,19 @@ pub struct Scheduler {
     ready: ReadyQueue,
     jobs: HashMap<usize, ActiveJob>,
     merges: MergeQueue,
-    /// What the latest survey says of the gathered edits, until they change.
+    /// What the latest survey says of the accumulated edits, until they change.
     ending: Option<Ending>,
     summary: SummaryStage,
-    throttle: Throttle,
-    breaker: CircuitBreaker,
+    pace: Pace,
     head_start: HeadStart,
     spending: Spending,
-    outage: Outage,
-    quota: QuotaWait,
     /// The run has items that are pending or held, and that are not in this pass.
     has_items_outside: bool,
     /// The items whose held edits join this pass although no caller named them. They are not launched.
     unasked: HashSet<usize>,
     has_cancelled_attempt: bool,
-    /// Once this is set, nothing more is launched.
-    halt: Option<StopReason>,
     /// When an abandoned pass is cancelled, unless a caller comes back.
     cancel_at: Option<Duration>,
-    #[serde(skip)]
-    jitter: fastrand::Rng,
     #[serde(skip)]
     instructions: Vec<Instruction>,
 }
@@ -136,24 +114,21 @@ impl Scheduler {
             merges: MergeQueue::new(&policy, kind != PassKind::Items, has_landed),
             ending: None,
             summary: if ledger.pass.combines { SummaryStage::Due } else { SummaryStage::Over },
-            throttle: Throttle::new(policy.max_parallel),
-            breaker: CircuitBreaker::new(policy.max_parallel, ledger.status.verify_has_passed),
+            pace: Pace::new(&policy, ledger.status.verify_has_passed, seed),
             head_start: HeadStart::new(&leaders, longest_lead),
             spending: Spending::new(policy.budget, ledger.usage.get()),
-            outage: Outage::default(),
-            quota: QuotaWait::default(),
             has_items_outside: false,
             unasked: HashSet::new(),
             has_cancelled_attempt: false,
-            halt: None,
             cancel_at: None,
-            jitter: fastrand::Rng::with_seed(seed),
             instructions: Vec::new(),
         };
         let has_work =
-            !backlog.queue.is_empty() || (policy.gathers_edits && kind == PassKind::Items);
-        scheduler.merges.schedule_final_check(policy.holds_edits && has_work);
-        if policy.gathers_edits {
+            !backlog.queue.is_empty() || (policy.merges_at_end && kind == PassKind::Items);
+        if policy.holds_edits && has_work {
+            scheduler.merges.schedule_held_edits_check();
+        }
+        if policy.merges_at_end {
             scheduler.merges.schedule_survey();
         }
         for (class, usage) in backlog.costs {
@@ -162,60 +137,61 @@ impl Scheduler {
         for item in backlog.queue {
             scheduler.enqueue(item, Lane::Back);
         }
-        for index in backlog.merge.into_iter().filter(|_| !policy.gathers_edits) {
-            if !is_selected(&ledger.pass.only, index) {
-                scheduler.unasked.insert(index);
+        if !policy.merges_at_end {
+            for index in backlog.merge {
+                if !is_selected(&ledger.pass.only, index) {
+                    scheduler.unasked.insert(index);
+                }
+                scheduler.queue_merge(index);
             }
-            scheduler.items[index].state = State::Merging;
-            scheduler.enter(index, State::Merging);
         }
         scheduler.has_items_outside = ledger.items.iter().enumerate().any(|(index, item)| {
             let is_pending =
                 item.status() == Status::Pending && !ledger.findings.cleared.contains(&index);
             let is_to_come =
-                is_pending || (item.edits() == Some(Edits::Held) && !policy.gathers_edits);
+                is_pending || (item.edits() == Some(Edits::Held) && !policy.merges_at_end);
             is_to_come && !item.was_cancelled_by_name() && scheduler.is_settled(index)
         });
         scheduler
     }
 
     /// The first event is to be `TimePassed`.
-    pub fn handle(&mut self, now: Duration, event: Event) -> Vec<Instruction> {
+    pub fn handle(&mut self, now: Duration, event: SchedulerEvent) -> Vec<Instruction> {
         self.now = now;
         match event {
-            Event::TimePassed => {}
-            Event::SlotFree => self.start_next(),
-            Event::Withdrawn(id) => self.on_withdrawn(id),
-            Event::Launched { id, process } => self.on_launched(id, &process),
-            Event::Spent { id, so_far } => {
+            SchedulerEvent::TimePassed => {}
+            SchedulerEvent::CapacityGranted => self.start_next(),
+            SchedulerEvent::Withdrawn(id) => self.on_withdrawn(id),
+            SchedulerEvent::Launched { id, process } => self.on_launched(id, &process),
+            SchedulerEvent::Spent { id, so_far } => {
                 // An error's record has a usage too, of 0.
                 if so_far.tokens() > Some(0) {
                     self.head_start.release(id.index);
                 }
                 self.jobs.entry(id.index).and_modify(|job| job.spent = so_far);
             }
-            Event::Finished { id, outcome, each } => self.on_finished(id, *outcome, each),
-            Event::Round(parts) => self.on_round(parts),
-            Event::Checked(checked) => {
+            SchedulerEvent::Finished { id, outcome, each } => self.on_finished(id, *outcome, each),
+            SchedulerEvent::Round(parts) => self.on_round(parts),
+            SchedulerEvent::Checked(checked) => {
                 let actions = self.merges.on_checked(checked, self.outlook());
                 self.carry_out(actions);
             }
-            Event::Surveyed(round) => self.on_surveyed(round),
-            Event::Merged(results) => {
+            SchedulerEvent::Surveyed(round) => self.on_surveyed(round),
+            SchedulerEvent::Merged(results) => {
                 let actions = self.merges.on_merged(results);
                 self.carry_out(actions);
             }
-            Event::Cancel(indexes) => self.cancel(indexes),
-            Event::Requeue(items) => self.requeue(items),
-            Event::Discarded => {
-                self.merges.schedule_final_check(false);
-                self.outdate_survey();
+            SchedulerEvent::Cancel(indexes) => self.cancel(indexes),
+            SchedulerEvent::Requeue(items) => self.requeue(items),
+            SchedulerEvent::Discarded => {
+                self.merges.outdate_held_edits_check();
+                self.outdate_survey_if_any();
             }
-            Event::Detached => self.on_detached(),
-            Event::QuotaReset => self.quota.is_waiting = false,
-            Event::Abandoned => self.cancel_at = Some(now + self.policy.cancel_grace),
-            Event::Rejoined => self.cancel_at = None,
-            Event::Stop(reason) => self.halt(reason),
+            SchedulerEvent::Detached => self.on_detached(),
+            SchedulerEvent::QuotaReset => self.pace.quota.is_waiting = false,
+            SchedulerEvent::Abandoned => self.cancel_at = Some(now + self.policy.cancel_grace),
+            SchedulerEvent::Rejoined => self.cancel_at = None,
+            SchedulerEvent::Stop(reason) => self.halt(reason),
         }
         if self.cancel_at.take_if(|at| *at <= now).is_some() {
             self.halt(StopReason::Cancelled);
@@ -226,44 +202,56 @@ impl Scheduler {
         std::mem::take(&mut self.instructions)
     }
 
-    pub fn next(&self, now: Duration) -> Next {
-        let due = self.next_launch();
-        let next_check = self.merges.gathers_until();
-        let wake_at = match (due, self.cancel_at) {
-            _ if self.summary == SummaryStage::Planning => None,
-            (None, _) if self.jobs.is_empty() && self.merges.is_done() && self.ending.is_none() => {
-                return Next::Done;
-            }
-            (_, Some(cancel_at)) => Some(cancel_at),
-            _ if self.quota.is_waiting => next_check,
-            (Some(due), None) if due <= now => return Next::Launch,
-            _ => due.into_iter().chain(next_check).min(),
-        };
+    /// What the dispatcher is to do until the next event.
+    pub fn next_action(&self, now: Duration) -> Next {
+        if self.summary == SummaryStage::Planning {
+            return Next::Wait;
+        }
+        let next_launch = self.next_launch();
+        if next_launch.is_none() && self.is_at_rest() {
+            return Next::Done;
+        }
+        if let Some(cancel_at) = self.cancel_at {
+            return Next::WaitUntil(cancel_at);
+        }
+        let next_launch = if self.awaits_quota() { None } else { next_launch };
+        if next_launch.is_some_and(|due| due <= now) {
+            return Next::Launch;
+        }
+        let wake_at = next_launch.into_iter().chain(self.merges.debounce_until()).min();
         wake_at.map_or(Next::Wait, Next::WaitUntil)
+    }
+
+    /// No job is under way, and no edits are still to be checked or merged.
+    fn is_at_rest(&self) -> bool {
+        self.jobs.is_empty() && self.merges.is_done() && self.ending.is_none()
     }
 
     /// When the next item may be launched, unless something has to end first.
     fn next_launch(&self) -> Option<Duration> {
         let due = self.ready.due(self.open_lanes())?;
-        let has_room =
-            self.jobs.len() < if self.outage.is_on() { 1 } else { self.throttle.limit() };
-        if !has_room || self.is_halted() || self.merges.holds_launches() || !self.can_afford_next()
-        {
+        let is_blocked = self.jobs.len() >= self.pace.max_jobs()
+            || self.is_halted()
+            || self.merges.awaits_baseline()
+            || !self.can_afford_next();
+        if is_blocked {
             return None;
         }
         let head_start_ends = self.head_start.ends(|index| self.jobs.contains_key(&index))?;
-        Some(due.max(self.throttle.paused_until()).max(head_start_ends))
+        Some(due.max(self.pace.throttle.paused_until()).max(head_start_ends))
     }
 
     fn open_lanes(&self) -> OpenLanes {
+        let has_edits_to_commit =
+            self.policy.commits_edits && (self.ending.is_some() || !self.merges.is_done());
         OpenLanes {
-            fresh: !self.breaker.is_tripped(),
-            alone: self.jobs.is_empty() && self.merges.is_idle() && !self.has_edits_to_commit(),
+            normal: !self.pace.breaker.is_tripped(),
+            alone: self.jobs.is_empty() && self.merges.is_idle() && !has_edits_to_commit,
         }
     }
 
     fn start_next(&mut self) {
-        if self.next(self.now) != Next::Launch {
+        if self.next_action(self.now) != Next::Launch {
             return;
         }
         let Some(index) = self.ready.pop(self.now, self.open_lanes()) else { return };
@@ -271,7 +259,7 @@ impl Scheduler {
         let class = self.class_of(index, 1 + others.len());
         let with: Vec<_> = others.into_iter().map(|index| self.assign(index)).collect();
         let id = self.assign(index);
-        let epoch = self.throttle.epoch();
+        let epoch = self.pace.throttle.epoch();
         self.jobs
             .insert(index, ActiveJob { epoch, class, spent: Usage::default(), with: with.clone() });
         let item = &self.items[index];
@@ -311,11 +299,11 @@ impl Scheduler {
         if index >= self.item_count {
             return JobClass::Part;
         }
-        let Profile { pairing, escalation_level, .. } = self.items[index].profile;
+        let Profile { agent_model_index, escalation_level, .. } = self.items[index].profile;
         if self.items[index].next_job == JobType::Review {
-            return JobClass::Review { pairing };
+            return JobClass::Review { agent_model_index };
         }
-        JobClass::Items { pairing, escalation_level, count }
+        JobClass::Items { agent_model_index, escalation_level, count }
     }
 
     fn enqueue(&mut self, item: QueuedItem, lane: Lane) {
@@ -337,8 +325,10 @@ impl Scheduler {
             let index = item.index;
             // The item's batch group is not numbered like those of the rest of the pass.
             item.profile.batch_size = 1;
-            self.merges.schedule_final_check(self.policy.holds_edits);
-            self.outdate_survey();
+            if self.policy.holds_edits {
+                self.merges.schedule_held_edits_check();
+            }
+            self.outdate_survey_if_any();
             self.enqueue(item, Lane::Priority);
             self.items[index].needs_fresh_snapshot = true;
         }
@@ -360,28 +350,28 @@ impl Scheduler {
             self.jobs.remove(&index);
         }
         match state {
-            State::Queued(Lane::Front) => self.ready.fresh.push_front(index),
+            State::Queued(Lane::Front) => self.ready.normal.push_front(index),
             State::Queued(Lane::Alone) => self.ready.alone.push_back(index),
             // A tripped breaker closes that lane, and this item may yet show that the run is sound.
-            State::Queued(Lane::Back) if !self.breaker.is_tripped() => {
-                self.ready.fresh.push_back(index)
+            State::Queued(Lane::Back) if !self.pace.breaker.is_tripped() => {
+                self.ready.normal.push_back(index)
             }
             State::Queued(Lane::Back | Lane::Priority) => {
-                self.ready.retries.insert((self.now, index));
+                self.ready.priority.insert((self.now, index));
             }
             State::Queued(Lane::Backoff(failures)) => {
-                let due = self.now + self.backoff(failures);
-                self.ready.retries.insert((due, index));
+                let due = self.now + self.pace.backoff(failures);
+                self.ready.priority.insert((due, index));
             }
             State::Merging => self.merges.push(index, self.now),
             State::Assigned | State::Running | State::Settled => {}
         }
     }
 
-    fn backoff(&mut self, failures: u32) -> Duration {
-        let full =
-            FIRST_DELAY.saturating_mul(1 << failures.saturating_sub(1).min(16)).min(LONGEST_DELAY);
-        full.mul_f64(0.75 + self.jitter.f64() / 4.0)
+    /// For edits that passed earlier: in another pass, or before the end of this one.
+    fn queue_merge(&mut self, index: usize) {
+        self.items[index].state = State::Merging;
+        self.enter(index, State::Merging);
     }
 
     fn record(&mut self, record: JournalEvent) {
@@ -396,9 +386,10 @@ impl Scheduler {
                 self.advance(index, Input::LeaveMergeQueue);
             }
         } else if self.cancel_at.is_none() {
-            self.end_rounds();
-            let step = self.merges.start(self.now, self.outlook());
-            self.instructions.extend(step.map(Instruction::Land));
+            self.merge_next_group();
+            if self.merges.start_next_step(self.now, self.outlook()) {
+                self.instructions.push(Instruction::StartMergeQueueStep);
+            }
         }
     }
 
@@ -409,39 +400,22 @@ impl Scheduler {
         let can_launch = self.ready.due(OpenLanes { alone, ..self.open_lanes() }).is_some();
         Outlook {
             has_jobs,
-            is_last_call: !has_jobs && (self.is_halted() || !can_launch),
+            no_more_edits_coming: !has_jobs && (self.is_halted() || !can_launch),
             has_items_elsewhere: self.has_items_outside || !self.ready.is_empty(),
         }
     }
 
     fn advance_summary(&mut self) {
-        let is_idle = self.jobs.is_empty()
-            && self.ready.is_empty()
-            && self.merges.is_done()
-            && self.ending.is_none();
-        match self.summary {
-            _ if !is_idle || self.is_halted() => {}
-            SummaryStage::Due | SummaryStage::Round { unfinished: 0 } => {
-                self.summary = SummaryStage::Planning;
-                self.instructions.push(Instruction::PlanRound);
-            }
-            SummaryStage::TooLarge => {
-                self.summary = SummaryStage::Planning;
-                self.instructions.push(Instruction::SplitParts);
-            }
-            SummaryStage::Round { .. } => self.summary = SummaryStage::Over,
-            SummaryStage::Planning | SummaryStage::Over => {}
+        if self.is_at_rest() && self.ready.is_empty() && !self.is_halted() {
+            self.instructions.extend(self.summary.on_idle());
         }
     }
 
     /// A round's parts go through the same life cycle as items do.
     fn on_round(&mut self, parts: Vec<(usize, u32)>) {
-        self.summary = match parts.len() {
-            0 => SummaryStage::Over,
-            unfinished => SummaryStage::Round { unfinished },
-        };
+        self.summary.on_round_planned(parts.len());
         // Items that failed alike say nothing about the subagents of a summary.
-        self.breaker.reset_if_tripped();
+        self.pace.breaker.reset_if_tripped();
         for (index, launches) in parts {
             self.items.resize_with(self.items.len().max(index + 1), Lifecycle::default);
             self.items[index].launches = launches;
@@ -472,10 +446,10 @@ impl Scheduler {
     /// Stops launches. The first reason stands, unless a later one kills what is running.
     fn halt(&mut self, reason: StopReason) {
         if kills(reason) && !self.is_killed() {
-            self.halt = Some(reason);
+            self.pace.halt = Some(reason);
             self.instructions.push(Instruction::KillAll);
         }
-        self.halt.get_or_insert(reason);
+        self.pace.stop_launches(reason);
     }
 
     /// Why the pass ended early, once it is done.
@@ -483,42 +457,23 @@ impl Scheduler {
         if self.kind != PassKind::Items {
             return ledger.status.earlier_stop_reason;
         }
-        let owes_summary =
-            self.summary != SummaryStage::Over && !ledger.summary.is_current(&ledger.pass);
-        let has_untried = self.ready.iter().any(|index| self.items[index].last_failure.is_none());
-        let was_held_back = !self.ready.is_empty() || self.has_cancelled_attempt || owes_summary;
-        let reason = match self.halt {
-            // A limit or a breaker that held nothing back did not stop the run.
-            Some(StopReason::Budget) if !was_held_back => None,
-            Some(StopReason::RepeatedFailure) | None if has_untried => {
-                Some(StopReason::RepeatedFailure)
-            }
-            Some(StopReason::RepeatedFailure) => None,
-            halt => halt,
+        let end = PassEnd {
+            halt: self.pace.halt,
+            has_unfinished_item: !self.ready.is_empty() || self.has_cancelled_attempt,
+            has_untried_item: self.ready.iter().any(|at| self.items[at].last_failure.is_none()),
+            owes_summary: self.summary != SummaryStage::Over
+                && !ledger.summary.is_current(&ledger.pass),
+            owes_merge: self.policy.merges_at_end && self.is_killed(),
         };
-        let has_items_left = ledger.items.iter().enumerate().any(|(index, item)| {
-            matches!(item.status(), Status::Pending | Status::Cancelled)
-                && !ledger.findings.cleared.contains(&index)
-                && !item.was_cancelled_by_name()
-        });
-        let counts = ledger.counts();
-        match reason {
-            Some(_) if owes_summary || (self.policy.gathers_edits && self.is_killed()) => reason,
-            _ if ledger.pass.only_combines && has_items_left => ledger.status.earlier_stop_reason,
-            _ if ledger.pass.only_combines => None,
-            // The stop came too late to cut anything short.
-            Some(_) if counts.completed == counts.total => None,
-            None if has_items_left => Some(StopReason::Pilot),
-            reason => reason,
-        }
+        end.stop_reason(ledger)
     }
 
     pub fn is_halted(&self) -> bool {
-        self.halt.is_some()
+        self.pace.halt.is_some()
     }
 
     pub fn is_killed(&self) -> bool {
-        self.halt.is_some_and(kills)
+        self.pace.halt.is_some_and(kills)
     }
 
     /// Whether a job may go to a worker. After a halt, the only such job is a check.
@@ -528,7 +483,7 @@ impl Scheduler {
 
     /// Whether a caller may add items now. While a summary is made, its parts read their results.
     pub fn takes_items(&self) -> bool {
-        !self.is_halted() && matches!(self.summary, SummaryStage::Due | SummaryStage::Over)
+        !self.is_halted() && !self.summary.is_under_way()
     }
 
     pub fn is_settled(&self, index: usize) -> bool {
@@ -544,7 +499,12 @@ impl Scheduler {
     }
 
     pub fn awaits_quota(&self) -> bool {
-        self.quota.is_waiting
+        self.pace.quota.is_waiting
+    }
+
+    /// Whether the survey that is under way still describes the run.
+    pub fn awaits_survey(&self) -> bool {
+        self.merges.awaits_survey()
     }
 
     pub fn current_step(&self) -> Option<Step> {

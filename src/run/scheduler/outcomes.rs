@@ -1,17 +1,15 @@
-//! How a job goes and ends, or is cancelled, and what that means for its items and for the run's pace.
+//! What the end of a job, a survey or a merge means for the items, and what a cancel does.
 
-use std::time::Duration;
-
-use jiff::Timestamp;
-
-use super::lifecycle::{Input, JobType, State, is_about_the_work};
+use super::lifecycle::{Input, JobType, Lane, Lifecycle, State};
 use super::merge_queue::{MergeOutcome, QueueAction};
-use super::messages::{FirstJob, Instruction, PassKind, QueuedItem};
-use super::{ActiveJob, LONGEST_DELAY, Scheduler, SummaryStage, reviews};
+use super::messages::{Ending, FirstJob, Instruction, NextRound, PassKind, QueuedItem};
+use super::pace::EndedJob;
+use super::summary_stage::SummaryStage;
+use super::{ActiveJob, Scheduler, reviews};
 use crate::domain::attempt::AttemptId;
 use crate::domain::counts::StopReason;
-use crate::domain::outcome::{Cause, Failure, Outcome, Reason, Usage, Verdict};
-use crate::store::event::{AttemptEnd, Event as JournalEvent, Launch, Process};
+use crate::domain::outcome::{Failure, Outcome, Reason, Usage, Verdict};
+use crate::store::event::{AttemptEnd, JournalEvent, Launch, Process};
 
 /// Whose outcome an item got from the job that has ended.
 #[derive(Clone, Copy, PartialEq)]
@@ -39,6 +37,16 @@ impl Scheduler {
         Some(ActiveJob { spent: Usage::default(), with: Vec::new(), ..*job })
     }
 
+    fn ended_job(&self, index: usize) -> EndedJob {
+        EndedJob {
+            index,
+            job_type: self.items[index].next_job,
+            epoch: self.jobs.get(&index).map_or(0, |job| job.epoch),
+            in_flight: self.jobs.len(),
+            now: self.now,
+        }
+    }
+
     pub(super) fn on_launched(&mut self, leader: AttemptId, process: &Process) {
         for AttemptId { index, number: attempt } in self.members(leader) {
             if self.advance(index, Input::Launch).is_some() {
@@ -64,7 +72,7 @@ impl Scheduler {
             if self.items[id.index].next_job == JobType::Review {
                 self.advance(id.index, Input::Cancel);
             } else {
-                self.end_attempt(id, Outcome::default(), Source::OwnJob);
+                self.end_attempt(id, Outcome::cancelled(), Source::OwnJob);
             }
         }
     }
@@ -76,13 +84,15 @@ impl Scheduler {
         if shows_cost && self.items[leader.index].next_job != JobType::Recheck {
             self.spending.learn(job.class, whole.usage);
         }
-        let is_outage = self.watch_service(leader.index, &whole);
-        if let Some(until) = whole.plan_resets_at {
-            self.leave_rest_of_plan(until);
+        let is_outage = self.pace.watch_service(self.ended_job(leader.index), &whole);
+        if let Some(until) = whole.plan_resets_at
+            && self.pace.leave_rest_of_plan(until)
+        {
+            self.record(JournalEvent::Waiting { until });
         }
         let members = self.members(leader);
         let size = members.len();
-        let seed = self.jitter.u64(..);
+        let seed = self.pace.jitter.u64(..);
         if size == 1 {
             let source = if is_outage { Source::Outage } else { Source::OwnJob };
             return self.end_attempt(leader, whole, source);
@@ -90,7 +100,7 @@ impl Scheduler {
         let mut each = each.into_iter();
         for (position, id) in members.into_iter().enumerate() {
             // The members wait for the same time, so that they can be batched again.
-            self.jitter.seed(seed);
+            self.pace.jitter.seed(seed);
             self.jobs.insert(id.index, job.clone());
             let is_first = position == 0;
             let (outcome, source) = match each.next() {
@@ -103,7 +113,7 @@ impl Scheduler {
                     } else {
                         Source::WholeBatch { size, is_first }
                     };
-                    (failed.unwrap_or_default(), source)
+                    (failed.unwrap_or_else(Outcome::cancelled), source)
                 }
             };
             let outcome = Outcome {
@@ -125,7 +135,7 @@ impl Scheduler {
             return;
         }
         if index < self.item_count {
-            self.outdate_survey();
+            self.outdate_survey_if_any();
         }
         let job = self.items[index].next_job;
         // A check that was cut short says nothing new about the stored result.
@@ -134,48 +144,19 @@ impl Scheduler {
             return;
         }
         self.spending.spent.add(outcome.usage);
-        if outcome.verdict == Verdict::Completed
-            && self.items[index].is_reviewed
-            && job != JobType::Review
-        {
-            return self.await_review(id, outcome, job == JobType::Recheck);
-        }
-        let input = match &outcome.verdict {
-            Verdict::Completed => {
-                self.note_success();
-                Input::Succeed { has_edits: outcome.has_edits() }
-            }
-            Verdict::Failed(_) if source == Source::Outage && !self.items[index].is_cancelled => {
-                Input::WaitForService
-            }
-            Verdict::Failed(failure) if index >= self.item_count && failure.is_about_size() => {
-                self.summary = SummaryStage::TooLarge;
-                Input::Fail { failure, may_retry: false }
-            }
-            Verdict::Failed(failure) if self.wait_for_quota(index, failure) => Input::WaitForQuota,
-            Verdict::Failed(failure) => {
-                let is_batchs_fault = self.shrink_batch(index, failure, source);
-                let may_retry = self.slow_or_stop(index, failure, source);
-                if may_retry && is_batchs_fault {
-                    Input::LeaveBatch
-                } else {
-                    Input::Fail { failure, may_retry }
-                }
-            }
-            Verdict::Cancelled => {
-                self.has_cancelled_attempt = true;
-                Input::Cancel
-            }
-        };
+        let input = self.input_for(index, &outcome, source);
         let left_batch = matches!(input, Input::LeaveBatch);
-        let tried_again = matches!(self.advance(index, input), Some(State::Queued(_)));
-        if job == JobType::Review {
+        let awaits_review = matches!(input, Input::AwaitReview);
+        let will_retry = matches!(self.advance(index, input), Some(State::Queued(_)));
+        if awaits_review {
+            outcome = reviews::awaiting_review(outcome);
+        } else if job == JobType::Review {
             outcome.verdict = reviews::as_recorded(outcome.verdict);
         }
         self.record(JournalEvent::AttemptEnded(Box::new(AttemptEnd {
             index,
             attempt: id.number,
-            tried_again,
+            will_retry,
             amends: job != JobType::Attempt,
             reused: false,
             left_batch,
@@ -187,43 +168,57 @@ impl Scheduler {
         }
     }
 
-    /// Pauses the run while the service is down, and says whether this job failed for that reason.
-    fn watch_service(&mut self, index: usize, outcome: &Outcome) -> bool {
-        let job = self.items[index].next_job;
+    /// What the outcome means for the item's life cycle. This also tells the pace of it.
+    fn input_for<'a>(&mut self, index: usize, outcome: &'a Outcome, source: Source) -> Input<'a> {
         match &outcome.verdict {
-            Verdict::Failed(failure) if failure.cause == Some(Cause::Unavailable) => {}
-            Verdict::Failed(_) if outcome.answer.is_empty() => return false,
-            // The answer is the author's, and says nothing of the service now.
-            Verdict::Failed(failure) if job == JobType::Review && !is_about_the_work(failure) => {
-                return false;
-            }
-            Verdict::Cancelled => return false,
-            _ => {
-                if job != JobType::Recheck {
-                    self.outage.answered();
+            Verdict::Completed => {
+                self.pace.note_answer();
+                let item = &self.items[index];
+                if item.is_reviewed && item.next_job != JobType::Review {
+                    return Input::AwaitReview;
                 }
-                return false;
+                self.pace.breaker.passed();
+                self.summary.on_job_passed();
+                Input::Succeed { has_edits: outcome.has_edits() }
+            }
+            Verdict::Failed(failure) => self.input_for_failure(index, failure, source),
+            Verdict::Cancelled => {
+                self.has_cancelled_attempt = true;
+                Input::Cancel
             }
         }
-        let is_services_fault = self.outage.failed(index);
-        // The next probe is timed from the end of the last job that was under way.
-        if self.outage.is_on() && self.jobs.len() == 1 {
-            self.outage.pauses += 1;
-            let pause = self.backoff(self.outage.pauses);
-            self.throttle.pause(self.now + pause);
-            if self.outage.pauses > self.policy.rate_limit_retries + 1 {
-                self.halt(StopReason::RepeatedFailure);
-            }
-        }
-        is_services_fault
     }
 
-    fn note_success(&mut self) {
-        self.breaker.passed();
-        self.throttle.succeeded();
-        self.quota.waits_in_a_row = 0;
-        if let SummaryStage::Round { unfinished } = &mut self.summary {
-            *unfinished = unfinished.saturating_sub(1);
+    fn input_for_failure<'a>(
+        &mut self,
+        index: usize,
+        failure: &'a Failure,
+        source: Source,
+    ) -> Input<'a> {
+        let is_cancelled = self.items[index].is_cancelled;
+        if source == Source::Outage && !is_cancelled {
+            return Input::WaitForService;
+        }
+        if index >= self.item_count && failure.is_about_size() {
+            self.summary = SummaryStage::TooLarge;
+            return Input::Fail { failure, may_retry: false };
+        }
+        if !is_cancelled && let Some(until) = self.pace.wait_for_quota(failure, self.now) {
+            self.record(JournalEvent::Waiting { until });
+            return Input::WaitForQuota;
+        }
+        let is_batchs_fault = self.shrink_batch(index, failure, source);
+        // A batch fails once, and what batching caused is put right by smaller batches.
+        let is_due_to_batching = match source {
+            Source::OwnJob | Source::Outage => false,
+            Source::OwnAnswer => matches!(failure.reason, Reason::NoAnswer | Reason::InvalidResult),
+            Source::WholeBatch { is_first, .. } => !is_first || failure.is_about_size(),
+        };
+        let may_retry = self.pace.on_failure(self.ended_job(index), failure, is_due_to_batching);
+        if may_retry && is_batchs_fault {
+            Input::LeaveBatch
+        } else {
+            Input::Fail { failure, may_retry }
         }
     }
 
@@ -236,7 +231,7 @@ impl Scheduler {
             (Source::OwnAnswer, reason) => (1, matches!(reason, NoAnswer | InvalidResult)),
             // The batch's size, or one item in it, may be the cause. A broken agent is not worth the search.
             (Source::WholeBatch { size, .. }, _) => {
-                (size.div_ceil(2), failure.is_about_size() || !self.breaker.is_tripped())
+                (size.div_ceil(2), failure.is_about_size() || !self.pace.breaker.is_tripped())
             }
         };
         let item = &mut self.items[index];
@@ -244,87 +239,8 @@ impl Scheduler {
         is_free && !failure.halts_run && !item.is_cancelled
     }
 
-    /// Slows or stops the run, and says whether the failure leaves room for another attempt.
-    fn slow_or_stop(&mut self, index: usize, failure: &Failure, source: Source) -> bool {
-        // A batch fails once, and what batching caused is put right by smaller batches.
-        let is_due_to_batching = match source {
-            Source::OwnJob | Source::Outage => false,
-            Source::OwnAnswer => matches!(failure.reason, Reason::NoAnswer | Reason::InvalidResult),
-            Source::WholeBatch { is_first, .. } => !is_first || failure.is_about_size(),
-        };
-        let job = self.items[index].next_job;
-        match failure.reason {
-            Reason::Auth => self.halt(StopReason::Auth),
-            Reason::Quota => {
-                self.quota.refused.push(index);
-                self.quota.resets_at = self.quota.resets_at.max(failure.resets_at);
-                self.halt(StopReason::Quota)
-            }
-            Reason::VerifyFailed if failure.halts_run => {
-                return self.breaker.verify_could_not_run();
-            }
-            _ if failure.halts_run => self.halt(StopReason::RepeatedFailure),
-            Reason::RateLimited => self.slow_down(index, failure),
-            // An audit may well have most of its findings rejected.
-            Reason::Rejected => self.breaker.passed(),
-            _ if job == JobType::Recheck || failure.is_items_own || is_due_to_batching => {}
-            _ if job == JobType::Review => self
-                .breaker
-                .failed(index, &Failure { reason: Reason::ReviewFailed, ..failure.clone() }),
-            _ => self.breaker.failed(index, failure),
-        }
-        !failure.halts_run
-    }
-
-    fn slow_down(&mut self, index: usize, failure: &Failure) {
-        // Launches from before the last slowdown say nothing about the new pace.
-        if self.jobs.get(&index).is_some_and(|job| job.epoch == self.throttle.epoch()) {
-            let pause = self.backoff(self.throttle.pauses_in_a_row() + 1);
-            self.throttle.slow_down(self.jobs.len(), self.now + pause);
-        }
-        if let Some(asked) = failure.retry_after_seconds.map(Duration::from_secs) {
-            self.throttle.pause(self.now + asked.min(5 * LONGEST_DELAY));
-        }
-        if self.throttle.pauses_in_a_row() > self.policy.rate_limit_retries {
-            self.halt(StopReason::RepeatedFailure);
-        }
-    }
-
-    /// Stops launches, so that the user's own host can go on working. A detached run waits instead.
-    fn leave_rest_of_plan(&mut self, until: Timestamp) {
-        if self.quota.is_allowed {
-            self.quota.is_waiting = true;
-            self.record(JournalEvent::Waiting { until });
-        } else {
-            self.quota.resets_at = self.quota.resets_at.max(Some(until));
-            self.halt(StopReason::Quota);
-        }
-    }
-
-    /// Pauses a detached run until a spent account resets, and says whether it did.
-    fn wait_for_quota(&mut self, index: usize, failure: &Failure) -> bool {
-        let (Reason::Quota, Some(until)) = (failure.reason, failure.resets_at) else {
-            return false;
-        };
-        if !self.quota.is_allowed || self.is_halted() || self.items[index].is_cancelled {
-            return false;
-        }
-        if !self.quota.is_waiting {
-            // A provider that keeps naming a time that has passed must not be asked for ever.
-            if self.quota.waits_in_a_row > self.policy.rate_limit_retries {
-                return false;
-            }
-            self.quota.waits_in_a_row += 1;
-            let pause = self.backoff(self.quota.waits_in_a_row);
-            self.throttle.pause(self.now + pause);
-        }
-        self.quota.is_waiting = true;
-        self.record(JournalEvent::Waiting { until });
-        true
-    }
-
     pub(super) fn on_detached(&mut self) {
-        self.quota.is_allowed = true;
+        self.pace.quota.is_allowed = true;
         self.cancel_at = None;
         // A kill that was ordered while the jobs changed hands is ordered again.
         let is_doomed = |index: &usize| self.is_killed() || self.cancelled_job_of(*index).is_some();
@@ -332,15 +248,16 @@ impl Scheduler {
         self.instructions.extend(doomed.into_iter().map(Instruction::Kill));
 
         // The run goes on as if it had been detached when the account refused its items.
-        let (Some(StopReason::Quota), Some(until)) = (self.halt, self.quota.resets_at) else {
+        let (Some(StopReason::Quota), Some(until)) = (self.pace.halt, self.pace.quota.resets_at)
+        else {
             return;
         };
-        if !matches!(self.summary, SummaryStage::Due | SummaryStage::Over) {
+        if self.summary.is_under_way() {
             return;
         }
-        self.halt = None;
-        self.quota.is_waiting = true;
-        let mut indexes = std::mem::take(&mut self.quota.refused);
+        self.pace.halt = None;
+        self.pace.quota.is_waiting = true;
+        let mut indexes = std::mem::take(&mut self.pace.quota.refused);
         indexes.retain(|index| !self.items[*index].is_cancelled && self.is_settled(*index));
         let again = |&index: &usize| QueuedItem {
             index,
@@ -393,7 +310,7 @@ impl Scheduler {
     fn hold_cancelled(&mut self, index: usize) {
         if self.merges.withdraw(index) {
             let cause = format!("item {index} was cancelled after it passed");
-            self.leave_merge_queue(index, MergeOutcome::Held(cause));
+            self.leave_merge_queue(index, MergeOutcome::HeldUntilApply(cause));
         }
     }
 
@@ -403,7 +320,7 @@ impl Scheduler {
                 QueueAction::Leave(index, merged) => self.leave_merge_queue(index, merged),
                 QueueAction::Report(report) => self.record(JournalEvent::Checked(report)),
                 QueueAction::Warn(text) => self.record(JournalEvent::Warning { text }),
-                QueueAction::Halt => self.halt(StopReason::RepeatedFailure),
+                QueueAction::Halt => self.pace.stop_launches(StopReason::RepeatedFailure),
             }
         }
     }
@@ -411,15 +328,71 @@ impl Scheduler {
     fn leave_merge_queue(&mut self, index: usize, merged: MergeOutcome) {
         let input = match &merged {
             MergeOutcome::Refused(failure) => {
-                self.outdate_survey();
+                self.outdate_survey_if_any();
                 let may_retry = self.kind == PassKind::Items && !self.unasked.contains(&index);
                 Input::Fail { failure, may_retry }
             }
             _ => Input::LeaveMergeQueue,
         };
-        let tried_again = matches!(self.advance(index, input), Some(State::Queued(_)));
+        let will_retry = matches!(self.advance(index, input), Some(State::Queued(_)));
         if merged != MergeOutcome::Landed {
-            self.instructions.push(Instruction::RecordLeftOut { index, merged, tried_again });
+            self.instructions.push(Instruction::RecordLeftOut { index, merged, will_retry });
+        }
+    }
+}
+
+/// In a run with findings or branches, edits accumulate until no item is left to run. A survey then
+/// gives any further items, and says what becomes of the edits if none runs after all.
+impl Scheduler {
+    /// The run's edits have changed, or are about to.
+    pub(super) fn outdate_survey_if_any(&mut self) {
+        if self.policy.merges_at_end && self.kind == PassKind::Items {
+            self.ending = None;
+            self.merges.schedule_survey();
+        }
+    }
+
+    pub(super) fn on_surveyed(&mut self, round: Option<NextRound>) {
+        self.merges.end_survey();
+        let Some(NextRound { total, launch, ending }) = round else { return };
+        if total > self.item_count {
+            self.items.truncate(self.item_count);
+            self.items.resize(total, Lifecycle::new(0, self.policy.reviews));
+            self.item_count = total;
+        }
+        for item in launch {
+            if self.is_settled(item.index) {
+                self.enqueue(item, Lane::Back);
+            }
+        }
+        let waits_for_apply = self.policy.holds_edits && self.kind == PassKind::Items;
+        self.ending = if waits_for_apply { None } else { Some(ending) };
+    }
+
+    /// Once nothing more will run, the accumulated edits join the merge queue a group at a time, or are held.
+    pub(super) fn merge_next_group(&mut self) {
+        if self.ending.is_none() || !self.merges.is_empty() || !self.outlook().no_more_edits_coming
+        {
+            return;
+        }
+        let Some(Ending { mut groups, obstacle }) = self.ending.take() else { return };
+        if let Some(cause) = obstacle {
+            for index in groups.concat() {
+                let merged = MergeOutcome::HeldUntilApply(cause.clone());
+                self.instructions.push(Instruction::RecordLeftOut {
+                    index,
+                    merged,
+                    will_retry: false,
+                });
+            }
+        } else if let Some(group) = groups.pop() {
+            self.merges.start_group(group.clone());
+            for index in group {
+                self.queue_merge(index);
+            }
+            if !groups.is_empty() {
+                self.ending = Some(Ending { groups, obstacle: None });
+            }
         }
     }
 }

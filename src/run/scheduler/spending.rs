@@ -14,8 +14,8 @@ const TOLERANCE: f64 = 1e-9;
 /// Jobs of one class cost about the same.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum JobClass {
-    Items { pairing: usize, escalation_level: usize, count: usize },
-    Review { pairing: usize },
+    Items { agent_model_index: usize, escalation_level: usize, count: usize },
+    Review { agent_model_index: usize },
     Part,
 }
 
@@ -23,8 +23,8 @@ impl JobClass {
     /// Who does the job, and for how many items.
     fn split(self) -> (Self, usize) {
         match self {
-            Self::Items { pairing, escalation_level, count } => {
-                (Self::Items { pairing, escalation_level, count: 1 }, count)
+            Self::Items { agent_model_index, escalation_level, count } => {
+                (Self::Items { agent_model_index, escalation_level, count: 1 }, count)
             }
             Self::Review { .. } | Self::Part => (self, 1),
         }

@@ -13,10 +13,10 @@ use crate::domain::changes::{Changes, FileChange};
 use crate::domain::check::CheckReport;
 use crate::domain::counts::StopReason;
 use crate::domain::findings::FindingIds;
+use crate::domain::git_head::GitHead;
 use crate::domain::item::{FileStamp, Item};
 use crate::domain::layout::Layout;
 use crate::domain::outcome::{Outcome, Output};
-use crate::domain::position::Position;
 use crate::domain::request::{ItemOverrides, Source, TaskSpec, is_selected};
 use crate::domain::{Access, is_default};
 
@@ -27,12 +27,12 @@ pub struct Record {
     pub v: u32,
     pub ts: Timestamp,
     #[serde(flatten)]
-    pub event: Event,
+    pub event: JournalEvent,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
-pub enum Event {
+pub enum JournalEvent {
     RunCreated(Header),
     Item {
         index: usize,
@@ -53,10 +53,12 @@ pub enum Event {
     },
     Surveyed(Box<Survey>),
     Inherited(Box<Inheritance>),
-    /// Where the project stood when these items joined a pass that was under way.
-    Repositioned {
+    /// The project's HEAD when these items joined a pass that was under way.
+    #[serde(rename = "repositioned")]
+    HeadRecorded {
         indexes: Vec<usize>,
-        position: Position,
+        #[serde(rename = "position")]
+        git_head: GitHead,
     },
     /// A pass is one stretch of ownership: the first call, or a later one on a run that had ended.
     PassStarted(Box<Pass>),
@@ -90,11 +92,11 @@ pub enum Event {
     EditsHeld {
         index: usize,
         cause: String,
-        /// The edits failed the combined check, and the run's next pass checks them again.
-        #[serde(default, skip_serializing_if = "is_default")]
-        awaits_others: bool,
+        /// The edits failed the gate, and the run's next pass checks them again.
+        #[serde(rename = "awaits_others", default, skip_serializing_if = "is_default")]
+        until_next_pass: bool,
     },
-    /// The latest result of the combined check.
+    /// The latest result of the gate.
     Checked(CheckReport),
     /// These items were cancelled while they were queued.
     ItemsCancelled {
@@ -333,8 +335,8 @@ pub struct Pass {
     /// The commit that the run's branches start from.
     #[serde(skip_serializing_if = "is_default")]
     pub branch_base: Option<String>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub position: Position,
+    #[serde(rename = "position", skip_serializing_if = "is_default")]
+    pub git_head: GitHead,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
 }
@@ -399,8 +401,8 @@ pub struct AttemptEnd {
     pub index: usize,
     pub attempt: u32,
     /// Another attempt was queued.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub tried_again: bool,
+    #[serde(rename = "tried_again", default, skip_serializing_if = "is_default")]
+    pub will_retry: bool,
     /// The attempt had ended before. This is a later verdict on its result, from a merge or a check.
     #[serde(default, skip_serializing_if = "is_default")]
     pub amends: bool,

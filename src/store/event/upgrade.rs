@@ -1,20 +1,20 @@
 //! The one place that knows what earlier releases wrote. Every record passes through it as it is
 //! decoded, so the rest of the program sees only today's form.
 
-use super::{AgentSummary, AttemptEnd, Event};
+use super::{AgentSummary, AttemptEnd, JournalEvent};
 use crate::domain::outcome::{Cause, Reason, Verdict};
 use crate::domain::text::list;
 
 /// Brings the event up to date, and returns any event that today's writer would add after it.
-pub fn upgrade(event: &mut Event) -> Option<Event> {
+pub fn upgrade(event: &mut JournalEvent) -> Option<JournalEvent> {
     match event {
-        Event::AttemptEnded(end) => upgrade_failure(end),
-        Event::PassStarted(pass) => {
+        JournalEvent::AttemptEnded(end) => upgrade_failure(end),
+        JournalEvent::PassStarted(pass) => {
             // `hold` could be set for single items, and now belongs to the run.
             pass.spec.hold |= pass.overrides.hold;
             pass.agents.iter_mut().for_each(name_account);
             if !pass.reopens.is_empty() {
-                return Some(Event::Requeued { indexes: std::mem::take(&mut pass.reopens) });
+                return Some(JournalEvent::Requeued { indexes: std::mem::take(&mut pass.reopens) });
             }
         }
         _ => {}

@@ -5,7 +5,7 @@ use std::fs;
 use super::reader::Journal;
 use crate::domain::changes::{Changes, FileChange};
 use crate::store::StoreError;
-use crate::store::event::Event;
+use crate::store::event::JournalEvent;
 use crate::store::ledger::{AppliedEdits, ChangesRef};
 
 impl Journal {
@@ -63,7 +63,7 @@ impl Journal {
     /// What that merge did to the user's files.
     pub fn merge_steps(&self, applied: &AppliedEdits) -> Result<Vec<FileChange>, StoreError> {
         match self.event_at(Some(applied.merge_at))? {
-            Some(Event::EditsApplied { steps, .. }) => Ok(steps),
+            Some(JournalEvent::EditsApplied { steps, .. }) => Ok(steps),
             _ => Ok(Vec::new()),
         }
     }

@@ -12,7 +12,7 @@ use super::reader::{JOURNAL, Journal, OUTPUT};
 use crate::domain::attempt::AttemptId;
 use crate::domain::counts::StopReason;
 use crate::domain::outcome::Output;
-use crate::store::event::{Event, FORMAT, OutputRecord, Record};
+use crate::store::event::{FORMAT, JournalEvent, OutputRecord, Record};
 use crate::store::live::mailbox;
 use crate::store::{StoreError, file, jsonl};
 use crate::sys::files;
@@ -33,7 +33,10 @@ pub struct OwnedJournal {
 
 impl OwnedJournal {
     /// Writes a new journal whole, then names it, so that no reader sees part of one.
-    pub fn create(dir: &Path, events: impl Iterator<Item = Event>) -> Result<Self, StoreError> {
+    pub fn create(
+        dir: &Path,
+        events: impl Iterator<Item = JournalEvent>,
+    ) -> Result<Self, StoreError> {
         let create = || {
             files::create_private_dir(dir)?;
             let file = files::lock(&dir.join(STAGED))?;
@@ -95,7 +98,7 @@ impl OwnedJournal {
     }
 
     /// The ledger changes only if the record was written.
-    pub fn append(&mut self, event: Event) -> Result<(), StoreError> {
+    pub fn append(&mut self, event: JournalEvent) -> Result<(), StoreError> {
         let write = || {
             if self.is_torn {
                 self.file.set_len(self.journal.length)?;
@@ -117,7 +120,7 @@ impl OwnedJournal {
     /// Ends the pass in memory even if the disk refuses the record. Readers then see
     /// an interrupted run.
     pub fn end_pass(&mut self, stop_reason: Option<StopReason>) -> Result<(), StoreError> {
-        self.append(Event::PassEnded { stop_reason })
+        self.append(JournalEvent::PassEnded { stop_reason })
             .inspect_err(|_| self.journal.ledger_mut().end_pass(Some(StopReason::Interrupted)))
     }
 
@@ -157,7 +160,11 @@ impl Drop for OwnedJournal {
     }
 }
 
-fn write_record(file: &mut impl Write, journal: &mut Journal, event: Event) -> io::Result<()> {
+fn write_record(
+    file: &mut impl Write,
+    journal: &mut Journal,
+    event: JournalEvent,
+) -> io::Result<()> {
     let record = Record { v: FORMAT, ts: Timestamp::now(), event };
     let line = jsonl::encode(&record)?;
     file.write_all(&line)?;

@@ -11,7 +11,7 @@ use crate::domain::counts::StopReason;
 use crate::domain::item::Item;
 use crate::store::call_log::RunSummary;
 use crate::store::event::upgrade::upgrade;
-use crate::store::event::{AttemptEnd, Event, FORMAT, Record, Survey};
+use crate::store::event::{AttemptEnd, FORMAT, JournalEvent, Record, Survey};
 use crate::store::ledger::{Ledger, Offset};
 use crate::store::{StoreError, jsonl};
 
@@ -129,12 +129,12 @@ impl Journal {
 
     pub fn item(&self, index: usize) -> Result<Item, StoreError> {
         let records = self.ledger.items.get(index).map(|item| item.records);
-        let Some(Event::Item { mut item, .. } | Event::ItemFound { mut item, .. }) =
+        let Some(JournalEvent::Item { mut item, .. } | JournalEvent::ItemFound { mut item, .. }) =
             self.event_at(records.map(|at| at.item))?
         else {
             return Err(StoreError::Io(self.dir.join(JOURNAL), io::ErrorKind::InvalidData.into()));
         };
-        if let Some(Event::Restamped { files, .. }) =
+        if let Some(JournalEvent::Restamped { files, .. }) =
             self.event_at(records.and_then(|at| at.stamps))?
         {
             item.files = files;
@@ -145,7 +145,7 @@ impl Journal {
     /// With no offset, there are no findings.
     pub fn survey_at(&self, offset: Option<Offset>) -> Result<Survey, StoreError> {
         match self.event_at(offset)? {
-            Some(Event::Surveyed(survey)) => Ok(*survey),
+            Some(JournalEvent::Surveyed(survey)) => Ok(*survey),
             _ => Ok(Survey::default()),
         }
     }
@@ -164,12 +164,12 @@ impl Journal {
 
     pub fn attempt_at(&self, offset: Option<Offset>) -> Result<Option<AttemptEnd>, StoreError> {
         match self.event_at(offset)? {
-            Some(Event::AttemptEnded(end)) => Ok(Some(*end)),
+            Some(JournalEvent::AttemptEnded(end)) => Ok(Some(*end)),
             _ => Ok(None),
         }
     }
 
-    pub fn event_at(&self, offset: Option<Offset>) -> Result<Option<Event>, StoreError> {
+    pub fn event_at(&self, offset: Option<Offset>) -> Result<Option<JournalEvent>, StoreError> {
         let read = |offset| {
             let mut record: Record = serde_json::from_slice(&jsonl::line_at(&self.file, offset)?)?;
             upgrade(&mut record.event);

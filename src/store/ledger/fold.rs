@@ -13,52 +13,52 @@ use super::{Ledger, PassState, Receipt, Running};
 use crate::domain::counts::StopReason;
 use crate::domain::is_default;
 use crate::domain::outcome::{Usage, Verdict};
-use crate::store::event::{AttemptEnd, Event, Inheritance, Launch, Pass, Record, Survey};
+use crate::store::event::{AttemptEnd, Inheritance, JournalEvent, Launch, Pass, Record, Survey};
 
 impl Ledger {
     pub fn apply(&mut self, offset: Offset, record: Record) {
         self.updated = record.ts;
         match record.event {
-            Event::RunCreated(header) => {
+            JournalEvent::RunCreated(header) => {
                 self.header = header;
                 self.created = record.ts;
             }
-            Event::Item { index, .. } if index == self.items.len() => {
+            JournalEvent::Item { index, .. } if index == self.items.len() => {
                 self.items.push(ItemState::default());
                 self.items[index].records.item = offset;
             }
-            Event::Restamped { index, .. } => {
+            JournalEvent::Restamped { index, .. } => {
                 self.update(&[index], |item| item.records.stamps = Some(offset))
             }
-            Event::ItemFound { index, .. } => self.findings.staged.push((index, offset)),
-            Event::Surveyed(survey) => self.add_survey(offset, &survey),
-            Event::Inherited(inheritance) => self.inherit(offset, *inheritance),
-            Event::PassStarted(pass) => self.start_pass(*pass),
-            Event::PassEnded { stop_reason } => self.end_pass(stop_reason),
-            Event::WorkDirCreated { name } => self.work_dirs.push(name),
-            Event::Launched(launch) => self.launch(launch),
-            Event::ReviewLaunched(launch) => self.launch_reviewer(&launch),
-            Event::AttemptEnded(end) => self.end_attempt(offset, *end),
-            Event::Requeued { indexes } => {
+            JournalEvent::ItemFound { index, .. } => self.findings.staged.push((index, offset)),
+            JournalEvent::Surveyed(survey) => self.add_survey(offset, &survey),
+            JournalEvent::Inherited(inheritance) => self.inherit(offset, *inheritance),
+            JournalEvent::PassStarted(pass) => self.start_pass(*pass),
+            JournalEvent::PassEnded { stop_reason } => self.end_pass(stop_reason),
+            JournalEvent::WorkDirCreated { name } => self.work_dirs.push(name),
+            JournalEvent::Launched(launch) => self.launch(launch),
+            JournalEvent::ReviewLaunched(launch) => self.launch_reviewer(&launch),
+            JournalEvent::AttemptEnded(end) => self.end_attempt(offset, *end),
+            JournalEvent::Requeued { indexes } => {
                 self.update(&indexes, ItemState::requeue);
                 self.add_to_pass(&indexes);
             }
-            Event::FollowedUp { indexes, message } => {
+            JournalEvent::FollowedUp { indexes, message } => {
                 let message = Arc::<str>::from(message);
                 self.update(&indexes, |item| item.follow_up(message.clone()));
                 self.add_to_pass(&indexes);
             }
-            Event::FollowUpsDropped { indexes } => {
+            JournalEvent::FollowUpsDropped { indexes } => {
                 self.update(&indexes, ItemState::return_to_last_passed)
             }
-            Event::ItemsCancelled { indexes } => self.update(&indexes, |item| {
+            JournalEvent::ItemsCancelled { indexes } => self.update(&indexes, |item| {
                 item.turn.phase = Phase::Cancelled;
                 item.turn.intent = Some(Intent::Cancelled);
             }),
-            Event::CancelAsked { indexes } => {
+            JournalEvent::CancelAsked { indexes } => {
                 self.update(&indexes, |item| item.turn.intent = Some(Intent::Cancelled))
             }
-            Event::EditsApplied { merge, index, commit, has_more, is_forced, .. } => {
+            JournalEvent::EditsApplied { merge, index, commit, has_more, is_forced, .. } => {
                 let part = MergedItem { index, offset, commit, is_forced };
                 for merged in self.merges.add(merge, part, has_more) {
                     self.update(&[merged.index], |item| {
@@ -67,8 +67,8 @@ impl Ledger {
                     });
                 }
             }
-            Event::EditsHeld { index, cause, awaits_others } => {
-                let hold = if awaits_others { Hold::ForOthers } else { Hold::Blocked };
+            JournalEvent::EditsHeld { index, cause, until_next_pass } => {
+                let hold = if until_next_pass { Hold::UntilNextPass } else { Hold::UntilApply };
                 self.update(&[index], |item| {
                     item.turn.hold = Some(hold(cause.as_str().into()));
                     if item.turn.phase == Phase::Merging {
@@ -76,7 +76,7 @@ impl Ledger {
                     }
                 });
             }
-            Event::EditsUndone { merge, indexes, squashed } => {
+            JournalEvent::EditsUndone { merge, indexes, squashed } => {
                 self.merges.last_id = merge;
                 self.findings.is_stale = true;
                 self.merges.outdate_check("Edits were undone since the last check.");
@@ -88,45 +88,45 @@ impl Ledger {
                     self.update(&[index], |item| item.undo(squashed.remove(&index)));
                 }
             }
-            Event::EditsDiscarded { indexes } => {
+            JournalEvent::EditsDiscarded { indexes } => {
                 if self.pass.spec.hold {
                     self.merges.outdate_check("Edits were discarded since the last check.");
                 }
                 self.findings.is_stale = true;
                 self.update(&indexes, ItemState::discard);
             }
-            Event::Checked(report) => self.merges.check = report,
-            Event::RoundPlanned(round) => {
+            JournalEvent::Checked(report) => self.merges.check = report,
+            JournalEvent::RoundPlanned(round) => {
                 let counts = self.summary_counts();
                 self.summary.add_round(round, self.items.len(), &self.pass, counts);
             }
-            Event::PartsLimited { bytes } => self.summary.part_limit = Some(bytes),
-            Event::CombineFailed { detail } => self.summary.dead_end = Some(detail),
-            Event::Repositioned { indexes, position } => {
-                let id = self.provenance.position_id(&position);
+            JournalEvent::PartsLimited { bytes } => self.summary.part_limit = Some(bytes),
+            JournalEvent::CombineFailed { detail } => self.summary.dead_end = Some(detail),
+            JournalEvent::HeadRecorded { indexes, git_head } => {
+                let id = self.provenance.git_head_id(&git_head);
                 if let PassState::Running(running) = &mut self.status.state {
-                    running.positions.extend(indexes.into_iter().map(|index| (index, id)));
+                    running.git_heads.extend(indexes.into_iter().map(|index| (index, id)));
                 }
             }
-            Event::SlotsQueued { count } => {
+            JournalEvent::SlotsQueued { count } => {
                 if let PassState::Running(running) = &mut self.status.state {
                     running.queued_slots = count;
                 }
             }
-            Event::Waiting { until } => {
+            JournalEvent::Waiting { until } => {
                 if let PassState::Running(running) = &mut self.status.state {
                     running.waiting_until = running.waiting_until.max(Some(until));
                 }
             }
-            Event::Detached { .. } => self.status.is_detached = true,
-            Event::Acknowledged { request } => {
+            JournalEvent::Detached { .. } => self.status.is_detached = true,
+            JournalEvent::Acknowledged { request } => {
                 self.receipts.insert(request, Receipt::Acknowledged);
             }
-            Event::Declined { request } => {
+            JournalEvent::Declined { request } => {
                 self.receipts.insert(request, Receipt::Declined);
             }
-            Event::Warning { text } => self.warnings.general.insert(0, text),
-            Event::Item { .. } | Event::Unknown => {}
+            JournalEvent::Warning { text } => self.warnings.general.insert(0, text),
+            JournalEvent::Item { .. } | JournalEvent::Unknown => {}
         }
     }
 
@@ -204,7 +204,7 @@ impl Ledger {
     }
 
     fn override_items(&mut self, pass: &Pass) {
-        let (_, new) = pass.overrides.clone().split();
+        let new = pass.overrides.clone().item_part();
         if is_default(&new) {
             return;
         }
@@ -293,9 +293,9 @@ impl Ledger {
         let seconds = launched.map_or(0.0, |at| self.updated.duration_since(at).as_secs_f32());
         let spec = self.spec_for(index).into_owned();
         let settings = self.provenance.settings_id(&spec, &self.pass.setups);
-        let own = self.running().and_then(|running| running.positions.get(&index).copied());
-        let position = own.unwrap_or_else(|| self.provenance.position_id(&self.pass.position));
-        let is_held = spec.hold || self.gathers_edits();
+        let own = self.running().and_then(|running| running.git_heads.get(&index).copied());
+        let git_head = own.unwrap_or_else(|| self.provenance.git_head_id(&self.pass.git_head));
+        let is_held = spec.hold || self.merges_at_end();
         self.findings.is_stale |=
             end.outcome.has_edits() && (end.amends || end.outcome.verdict == Verdict::Completed);
         self.update(&[index], |item| {
@@ -303,7 +303,7 @@ impl Ledger {
             item.turn.origin.seconds += seconds.max(0.0);
             item.turn.origin.settings = Some(settings);
             if !end.amends {
-                item.turn.origin.position = position;
+                item.turn.origin.git_head = git_head;
             }
         });
 

@@ -1,4 +1,4 @@
-//! What the ledger knows of the run's edits as a whole: the last merge, and the combined check.
+//! What the ledger knows of the run's edits as a whole: the last merge, and the gate.
 
 use std::collections::BTreeMap;
 

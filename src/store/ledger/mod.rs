@@ -83,8 +83,8 @@ pub struct Running {
     pub launch_times: HashMap<usize, Timestamp>,
     /// For each item whose reviewer is running, the id of that agent.
     pub reviewers: HashMap<usize, Option<u32>>,
-    /// For items that joined later, the id of the position that the project had then.
-    positions: HashMap<usize, u32>,
+    /// For items that joined later, the id of the project's HEAD at that time.
+    git_heads: HashMap<usize, u32>,
     pub queued_slots: usize,
     /// Nothing is launched before this time, since the account is spent.
     pub waiting_until: Option<Timestamp>,
@@ -137,8 +137,8 @@ impl Ledger {
         self.running()?.launch_times.get(&index).copied()
     }
 
-    /// The run's `items_command`, if its edits gather until that has no finding left.
-    pub fn checker(&self) -> Option<&str> {
+    /// The run's `items_command`, if its edits accumulate until that has no finding left.
+    pub fn findings_command(&self) -> Option<&str> {
         match &self.header.source {
             Some(Source::Command(command)) if self.pass.spec.edit && !self.items.is_empty() => {
                 self.findings.surveys.map(|_| command.as_str())
@@ -148,12 +148,12 @@ impl Ledger {
     }
 
     /// Whether edits that pass wait until every item has ended.
-    pub fn gathers_edits(&self) -> bool {
-        self.checker().is_some() || self.pass.spec.branch.is_some()
+    pub fn merges_at_end(&self) -> bool {
+        self.findings_command().is_some() || self.pass.spec.branch.is_some()
     }
 
     /// The items whose edits have passed and wait for the rounds to end, in the order that they passed.
-    pub fn gathered(&self) -> Vec<usize> {
+    pub fn accumulated(&self) -> Vec<usize> {
         let mut indexes = self.indexes_where(|item| {
             item.status_and_edits() == (Status::Completed, Some(Edits::Held))
                 && !item.was_cancelled_by_name()
@@ -204,7 +204,7 @@ impl Ledger {
     /// Why edits that were to land are held, if any are.
     pub fn hold_cause(&self) -> Option<&str> {
         self.items.iter().find_map(|item| match item.hold()? {
-            Hold::Blocked(cause) | Hold::ForOthers(cause) => Some(&**cause),
+            Hold::UntilApply(cause) | Hold::UntilNextPass(cause) => Some(&**cause),
             Hold::Interrupted => None,
         })
     }

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 use super::item::ItemState;
 use super::turn::Origin;
+use crate::domain::git_head::GitHead;
 use crate::domain::outcome::{AnsweringModel, Usage};
-use crate::domain::position::Position;
 use crate::domain::request::TaskSpec;
 use crate::store::event::Process;
 
@@ -19,7 +19,7 @@ pub struct Provenance {
     pub answerers: Vec<AnsweringModel>,
     settings: Vec<TaskSettings>,
     nodes: Vec<String>,
-    positions: Vec<Position>,
+    git_heads: Vec<GitHead>,
 }
 
 /// What one agent, with one model, has done in a run.
@@ -58,9 +58,9 @@ impl Provenance {
         self.settings.get(origin.settings? as usize)
     }
 
-    /// Where the project stood when the item's last attempt began.
-    pub fn position(&self, item: &ItemState) -> Position {
-        self.positions.get(item.turn.origin.position as usize).cloned().unwrap_or_default()
+    /// The project's HEAD when the item's last attempt began.
+    pub fn git_head(&self, item: &ItemState) -> GitHead {
+        self.git_heads.get(item.turn.origin.git_head as usize).cloned().unwrap_or_default()
     }
 
     pub fn has_nodes(&self) -> bool {
@@ -85,8 +85,8 @@ impl Provenance {
         intern(&mut self.nodes, |known| known == node, || node.to_owned())
     }
 
-    pub(super) fn position_id(&mut self, position: &Position) -> u32 {
-        intern(&mut self.positions, |known| known == position, || position.clone())
+    pub(super) fn git_head_id(&mut self, git_head: &GitHead) -> u32 {
+        intern(&mut self.git_heads, |known| known == git_head, || git_head.clone())
     }
 
     pub(super) fn settings_id(

@@ -73,9 +73,9 @@ pub enum Hold {
     /// The pass ended before the merge, so going on with this item lands its edits.
     Interrupted,
     /// The edits wait for `apply`, for this cause.
-    Blocked(Arc<str>),
-    /// The edits failed the combined check, for this cause. Any later pass checks them again.
-    ForOthers(Arc<str>),
+    UntilApply(Arc<str>),
+    /// The edits failed the gate, for this cause. Any later pass checks them again.
+    UntilNextPass(Arc<str>),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -131,7 +131,7 @@ pub struct Origin {
     pub agent: Option<u32>,
     pub node: Option<u32>,
     pub settings: Option<u32>,
-    pub position: u32,
+    pub git_head: u32,
     pub escalation_level: u8,
     /// Why the item last had to leave a batch, if it did.
     pub left_batch: Option<Reason>,
@@ -163,7 +163,7 @@ impl Phase {
     pub(super) fn after(end: &AttemptEnd) -> Self {
         match &end.outcome.verdict {
             Verdict::Completed => Self::Completed,
-            Verdict::Failed(failure) if end.tried_again => Self::Retrying(failure.reason),
+            Verdict::Failed(failure) if end.will_retry => Self::Retrying(failure.reason),
             Verdict::Failed(failure) => Self::Failed(failure.reason),
             Verdict::Cancelled => Self::Cancelled,
         }

@@ -40,7 +40,7 @@ impl Awaited {
         self.indexes.iter().any(|index| ledger.is_under_way(*index))
     }
 
-    pub fn mark_delivered(&self) {
+    pub fn mark_reply_delivered(&self) {
         file::remove(&self.path);
     }
 }

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use jiff::Timestamp;
 
 pub use self::prune::prune;
-use super::event::{Event, Header, Pass, Record};
+use super::event::{Header, JournalEvent, Pass, Record};
 use super::journal::{JOURNAL, OwnedJournal, id_of};
 use super::ledger::Ledger;
 use super::{StoreError, file, jsonl};
@@ -38,16 +38,21 @@ impl RunStore {
         header: Header,
         items: Vec<Item>,
         pass: Pass,
-        known: impl Iterator<Item = Event>,
+        known: impl Iterator<Item = JournalEvent>,
     ) -> Result<OwnedJournal, StoreError> {
         // Ids sort by time, so the newest runs are found without opening any.
         let random = uuid::Uuid::new_v4().simple().to_string();
         let id = format!("{}-{}", Timestamp::now().strftime("%Y%m%d-%H%M%S%3f"), &random[..10]);
         let pointers =
             [self.last_pointer(&header.project), self.undelivered_pointer(&header.fingerprint)];
-        let events = std::iter::once(Event::RunCreated(header))
-            .chain(items.into_iter().enumerate().map(|(index, item)| Event::Item { index, item }))
-            .chain([Event::PassStarted(Box::new(pass))])
+        let events = std::iter::once(JournalEvent::RunCreated(header))
+            .chain(
+                items
+                    .into_iter()
+                    .enumerate()
+                    .map(|(index, item)| JournalEvent::Item { index, item }),
+            )
+            .chain([JournalEvent::PassStarted(Box::new(pass))])
             .chain(known);
         let journal = OwnedJournal::create(&self.runs_dir().join(&id), events)?;
         pointers.iter().try_for_each(|pointer| point(pointer, &id))?;
@@ -117,15 +122,16 @@ impl RunStore {
     }
 
     /// The run of an identical call whose final result no caller has received.
-    pub fn undelivered(&self, fingerprint: &str) -> Option<PathBuf> {
+    pub fn run_owing_reply(&self, fingerprint: &str) -> Option<PathBuf> {
         self.dir(&fs::read_to_string(self.undelivered_pointer(fingerprint)).ok()?).ok()
     }
 
-    pub fn mark_undelivered(&self, id: &str, fingerprint: &str) -> Result<(), StoreError> {
+    /// Until a caller has the run's final reply, an identical call joins the run and starts no other.
+    pub fn mark_reply_owed(&self, id: &str, fingerprint: &str) -> Result<(), StoreError> {
         point(&self.undelivered_pointer(fingerprint), id)
     }
 
-    pub fn mark_delivered(&self, id: &str, fingerprint: &str) {
+    pub fn mark_reply_delivered(&self, id: &str, fingerprint: &str) {
         let pointer = self.undelivered_pointer(fingerprint);
         if fs::read_to_string(&pointer).is_ok_and(|open| open == id) {
             file::remove(&pointer);
@@ -158,7 +164,7 @@ fn point(pointer: &Path, id: &str) -> Result<(), StoreError> {
 fn header_of(dir: &Path) -> Option<Header> {
     let line = jsonl::line_at(&File::open(dir.join(JOURNAL)).ok()?, 0).ok()?;
     match serde_json::from_slice::<Record>(&line).ok()?.event {
-        Event::RunCreated(header) => Some(header),
+        JournalEvent::RunCreated(header) => Some(header),
         _ => None,
     }
 }

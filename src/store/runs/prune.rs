@@ -39,7 +39,7 @@ fn remove_unless_it_holds_edits(store: &RunStore, dir: &Path) -> io::Result<()> 
     // The run is owned while it goes, so that no retry can start on it.
     match Journal::read(dir).and_then(OwnedJournal::take) {
         Ok(run) if !run.ledger.items.iter().any(|item| item.has_unapplied_edits()) => {
-            store.mark_delivered(&run.id, &run.ledger.header.fingerprint);
+            store.mark_reply_delivered(&run.id, &run.ledger.header.fingerprint);
             for work_dir in store.work_dirs_of(&run.ledger).filter(|dir| dir.exists()) {
                 files::remove_tree(&work_dir)?;
             }

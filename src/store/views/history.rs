@@ -12,7 +12,7 @@ use crate::domain::counts::Status;
 use crate::domain::layout::Layout;
 use crate::domain::outcome::{Outcome, Output, Reason, Usage, Verdict};
 use crate::domain::request::TaskSpec;
-use crate::store::event::{AttemptEnd, Event, Launch, OutputRecord, Record};
+use crate::store::event::{AttemptEnd, JournalEvent, Launch, OutputRecord, Record};
 use crate::store::journal::{Journal, OUTPUT};
 use crate::store::{StoreError, jsonl};
 
@@ -98,14 +98,14 @@ impl History {
 
     pub fn agent_of(&self, attempt: &Attempt) -> Result<Option<String>, StoreError> {
         match self.journal.event_at(attempt.launch_at)? {
-            Some(Event::Launched(launch)) => Ok(launch.process.agent),
+            Some(JournalEvent::Launched(launch)) => Ok(launch.process.agent),
             _ => Ok(None),
         }
     }
 
     pub fn outcome(&self, attempt: &Attempt) -> Result<Outcome, StoreError> {
         match self.journal.event_at(attempt.end_at)? {
-            Some(Event::AttemptEnded(end)) => Ok(end.outcome),
+            Some(JournalEvent::AttemptEnded(end)) => Ok(end.outcome),
             _ => Ok(Outcome::default()),
         }
     }
@@ -154,7 +154,7 @@ struct Fold {
 
 impl Fold {
     fn apply(&mut self, offset: u64, Record { ts, event, .. }: &Record) {
-        if let Event::PassStarted(pass) = event {
+        if let JournalEvent::PassStarted(pass) = event {
             self.cut_off();
             self.passes.push(PassSpan {
                 spec: pass.spec.clone(),
@@ -164,15 +164,20 @@ impl Fold {
             });
         }
         let Some(pass) = self.passes.last_mut() else { return };
-        if matches!(event, Event::Launched(_) | Event::AttemptEnded(_) | Event::PassEnded { .. }) {
+        if matches!(
+            event,
+            JournalEvent::Launched(_)
+                | JournalEvent::AttemptEnded(_)
+                | JournalEvent::PassEnded { .. }
+        ) {
             pass.until = *ts;
         }
         match event {
-            Event::Launched(launch) => self.launch(offset, *ts, launch),
-            Event::AttemptEnded(end) if self.is_wanted(end.index) && !end.reused => {
+            JournalEvent::Launched(launch) => self.launch(offset, *ts, launch),
+            JournalEvent::AttemptEnded(end) if self.is_wanted(end.index) && !end.reused => {
                 self.end(offset, *ts, end)
             }
-            Event::FollowedUp { indexes, .. } => {
+            JournalEvent::FollowedUp { indexes, .. } => {
                 indexes.iter().for_each(|index| *self.follow_ups.entry(*index).or_default() += 1)
             }
             _ => {}

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::fs;
 use std::path::PathBuf;
 
-use crate::store::event::{Event, WrittenFile};
+use crate::store::event::{JournalEvent, WrittenFile};
 use crate::store::journal::Journal;
 use crate::store::{StoreError, write_private};
 use crate::sys::files::Durability;
@@ -15,7 +15,7 @@ pub fn written_files(journal: &Journal) -> Result<HashMap<usize, Vec<WrittenFile
     // By path, the content before any item's edit.
     let mut originals: HashMap<String, Option<String>> = HashMap::new();
     for (index, item) in journal.ledger.items.iter().enumerate() {
-        let Some(Event::Inherited(own)) = journal.event_at(item.records.inheritance)? else {
+        let Some(JournalEvent::Inherited(own)) = journal.event_at(item.records.inheritance)? else {
             continue;
         };
         for file in own.written {

@@ -227,13 +227,13 @@ impl Saver<'_> {
             };
             Ok(Version::new(blob, *mode))
         };
-        let nested = checkout.source.positions.iter().find(|(top, _)| edit.path.starts_with(top));
+        let nested = checkout.source.git_heads.iter().find(|(top, _)| edit.path.starts_with(top));
         let mut change = FileChange {
             path,
             old: edit.old.as_ref().map(version).transpose()?,
             new: edit.new.as_ref().map(version).transpose()?,
             folders: None,
-            nested: nested.map(|(_, position)| position.clone().into()),
+            nested: nested.map(|(_, git_head)| git_head.clone().into()),
         };
         match (&change.old, &mut change.new) {
             (_, None) => {

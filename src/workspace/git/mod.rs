@@ -3,8 +3,8 @@
 pub mod branch;
 pub(super) mod command;
 pub(super) mod filters;
+pub mod head;
 pub(super) mod listing;
-pub mod position;
 mod refs;
 pub(super) mod repository;
 

@@ -61,7 +61,7 @@ pub fn lock_project(project: &Path, state_dir: &Path, timeout: Duration) -> Resu
             tracing::debug!(%error, "settling an interrupted merge without a lock on its intent");
         }
         if path.exists() {
-            intent.settle(intent.is_recorded()?, &path)?;
+            intent.keep_or_roll_back(intent.is_recorded()?, &path)?;
         }
     }
     Ok(ProjectLock { _held: held, intent_path: state_dir.join(INTENTS).join(name) })
@@ -106,7 +106,7 @@ impl ProjectLock {
         let written = Written { lock: self, intent };
         match merge.tree.apply_all(&written.intent.steps) {
             Ok(()) => Ok(written),
-            Err(error) => written.settle(false).and(Err(error)),
+            Err(error) => written.keep_or_roll_back(false).and(Err(error)),
         }
     }
 }
@@ -123,13 +123,13 @@ impl Written {
     }
 
     /// Keeps the merge if its record is on disk, and otherwise takes it back.
-    pub fn settle(self, is_recorded: bool) -> Result<()> {
-        self.intent.settle(is_recorded, &self.lock.intent_path)
+    pub fn keep_or_roll_back(self, is_recorded: bool) -> Result<()> {
+        self.intent.keep_or_roll_back(is_recorded, &self.lock.intent_path)
     }
 }
 
 impl Intent {
-    fn settle(&self, is_recorded: bool, saved_at: &Path) -> Result<()> {
+    fn keep_or_roll_back(&self, is_recorded: bool, saved_at: &Path) -> Result<()> {
         tracing::debug!(merge = self.id, is_rolled_back = !is_recorded, "settling a merge");
         if !is_recorded {
             self.roll_back()?;

@@ -20,8 +20,8 @@ use super::disk::temp_dir;
 use super::error::{Result, WorkspaceError};
 use super::git::command::{Git, join_paths};
 use super::git::filters::Filters;
+use super::git::head;
 use super::git::listing::{Lister, Listing};
-use super::git::position;
 use super::git::repository::{Repository, top_of};
 use super::merge::transaction::{lock_project, lock_timeout};
 use super::toolchain::ignored_files::IgnoredFiles;
@@ -77,7 +77,7 @@ impl Snapshot {
                 first_commit: String::new(),
                 repository: top.as_deref().map_or_else(|| Repository::empty(root), Repository::at),
                 nested: Vec::new(),
-                positions: Vec::new(),
+                git_heads: Vec::new(),
                 parent_dirs: ParentDirs::of(root, is_private),
                 programs: Programs::default(),
                 ignored: IgnoredFiles::default(),
@@ -112,7 +112,7 @@ impl Snapshot {
             });
         }
         for path in listing.nested.iter().filter(|path| path.to_str().is_some()) {
-            source.positions.push((path.clone(), position::of(&root.join(path))));
+            source.git_heads.push((path.clone(), head::read(&root.join(path))));
             let nested = Repository::at(&root.join(path));
             if nested.template.is_sha256 == source.repository.template.is_sha256 {
                 source.nested.push((path.clone(), nested));

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::absent::Absent;
-use crate::domain::position::Position;
+use crate::domain::git_head::GitHead;
 use crate::sys::files;
 use crate::workspace::disk::normalized;
 use crate::workspace::error::{Result, WorkspaceError};
@@ -40,7 +40,7 @@ pub struct Source {
     /// Submodules and other nested repositories, by their paths from the root.
     pub nested: Vec<(PathBuf, Repository)>,
     /// Where each nested repository stood, inner ones first.
-    pub positions: Vec<(PathBuf, Position)>,
+    pub git_heads: Vec<(PathBuf, GitHead)>,
     pub parent_dirs: ParentDirs,
     pub programs: Programs,
     pub ignored: IgnoredFiles,

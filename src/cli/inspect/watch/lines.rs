@@ -9,7 +9,7 @@ use crate::domain::outcome::Verdict;
 use crate::domain::text::one_line;
 use crate::run::progress::placement;
 use crate::store::StoreError;
-use crate::store::event::Event;
+use crate::store::event::JournalEvent;
 use crate::store::journal::Journal;
 use crate::store::ledger::Ledger;
 
@@ -35,13 +35,13 @@ pub fn follow(run: &mut Watched) -> Result<(), CliError> {
 }
 
 /// The item whose attempt this event ends, and how.
-fn ending(event: &Event) -> Option<(usize, String)> {
-    let Event::AttemptEnded(end) = event else { return None };
+fn ending(event: &JournalEvent) -> Option<(usize, String)> {
+    let JournalEvent::AttemptEnded(end) = event else { return None };
     let what = match &end.outcome.verdict {
         Verdict::Completed => "completed".to_owned(),
         Verdict::Cancelled => "cancelled".to_owned(),
         Verdict::Failed(failure) => {
-            let again = if end.tried_again { ", to be tried again" } else { "" };
+            let again = if end.will_retry { ", to be tried again" } else { "" };
             wording::with_reason(Status::Failed, Some(failure.reason)) + again
         }
     };

@@ -10,7 +10,7 @@ use super::wording::seconds_between;
 use crate::domain::outcome::Usage;
 use crate::domain::text::one_line;
 use crate::store::StoreError;
-use crate::store::event::{Event, Launch, Record};
+use crate::store::event::{JournalEvent, Launch, Record};
 use crate::store::journal::Journal;
 use crate::store::ledger::Ledger;
 use crate::store::live::activity::{self, LiveAttempt, LiveAttempts};
@@ -70,7 +70,7 @@ impl Watched {
         self.advance_with(|_| {})
     }
 
-    pub fn advance_with(&mut self, mut visit: impl FnMut(&Event)) -> Result<(), StoreError> {
+    pub fn advance_with(&mut self, mut visit: impl FnMut(&JournalEvent)) -> Result<(), StoreError> {
         let version = self.version;
         let was_running = self.ledger().is_running();
         self.journal.catch_up_with(|_, record| {
@@ -148,8 +148,8 @@ struct Batches {
 }
 
 impl Batches {
-    fn note(&mut self, event: &Event) {
-        let Event::Launched(Launch { index, joins, .. }) = event else { return };
+    fn note(&mut self, event: &JournalEvent) {
+        let JournalEvent::Launched(Launch { index, joins, .. }) = event else { return };
         if *joins {
             self.leaders.insert(*index, self.last_leader);
         } else {
@@ -171,14 +171,14 @@ struct Clock {
 impl Clock {
     fn note(&mut self, Record { ts, event, .. }: &Record) {
         match event {
-            Event::PassStarted(_) => {
+            JournalEvent::PassStarted(_) => {
                 self.launched.clear();
                 if let Some(started) = self.pass.replace(*ts) {
                     self.earlier_passes += seconds_between(started, self.last_work);
                 }
             }
-            Event::Launched(launch) => drop(self.launched.insert(launch.index, *ts)),
-            Event::AttemptEnded(end) => {
+            JournalEvent::Launched(launch) => drop(self.launched.insert(launch.index, *ts)),
+            JournalEvent::AttemptEnded(end) => {
                 // Otherwise it may be a conflict that an `apply` met days later.
                 let Some(launched) = self.launched.remove(&end.index) else { return };
                 *self.spent.entry(end.index).or_default() += seconds_between(launched, *ts);

@@ -1,7 +1,7 @@
-//! Cutting a batch that has passed into commits. Edits that are known to pass only together share
+//! Cutting a set that has passed into commits. Edits that are known to pass only together share
 //! one, so that a history can be bisected.
 //!
-//! Each check may take minutes. So every commit of a short batch is checked, and of a long one
+//! Each check may take minutes. So every commit of a short set is checked, and of a long one
 //! only the first, which shows a change such as a rename.
 
 use serde::{Deserialize, Serialize};
@@ -28,7 +28,7 @@ impl Cutting {
     pub fn next_step(&self) -> Option<Step> {
         let merge = |is_one_commit| Step::Merge {
             items: self.rest.clone(),
-            is_checked: true,
+            has_passed_gate: true,
             is_one_commit,
         };
         if self.rest.is_empty() {
@@ -38,7 +38,7 @@ impl Cutting {
         } else if self.has_passed_alone && self.rest.len() > LONGEST_CHECKED_IN_FULL {
             Some(merge(false))
         } else {
-            Some(Step::Check(Check::Batch(self.rest[..self.length].to_vec())))
+            Some(Step::Check(Check::Edits(self.rest[..self.length].to_vec())))
         }
     }
 

@@ -1,6 +1,6 @@
 //! Which passing edits are checked together and merged next, one step at a time.
 //!
-//! Edits that wait are checked as one batch, and land if it passes. A batch that fails is parked,
+//! Edits that wait are checked as one set, and land if it passes. A set that fails stays queued,
 //! since it may need edits that are still to come, as a rename does. Once every item has ended, all
 //! that wait are checked together, and only if that fails does a [`Search`] look for the cause.
 
@@ -21,18 +21,18 @@ use crate::domain::outcome::Failure;
 use crate::run::gate::Gate;
 
 /// This bounds how long one merge holds the project's lock, unless edits pass only together.
-const LARGEST_BATCH: usize = 256;
-/// While other items run, a check waits `DEBOUNCE` for the next to join it, up to `LONGEST_GATHERING`.
+const MAX_SET_SIZE: usize = 256;
+/// While other items run, a check waits `DEBOUNCE` for the next to join it, up to `MAX_DEBOUNCE`.
 const DEBOUNCE: Duration = Duration::from_millis(500);
-const LONGEST_GATHERING: Duration = Duration::from_secs(5);
+const MAX_DEBOUNCE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Step {
     Check(Check),
-    /// A batch that `is_checked` lands only on the very files that it was checked on.
+    /// A set that has passed the gate lands only on the very files that it was checked on.
     Merge {
         items: Vec<usize>,
-        is_checked: bool,
+        has_passed_gate: bool,
         /// On a branch, the items share a commit.
         is_one_commit: bool,
     },
@@ -42,17 +42,18 @@ pub enum Step {
 pub enum Check {
     /// The project before any edit.
     Baseline,
-    Batch(Vec<usize>),
+    /// The project with the edits of these items.
+    Edits(Vec<usize>),
     /// The project without the edits that fail, in case it has broken by itself.
-    Control,
-    /// The project with every edit of a run that holds them.
-    Final,
-    /// `items_command`, on the project with every edit that has gathered.
+    WithoutEdits,
+    /// The project with every held edit of a run with `hold`.
+    HeldEdits,
+    /// `items_command`, on the project with every edit that has accumulated.
     Survey,
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub enum Checked {
+pub enum CheckResult {
     Passed,
     Failed(Failure),
     /// Nothing ran, since a `verify` needs an item and there was none.
@@ -67,13 +68,14 @@ pub enum Checked {
 #[derive(Debug, Clone, PartialEq)]
 pub enum MergeOutcome {
     Landed,
-    /// The edits are held, for this cause.
-    Held(String),
-    /// The edits are held, and the run's next pass checks them again beside its own.
-    HeldForOthers(String),
+    /// The edits leave the queue, for this cause, and land only if a caller sends `apply`.
+    HeldUntilApply(String),
+    /// The edits leave the queue, and the run's next pass checks them again beside its own.
+    HeldUntilNextPass(String),
     Refused(Failure),
-    /// The edits stay in the queue.
-    Deferred,
+    /// The edits are tried again: they conflict with an item that may yet be refused, the project
+    /// changed after their check, or another item of their set could not be written.
+    StaysQueued,
 }
 
 #[derive(Debug)]
@@ -91,7 +93,7 @@ pub struct Outlook {
     /// Items are running, so more edits may come soon.
     pub has_jobs: bool,
     /// No more edits will come in this pass, unless one goes back to its subagent.
-    pub is_last_call: bool,
+    pub no_more_edits_coming: bool,
     /// Some items have not run or are held, and the edits that fail may only be lacking theirs.
     pub has_items_elsewhere: bool,
 }
@@ -104,16 +106,16 @@ pub struct MergeQueue {
     needs_baseline: bool,
     /// How the check failed before any edit, until edits have mended that.
     baseline_failure: Option<Failure>,
-    final_check: LastCheck,
-    survey: LastCheck,
+    held_edits_check: EndCheckState,
+    survey: EndCheckState,
     /// Every item in the queue, whatever step it is in.
     items: BTreeSet<usize>,
-    /// The first and the latest arrival since the last batch.
+    /// The first and the latest arrival since the last set.
     arrivals: Option<(Duration, Duration)>,
     /// These items failed the check, and wait for the others to end.
-    parked: BTreeSet<usize>,
-    /// These items conflict with an item ahead of them, which may yet be refused.
-    deferred: BTreeSet<usize>,
+    awaiting_more_edits: BTreeSet<usize>,
+    /// These items came back as [`MergeOutcome::StaysQueued`], and let the others go first.
+    postponed: BTreeSet<usize>,
     pub current: Option<Step>,
     /// The step that the last result calls for.
     upcoming: Option<Step>,
@@ -135,9 +137,9 @@ pub struct MergeQueue {
     broken_checks: u32,
 }
 
-/// A check of all the edits that are held or gathered, which waits until no item is left to run.
+/// How far a check of all the held or accumulated edits has got. Such a check waits until no item is left to run.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
-enum LastCheck {
+enum EndCheckState {
     #[default]
     NotWanted,
     Due,
@@ -158,28 +160,34 @@ impl MergeQueue {
         }
     }
 
-    /// The run's held edits are about to change, so the pass has to end with a check of them. One
-    /// that has begun no longer counts.
-    pub fn schedule_final_check(&mut self, are_held: bool) {
-        if self.gate.has_command() && (are_held || self.final_check != LastCheck::NotWanted) {
-            self.final_check = LastCheck::Due;
+    /// A run with `hold` ends each pass with a check of its held edits. One that has begun no longer counts.
+    pub fn schedule_held_edits_check(&mut self) {
+        if self.gate.has_command() {
+            self.held_edits_check = EndCheckState::Due;
+        }
+    }
+
+    /// The held edits have changed, so any check of them has to be made again.
+    pub fn outdate_held_edits_check(&mut self) {
+        if self.held_edits_check != EndCheckState::NotWanted {
+            self.held_edits_check = EndCheckState::Due;
         }
     }
 
     /// A survey that has begun no longer counts.
     pub fn schedule_survey(&mut self) {
-        self.survey = LastCheck::Due;
+        self.survey = EndCheckState::Due;
     }
 
     pub fn awaits_survey(&self) -> bool {
-        self.survey == LastCheck::Running
+        self.survey == EndCheckState::Running
     }
 
     pub fn end_survey(&mut self) {
         self.current = None;
         self.has_failed_group = false;
         if self.awaits_survey() {
-            self.survey = LastCheck::Done;
+            self.survey = EndCheckState::Done;
         }
     }
 
@@ -197,13 +205,13 @@ impl MergeQueue {
         self.arrivals = Some((self.arrivals.map_or(now, |(first, _)| first), now));
     }
 
-    /// Begins the next step, if one is due.
-    pub fn start(&mut self, now: Duration, outlook: Outlook) -> Option<Step> {
-        if self.current.is_none() {
-            self.current = self.next_step(now, outlook);
-            return self.current.clone();
+    /// Makes the next step the current one, and says whether one was due.
+    pub fn start_next_step(&mut self, now: Duration, outlook: Outlook) -> bool {
+        if self.current.is_some() {
+            return false;
         }
-        None
+        self.current = self.next_step(now, outlook);
+        self.current.is_some()
     }
 
     fn next_step(&mut self, now: Duration, outlook: Outlook) -> Option<Step> {
@@ -218,48 +226,71 @@ impl MergeQueue {
         }
         self.cutting = None;
         if let Some(search) = &mut self.search {
-            return Some(Step::Check(search.next_part().map_or(Check::Control, Check::Batch)));
+            return Some(Step::Check(search.next_part().map_or(Check::WithoutEdits, Check::Edits)));
         }
-        if self.items.is_empty() && self.survey == LastCheck::Due && outlook.is_last_call {
-            self.survey = LastCheck::Running;
-            return Some(Step::Check(Check::Survey));
+        if self.items.is_empty() && outlook.no_more_edits_coming {
+            self.arrivals = None;
+            return self.next_end_check().map(Step::Check);
         }
-        if self.items.is_empty() && self.final_check == LastCheck::Due && outlook.is_last_call {
-            self.final_check = LastCheck::Running;
-            return Some(Step::Check(Check::Final));
-        }
-        if outlook.has_jobs && self.gathers_until().is_some_and(|until| now < until) {
+        if outlook.has_jobs && self.debounce_until().is_some_and(|until| now < until) {
             return None;
         }
-        self.arrivals = None;
-        let mut size = if self.is_one_by_one { 1 } else { LARGEST_BATCH };
-        if self.survey != LastCheck::NotWanted && !self.is_one_by_one {
-            size = usize::MAX;
-        }
-        if self.gate == Gate::VerifyAll && outlook.is_last_call {
-            self.parked.clear();
-            size = usize::MAX;
-        } else if self.baseline_failure.is_some() {
-            // A check that is red already would fail each batch but the last.
-            self.parked.clone_from(&self.items);
-        }
-        if self.items.difference(&self.parked).all(|index| self.deferred.contains(index)) {
-            self.deferred.clear();
-        }
-        let is_ready =
-            |index: &usize| !self.parked.contains(index) && !self.deferred.contains(index);
-        let items: Vec<_> = self.items.iter().copied().filter(is_ready).take(size).collect();
-        match self.gate {
-            _ if items.is_empty() => None,
-            Gate::None => Some(Step::Merge { items, is_checked: false, is_one_commit: false }),
-            _ => Some(Step::Check(Check::Batch(items))),
+        let items = self.next_set(outlook);
+        if items.is_empty() {
+            None
+        } else if self.gate == Gate::None {
+            Some(Step::Merge { items, has_passed_gate: false, is_one_commit: false })
+        } else {
+            Some(Step::Check(Check::Edits(items)))
         }
     }
 
-    pub fn gathers_until(&self) -> Option<Duration> {
+    fn next_end_check(&mut self) -> Option<Check> {
+        if self.survey == EndCheckState::Due {
+            self.survey = EndCheckState::Running;
+            return Some(Check::Survey);
+        }
+        if self.held_edits_check == EndCheckState::Due {
+            self.held_edits_check = EndCheckState::Running;
+            return Some(Check::HeldEdits);
+        }
+        None
+    }
+
+    /// The items whose edits are checked and merged together next.
+    fn next_set(&mut self, outlook: Outlook) -> Vec<usize> {
+        self.arrivals = None;
+        let takes_everything = self.gate == Gate::VerifyAll && outlook.no_more_edits_coming;
+        if takes_everything {
+            self.awaiting_more_edits.clear();
+        } else if self.baseline_failure.is_some() {
+            // A check that is red already would fail each set but the last.
+            self.awaiting_more_edits.clone_from(&self.items);
+        }
+        let candidates = self.items.difference(&self.awaiting_more_edits).copied();
+        // Postponed items have their turn once no other is left.
+        if candidates.clone().all(|index| self.postponed.contains(&index)) {
+            self.postponed.clear();
+        }
+        let limit = if takes_everything { usize::MAX } else { self.max_set_size() };
+        candidates.filter(|index| !self.postponed.contains(index)).take(limit).collect()
+    }
+
+    fn max_set_size(&self) -> usize {
+        if self.is_one_by_one {
+            1
+        } else if self.survey == EndCheckState::NotWanted {
+            MAX_SET_SIZE
+        } else {
+            // Edits that have accumulated were surveyed as a whole.
+            usize::MAX
+        }
+    }
+
+    pub fn debounce_until(&self) -> Option<Duration> {
         let (first, latest) = self.arrivals?;
         let is_waiting = self.gate != Gate::None && self.current.is_none() && !self.is_idle();
-        is_waiting.then_some((latest + DEBOUNCE).min(first + LONGEST_GATHERING))
+        is_waiting.then_some((latest + DEBOUNCE).min(first + MAX_DEBOUNCE))
     }
 
     /// Takes an item out, unless it is being written. What was checked with it no longer counts.
@@ -270,7 +301,7 @@ impl MergeQueue {
         if !self.items.remove(&index) {
             return false;
         }
-        self.parked.remove(&index);
+        self.awaiting_more_edits.remove(&index);
         self.upcoming = None;
         self.cutting = None;
         self.search = None;
@@ -280,14 +311,14 @@ impl MergeQueue {
     /// Gives up on every step that is not under way.
     pub fn close(&mut self) -> Vec<usize> {
         self.needs_baseline = false;
-        self.final_check = LastCheck::NotWanted;
-        self.survey = LastCheck::NotWanted;
+        self.held_edits_check = EndCheckState::NotWanted;
+        self.survey = EndCheckState::NotWanted;
         let items: Vec<_> = self.items.iter().copied().collect();
         items.into_iter().filter(|index| self.withdraw(*index)).collect()
     }
 
-    /// A check that cannot run is found out before any subagent is paid.
-    pub fn holds_launches(&self) -> bool {
+    /// Nothing is launched meanwhile, so that a check that cannot run is found out before any subagent is paid.
+    pub fn awaits_baseline(&self) -> bool {
         self.needs_baseline
     }
 
@@ -297,7 +328,7 @@ impl MergeQueue {
 
     /// Whether nothing will land before another item has ended.
     pub fn is_idle(&self) -> bool {
-        self.current.is_none() && self.items.len() == self.parked.len()
+        self.current.is_none() && self.items.len() == self.awaiting_more_edits.len()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -306,8 +337,8 @@ impl MergeQueue {
 
     pub fn is_done(&self) -> bool {
         let owes_check = self.needs_baseline
-            || self.final_check == LastCheck::Due
-            || self.survey == LastCheck::Due;
+            || self.held_edits_check == EndCheckState::Due
+            || self.survey == EndCheckState::Due;
         self.is_empty() && !owes_check
     }
 }

@@ -2,7 +2,9 @@
 
 use super::commits::Cutting;
 use super::search::Search;
-use super::{Check, Checked, LastCheck, MergeOutcome, MergeQueue, Outlook, QueueAction, Step};
+use super::{
+    Check, CheckResult, EndCheckState, MergeOutcome, MergeQueue, Outlook, QueueAction, Step,
+};
 use crate::domain::check::{CheckReport, CheckStatus};
 use crate::domain::outcome::{Failure, Reason};
 use crate::domain::text::tail;
@@ -16,68 +18,68 @@ const MAX_OUTDATED_CHECKS: u32 = 4;
 const QUOTED_BYTES: usize = 200;
 
 impl MergeQueue {
-    pub fn on_checked(&mut self, checked: Checked, outlook: Outlook) -> Vec<QueueAction> {
+    pub fn on_checked(&mut self, checked: CheckResult, outlook: Outlook) -> Vec<QueueAction> {
         let Some(Step::Check(check)) = self.current.take() else { return Vec::new() };
         let is_outdated = match &check {
             Check::Baseline => !self.needs_baseline,
-            Check::Batch(items) => !items.iter().all(|index| self.items.contains(index)),
-            Check::Control => self.search.is_none(),
-            Check::Final => self.final_check != LastCheck::Running,
+            Check::Edits(items) => !items.iter().all(|index| self.items.contains(index)),
+            Check::WithoutEdits => self.search.is_none(),
+            Check::HeldEdits => self.held_edits_check != EndCheckState::Running,
             // Its result comes through `end_survey`.
             Check::Survey => true,
         };
         if is_outdated {
             return Vec::new();
         }
-        if let Checked::Broken(Failure { halts_run: false, .. }) = checked
+        if let CheckResult::Broken(Failure { halts_run: false, .. }) = checked
             && self.broken_checks < MAX_BROKEN_CHECKS
         {
             self.broken_checks += 1;
-            if check == Check::Final {
-                self.final_check = LastCheck::Due;
+            if check == Check::HeldEdits {
+                self.held_edits_check = EndCheckState::Due;
             }
             return Vec::new();
         }
         self.broken_checks = 0;
         match (check, checked) {
             (Check::Baseline, checked) => self.on_baseline(checked),
-            (Check::Final, checked) => self.on_final(checked),
+            (Check::HeldEdits, checked) => self.on_held_edits_checked(checked),
             (Check::Survey, _) => Vec::new(),
-            (_, Checked::Broken(failure)) => {
+            (_, CheckResult::Broken(failure)) => {
                 let cause = format!("{} could not be run: {}", self.name(), failure.detail);
-                self.take_all_out(&MergeOutcome::Held(cause))
+                self.take_all_out(&MergeOutcome::HeldUntilApply(cause))
             }
-            (_, Checked::LeftOut(left_out)) => self.take_out(left_out),
-            (Check::Batch(items), Checked::Passed) => {
-                self.on_batch_passed(items);
+            (_, CheckResult::LeftOut(left_out)) => self.take_out(left_out),
+            (Check::Edits(items), CheckResult::Passed) => {
+                self.on_edits_passed(items);
                 Vec::new()
             }
-            (Check::Batch(items), Checked::Failed(failure)) => {
-                self.on_batch_failed(items, failure, outlook)
+            (Check::Edits(items), CheckResult::Failed(failure)) => {
+                self.on_edits_failed(items, failure, outlook)
             }
-            (Check::Control, Checked::Passed) | (_, Checked::NothingToCheck) => {
+            (Check::WithoutEdits, CheckResult::Passed) | (_, CheckResult::NothingToCheck) => {
                 self.end_search(outlook)
             }
-            (Check::Control, Checked::Failed(failure)) => {
+            (Check::WithoutEdits, CheckResult::Failed(failure)) => {
                 let cause = "verify_all now fails on the project without them, which changed during the run";
-                self.hold_for_others(cause, &failure)
+                self.hold_until_next_pass(cause, &failure)
             }
         }
     }
 
     pub fn on_merged(&mut self, results: Vec<(usize, MergeOutcome)>) -> Vec<QueueAction> {
-        let Some(Step::Merge { items, is_checked, .. }) = self.current.take() else {
+        let Some(Step::Merge { items, has_passed_gate, .. }) = self.current.take() else {
             return Vec::new();
         };
         let cutting = self.cutting.take();
         let all_are = |merged: MergeOutcome| results.iter().all(|(_, own)| *own == merged);
-        if !is_checked {
+        if !has_passed_gate {
             // The write failed, and one item's files may be the cause.
             self.is_one_by_one |=
-                results.iter().any(|(_, merged)| *merged == MergeOutcome::Deferred);
+                results.iter().any(|(_, merged)| *merged == MergeOutcome::StaysQueued);
             return self.take_out(results);
         }
-        if all_are(MergeOutcome::Deferred) {
+        if all_are(MergeOutcome::StaysQueued) {
             return self.on_project_changed(items);
         }
         if !all_are(MergeOutcome::Landed) {
@@ -106,7 +108,7 @@ impl MergeQueue {
         actions
     }
 
-    fn on_batch_passed(&mut self, items: Vec<usize>) {
+    fn on_edits_passed(&mut self, items: Vec<usize>) {
         let is_one_commit = self.cutting.is_some()
             || self.search.as_ref().is_some_and(Search::is_trying_failed_items);
         // Under any other gate, each item has passed alone.
@@ -119,11 +121,11 @@ impl MergeQueue {
                 self.group.iter().copied().filter(|index| items.binary_search(index).is_ok());
             self.cutting = Some(Cutting::new(in_order.collect()));
         } else {
-            self.upcoming = Some(Step::Merge { items, is_checked: true, is_one_commit });
+            self.upcoming = Some(Step::Merge { items, has_passed_gate: true, is_one_commit });
         }
     }
 
-    /// The batch passed on files that the project no longer has, so it is checked again.
+    /// The set passed on files that the project no longer has, so it is checked again.
     fn on_project_changed(&mut self, items: Vec<usize>) -> Vec<QueueAction> {
         self.outdated_checks += 1;
         if self.outdated_checks < MAX_OUTDATED_CHECKS {
@@ -135,18 +137,21 @@ impl MergeQueue {
             self.name()
         );
         self.take_out(
-            items.into_iter().map(|index| (index, MergeOutcome::Held(cause.clone()))).collect(),
+            items
+                .into_iter()
+                .map(|index| (index, MergeOutcome::HeldUntilApply(cause.clone())))
+                .collect(),
         )
     }
 
-    fn on_baseline(&mut self, checked: Checked) -> Vec<QueueAction> {
+    fn on_baseline(&mut self, checked: CheckResult) -> Vec<QueueAction> {
         self.needs_baseline = false;
         match checked {
-            Checked::Passed if self.final_check == LastCheck::Due => Vec::new(),
-            Checked::Passed | Checked::NothingToCheck | Checked::LeftOut(_) => {
+            CheckResult::Passed if self.held_edits_check == EndCheckState::Due => Vec::new(),
+            CheckResult::Passed | CheckResult::NothingToCheck | CheckResult::LeftOut(_) => {
                 vec![self.passed("as it stood, with no further edit")]
             }
-            Checked::Failed(failure) => {
+            CheckResult::Failed(failure) => {
                 let mut actions = vec![report(
                     CheckStatus::Failed,
                     format!("Before any edit, {}", failure.detail),
@@ -161,9 +166,10 @@ impl MergeQueue {
                 self.baseline_failure = Some(failure);
                 actions
             }
-            Checked::Broken(failure) => {
-                self.final_check = LastCheck::NotWanted;
-                let mut actions = self.take_all_out(&MergeOutcome::Held(failure.detail.clone()));
+            CheckResult::Broken(failure) => {
+                self.held_edits_check = EndCheckState::NotWanted;
+                let mut actions =
+                    self.take_all_out(&MergeOutcome::HeldUntilApply(failure.detail.clone()));
                 let warning = format!(
                     "Nothing was launched, since verify_all could not be run: {}",
                     failure.detail
@@ -178,21 +184,23 @@ impl MergeQueue {
         }
     }
 
-    fn on_final(&mut self, checked: Checked) -> Vec<QueueAction> {
-        self.final_check = LastCheck::Done;
+    fn on_held_edits_checked(&mut self, checked: CheckResult) -> Vec<QueueAction> {
+        self.held_edits_check = EndCheckState::Done;
         vec![match checked {
-            Checked::Passed => self.passed("with every applied and held edit"),
-            Checked::Failed(failure) => self.failed("With every applied and held edit", &failure),
-            Checked::NothingToCheck => report(CheckStatus::NotRun, "No edit is held."),
-            Checked::LeftOut(_) => report(
+            CheckResult::Passed => self.passed("with every applied and held edit"),
+            CheckResult::Failed(failure) => {
+                self.failed("With every applied and held edit", &failure)
+            }
+            CheckResult::NothingToCheck => report(CheckStatus::NotRun, "No edit is held."),
+            CheckResult::LeftOut(_) => report(
                 CheckStatus::NotRun,
                 "The held edits do not fit together in the project as it is now. `apply` checks those that it is given.",
             ),
-            Checked::Broken(failure) => report(CheckStatus::NotRun, failure.detail),
+            CheckResult::Broken(failure) => report(CheckStatus::NotRun, failure.detail),
         }]
     }
 
-    fn on_batch_failed(
+    fn on_edits_failed(
         &mut self,
         items: Vec<usize>,
         failure: Failure,
@@ -202,30 +210,31 @@ impl MergeQueue {
             cutting.failed();
             return Vec::new();
         }
-        let is_everything = outlook.is_last_call
+        let is_everything = outlook.no_more_edits_coming
             && self
                 .items
                 .iter()
-                .all(|index| items.binary_search(index).is_ok() || self.deferred.contains(index));
+                .all(|index| items.binary_search(index).is_ok() || self.postponed.contains(index));
         if let Some(search) = &mut self.search {
             search.failed(&items, failure);
         } else if self.gate == Gate::Findings {
             let cause = failure.detail.lines().next().unwrap_or_default();
-            return self.take_all_out(&MergeOutcome::Held(cause.to_owned()));
+            return self.take_all_out(&MergeOutcome::HeldUntilApply(cause.to_owned()));
         } else if self.gate == Gate::Verify {
             // Each item has passed this command alone, so none can be waiting for another.
             self.search = Some(Search::new(items, failure, false));
         } else if !is_everything {
-            self.parked.extend(items);
+            self.awaiting_more_edits.extend(items);
         } else if self.baseline_failure.is_none() {
             self.search = Some(Search::new(items, failure, true));
         } else if self.is_apply {
-            self.upcoming = Some(Step::Merge { items, is_checked: false, is_one_commit: false });
+            self.upcoming =
+                Some(Step::Merge { items, has_passed_gate: false, is_one_commit: false });
             self.has_failed_group = self.commits_edits;
             return vec![self.failed("With the applied edits", &failure)];
         } else {
             let cause = "verify_all failed before any edit, and fails with them too. `apply` lands them even so";
-            return self.hold_for_others(cause, &failure);
+            return self.hold_until_next_pass(cause, &failure);
         }
         Vec::new()
     }
@@ -233,7 +242,7 @@ impl MergeQueue {
     /// Every part has landed, so the files that failed as a whole have now passed.
     fn on_all_parts_passed(&mut self, search: &Search) -> Option<QueueAction> {
         if self.gate == Gate::Verify && search.failed_alone.is_empty() {
-            // The command reads an item's answer or diff, and so would fail every batch.
+            // The command reads an item's answer or diff, and so would fail every set.
             self.is_one_by_one = true;
             return None;
         }
@@ -248,9 +257,9 @@ impl MergeQueue {
     /// No part of what is left passes, on a project that passes without it.
     fn end_search(&mut self, outlook: Outlook) -> Vec<QueueAction> {
         let Some(search) = self.search.take() else { return Vec::new() };
-        if self.gate == Gate::VerifyAll && !outlook.is_last_call {
+        if self.gate == Gate::VerifyAll && !outlook.no_more_edits_coming {
             // A caller has sent more work since the search began.
-            self.parked.extend(search.items);
+            self.awaiting_more_edits.extend(search.items);
             return Vec::new();
         }
         let cause = if search.has_given_up() {
@@ -264,7 +273,7 @@ impl MergeQueue {
         } else {
             return self.blame(&search);
         };
-        self.hold_for_others(cause, &search.failure)
+        self.hold_until_next_pass(cause, &search.failure)
     }
 
     fn blame(&mut self, search: &Search) -> Vec<QueueAction> {
@@ -276,10 +285,10 @@ impl MergeQueue {
         self.take_out(search.items.iter().map(refuse).collect())
     }
 
-    fn hold_for_others(&mut self, cause: &str, failure: &Failure) -> Vec<QueueAction> {
+    fn hold_until_next_pass(&mut self, cause: &str, failure: &Failure) -> Vec<QueueAction> {
         self.has_held = true;
         self.has_failed_group = self.commits_edits;
-        let mut actions = self.take_all_out(&MergeOutcome::HeldForOthers(cause.to_owned()));
+        let mut actions = self.take_all_out(&MergeOutcome::HeldUntilNextPass(cause.to_owned()));
         actions.push(self.failed("With the edits that are held", failure));
         actions
     }
@@ -293,14 +302,14 @@ impl MergeQueue {
         self.search = None;
         self.cutting = None;
         let (stay, leave): (Vec<_>, Vec<_>) =
-            results.into_iter().partition(|(_, merged)| *merged == MergeOutcome::Deferred);
+            results.into_iter().partition(|(_, merged)| *merged == MergeOutcome::StaysQueued);
         if !leave.is_empty() {
-            self.deferred.clear();
+            self.postponed.clear();
         }
-        self.deferred.extend(stay.into_iter().map(|(index, _)| index));
+        self.postponed.extend(stay.into_iter().map(|(index, _)| index));
         let mut actions = Vec::new();
         for (index, merged) in leave {
-            self.parked.remove(&index);
+            self.awaiting_more_edits.remove(&index);
             if self.items.remove(&index) {
                 actions.push(QueueAction::Leave(index, merged));
             }

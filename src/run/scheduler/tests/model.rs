@@ -57,14 +57,14 @@ fn rejected() -> Outcome {
 /// Does one thing that could happen now. A calm world only lets things end.
 fn step_at_random(world: &mut World, dice: &mut Rng, is_calm: bool) {
     match dice.u8(..if is_calm { 85 } else { 105 }) {
-        0..20 => world.send(Event::SlotFree),
+        0..20 => world.send(SchedulerEvent::CapacityGranted),
         20..40 if !world.assigned.is_empty() => {
             let position = dice.usize(..world.assigned.len());
             let Start { id, job, .. } = world.assigned[position];
             match dice.u8(..12) {
                 0 => {
                     world.assigned.remove(position);
-                    world.send(Event::Withdrawn(id));
+                    world.send(SchedulerEvent::Withdrawn(id));
                 }
                 1 | 2 => world.finish(id, Outcome::failed(failure(Reason::WorkerLost))),
                 3 => world.finish(id, Outcome::failed(failure(Reason::SpawnError))),
@@ -100,26 +100,26 @@ fn step_at_random(world: &mut World, dice: &mut Rng, is_calm: bool) {
             let mut merges = dice.fork();
             let mut merge = |odds| match merges.u8(..odds) {
                 0 | 1 => MergeOutcome::Refused(failure(Reason::Conflict)),
-                2 => MergeOutcome::Held("it moved".into()),
-                3 => MergeOutcome::Deferred,
+                2 => MergeOutcome::HeldUntilApply("it moved".into()),
+                3 => MergeOutcome::StaysQueued,
                 _ => MergeOutcome::Landed,
             };
             let checked = match (dice.u8(..10), &world.step) {
-                (0..4, _) => Checked::Failed(failure(Reason::VerifyFailed)),
-                (4, _) => Checked::Broken(failure(Reason::WorkerLost)),
-                (5, Some(Step::Check(Check::Batch(items)))) => {
-                    Checked::LeftOut(vec![(items[items.len() - 1], merge(4))])
+                (0..4, _) => CheckResult::Failed(failure(Reason::VerifyFailed)),
+                (4, _) => CheckResult::Broken(failure(Reason::WorkerLost)),
+                (5, Some(Step::Check(Check::Edits(items)))) => {
+                    CheckResult::LeftOut(vec![(items[items.len() - 1], merge(4))])
                 }
-                _ => Checked::Passed,
+                _ => CheckResult::Passed,
             };
             world.end_step(checked, |_| merge(9));
         }
         75..85 => {
             world.now += Duration::from_millis(dice.u64(..4000));
-            world.send(Event::TimePassed);
+            world.send(SchedulerEvent::TimePassed);
         }
-        85..88 => world.send(Event::Abandoned),
-        88..96 => world.send(Event::Rejoined),
+        85..88 => world.send(SchedulerEvent::Abandoned),
+        88..96 => world.send(SchedulerEvent::Rejoined),
         96 => world.crash_and_resume(),
         97.. => _ = world.command(&random_command(dice, world.ledger.items.len())),
         _ => {}
@@ -176,11 +176,11 @@ fn settle(world: &mut World, seed: u64, sentinel: Option<usize>) {
             };
             world.finish(id, outcome);
         } else if let Some(step) = &world.step {
-            let is_bad = matches!(step, Step::Check(Check::Batch(items)) if items.iter().any(|at| luck(world, *at) == 4));
+            let is_bad = matches!(step, Step::Check(Check::Edits(items)) if items.iter().any(|at| luck(world, *at) == 4));
             let checked = if is_bad {
-                Checked::Failed(failure(Reason::VerifyFailed))
+                CheckResult::Failed(failure(Reason::VerifyFailed))
             } else {
-                Checked::Passed
+                CheckResult::Passed
             };
             let clashing: Vec<_> =
                 (0..last_item).filter(|index| luck(world, *index) == 5).collect();
@@ -189,12 +189,12 @@ fn settle(world: &mut World, seed: u64, sentinel: Option<usize>) {
                 if clashing.contains(&at) { conflict.clone() } else { MergeOutcome::Landed }
             });
         } else {
-            match world.scheduler.next(world.now) {
+            match world.scheduler.next_action(world.now) {
                 Next::WaitUntil(due) => world.now = due,
                 Next::Wait => return,
                 Next::Launch | Next::Done => {}
             }
-            world.send(Event::SlotFree);
+            world.send(SchedulerEvent::CapacityGranted);
         }
     }
 }

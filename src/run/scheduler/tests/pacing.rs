@@ -38,16 +38,16 @@ fn simulate(
     mut agent: impl FnMut(usize, usize, usize) -> Verdict,
 ) -> Simulated {
     let mut world = World::new(policy, Profile::default(), total);
-    world.scheduler.jitter.seed(seed);
+    world.scheduler.pace.jitter.seed(seed);
     let mut lengths = fastrand::Rng::with_seed(seed);
     let mut run = Simulated { verdicts: vec![Vec::new(); total], ..Simulated::default() };
     let mut running: Vec<(Duration, AttemptId, Verdict)> = Vec::new();
     loop {
         running.sort_by_key(|(end, ..)| std::cmp::Reverse(*end));
-        match world.scheduler.next(world.now) {
+        match world.scheduler.next_action(world.now) {
             Next::Done => break,
             Next::Launch => {
-                world.send(Event::SlotFree);
+                world.send(SchedulerEvent::CapacityGranted);
                 let id = world.launch(0);
                 let accepted =
                     running.iter().filter(|(.., verdict)| *verdict == Verdict::Completed).count();
@@ -70,7 +70,9 @@ fn simulate(
                 match &verdict {
                     Verdict::Failed(failure) if failure.reason == Reason::Conflict => {
                         world.finish(id, Outcome { usage, ..edited() });
-                        world.end_step(Checked::Passed, |_| MergeOutcome::Refused(failure.clone()));
+                        world.end_step(CheckResult::Passed, |_| {
+                            MergeOutcome::Refused(failure.clone())
+                        });
                     }
                     _ => world.finish(
                         id,

@@ -9,7 +9,7 @@ use crate::domain::item::Item;
 use crate::domain::outcome::{Failure, Outcome, Reason, Verdict};
 use crate::domain::request::{Action, Command, TaskSpec};
 use crate::plan::selected;
-use crate::run::decision::{self, Agenda, Decision, Effect, decide};
+use crate::run::decision::{self, Decision, Effect, PassItems, decide};
 use crate::run::gate::Gate;
 use crate::store::event::{self, AttemptEnd, Header, PartInput, Pass, Process, Round};
 use crate::store::ledger::{Phase, SummaryStep};
@@ -21,7 +21,7 @@ pub const POLICY: Policy = Policy {
     budget: Budget { tokens: None, cost_usd: None },
     cancel_grace: Duration::from_secs(5),
     gate: Gate::None,
-    gathers_edits: false,
+    merges_at_end: false,
     commits_edits: false,
     reviews: false,
     holds_edits: false,
@@ -52,7 +52,7 @@ struct Account {
     followed_up: HashSet<usize>,
     /// The items with passing edits that have not landed.
     unlanded: HashSet<usize>,
-    /// The items whose edits have failed the combined check together, and may land with any pass.
+    /// The items whose edits have failed the gate together, and may land with any pass.
     waiting: HashSet<usize>,
     merges: HashMap<usize, usize>,
     /// The batch that the latest check passed.
@@ -92,7 +92,10 @@ impl World {
             .for_each(|index| world.record(JournalEvent::Item { index, item: Item::default() }));
         let spec = TaskSpec { edit: true, hold: policy.holds_edits, ..TaskSpec::default() };
         world.record(JournalEvent::PassStarted(Box::new(Pass { spec, ..Pass::default() })));
-        world.start(&Agenda { launch: (0..total).collect(), ..Agenda::default() }, PassKind::Items);
+        world.start(
+            &PassItems { to_launch: (0..total).collect(), ..PassItems::default() },
+            PassKind::Items,
+        );
         world
     }
 
@@ -111,25 +114,25 @@ impl World {
         match decision.effect {
             Effect::Launch(_) | Effect::Discard(_) if !is_settled => return false,
             Effect::Launch(_) if !is_open || self.ledger.pass.only_combines => return false,
-            Effect::Launch(agenda) => {
+            Effect::Launch(pass_items) => {
                 self.account.asked_for.extend(selected(&command.only, self.ledger.items.len()));
                 decision.records.into_iter().for_each(|record| self.record(record));
-                self.send(Event::Requeue(self.queue(&agenda)));
+                self.send(SchedulerEvent::Requeue(self.queue(&pass_items)));
             }
             Effect::Discard(_) => {
                 decision.records.into_iter().for_each(|record| self.record(record));
-                self.send(Event::Discarded);
+                self.send(SchedulerEvent::Discarded);
             }
             Effect::Cancel if command.only.is_empty() => {
-                self.send(Event::Stop(StopReason::Cancelled))
+                self.send(SchedulerEvent::Stop(StopReason::Cancelled))
             }
-            Effect::Cancel => self.send(Event::Cancel(command.only.clone())),
+            Effect::Cancel => self.send(SchedulerEvent::Cancel(command.only.clone())),
             Effect::None if command.action == Action::Detach => {
                 let handed_over = serde_json::to_vec(&self.scheduler).unwrap();
                 self.scheduler = serde_json::from_slice(&handed_over).unwrap();
-                self.scheduler.jitter.seed(self.records);
+                self.scheduler.pace.jitter.seed(self.records);
                 self.record(JournalEvent::Detached { pid: 1 });
-                self.send(Event::Detached);
+                self.send(SchedulerEvent::Detached);
             }
             effect => {
                 assert!(matches!(effect, Effect::None | Effect::Refresh), "it needs an ended run")
@@ -141,21 +144,21 @@ impl World {
     fn act_on_ended_run(&mut self, Decision { records, effect, .. }: Decision, command: &Command) {
         let mut pass = self.ledger.pass.carried_over();
         match effect {
-            Effect::Launch(agenda) => {
-                pass.only.clone_from(&agenda.only);
-                pass.merging.clone_from(&agenda.merge);
-                pass.overrides = agenda.overrides.clone();
-                pass.combines = agenda.combines;
+            Effect::Launch(pass_items) => {
+                pass.only.clone_from(&pass_items.only);
+                pass.merging.clone_from(&pass_items.to_merge);
+                pass.overrides = pass_items.overrides.clone();
+                pass.combines = pass_items.combines;
                 self.record(JournalEvent::PassStarted(Box::new(pass)));
                 records.into_iter().for_each(|record| self.record(record));
-                self.start(&agenda, PassKind::Items);
+                self.start(&pass_items, PassKind::Items);
             }
             Effect::Summarise => {
                 pass.spec.combine.clone_from(&command.overrides.combine);
                 pass.summary_items.clone_from(&command.only);
                 let pass = Pass { combines: true, only_combines: true, ..pass };
                 self.record(JournalEvent::PassStarted(Box::new(pass)));
-                self.start(&Agenda::default(), PassKind::Items);
+                self.start(&PassItems::default(), PassKind::Items);
             }
             Effect::Apply(merge) => {
                 records.into_iter().for_each(|record| self.record(record));
@@ -165,8 +168,8 @@ impl World {
                     merging: merge.clone(),
                     ..pass
                 })));
-                let kind = PassKind::Apply { ignores_moves: false };
-                self.start(&Agenda { merge, ..Agenda::default() }, kind);
+                let kind = PassKind::Apply { ignores_head_change: false };
+                self.start(&PassItems { to_merge: merge, ..PassItems::default() }, kind);
             }
             Effect::Undo(indexes) => {
                 let mut squashed = indexes.clone();
@@ -188,18 +191,18 @@ impl World {
         self.act_on_ended_run(decision::resume(&self.ledger, &only), &Command::default());
     }
 
-    fn queue(&self, agenda: &Agenda) -> Vec<QueuedItem> {
-        let queued = |&index: &usize| match agenda.recheck.contains(&index) {
+    fn queue(&self, pass_items: &PassItems) -> Vec<QueuedItem> {
+        let queued = |&index: &usize| match pass_items.to_recheck.contains(&index) {
             true => QueuedItem { index, profile: Profile::default(), first_job: FirstJob::Recheck },
             false => QueuedItem { index, profile: self.profile, first_job: FirstJob::Attempt },
         };
-        agenda.launch.iter().map(queued).collect()
+        pass_items.to_launch.iter().map(queued).collect()
     }
 
-    fn start(&mut self, agenda: &Agenda, kind: PassKind) {
+    fn start(&mut self, pass_items: &PassItems, kind: PassKind) {
         let backlog = Backlog {
-            queue: self.queue(agenda),
-            merge: agenda.merge.clone(),
+            queue: self.queue(pass_items),
+            merge: pass_items.to_merge.clone(),
             ..Backlog::default()
         };
         self.scheduler =
@@ -209,7 +212,7 @@ impl World {
         self.running.clear();
         self.step = None;
         self.account.has_red_baseline = false;
-        self.send(Event::TimePassed);
+        self.send(SchedulerEvent::TimePassed);
     }
 
     fn record(&mut self, event: JournalEvent) {
@@ -221,39 +224,41 @@ impl World {
             .apply(self.records, event::Record { v: 1, ts: jiff::Timestamp::UNIX_EPOCH, event });
     }
 
-    pub fn send(&mut self, event: Event) {
+    pub fn send(&mut self, event: SchedulerEvent) {
         for instruction in self.scheduler.handle(self.now, event) {
             match instruction {
                 Instruction::Start(start) => self.assign(start),
                 Instruction::Record(record) => self.record(record),
-                Instruction::Land(step) => self.start_step(step),
+                Instruction::StartMergeQueueStep => {
+                    self.start_step(self.scheduler.current_step().unwrap())
+                }
                 Instruction::PlanRound => self.plan_round(),
                 Instruction::RecordLeftOut {
                     index,
                     merged: MergeOutcome::Refused(failure),
-                    tried_again,
+                    will_retry,
                 } => {
                     self.account.passed.remove(&index);
                     let outcome = Outcome { verdict: Verdict::Failed(failure), ..edited() };
                     let end = AttemptEnd {
                         index,
-                        tried_again,
+                        will_retry,
                         amends: true,
                         outcome,
                         ..Default::default()
                     };
                     self.record(JournalEvent::AttemptEnded(Box::new(end)));
                 }
-                Instruction::SplitParts => self.send(Event::Round(Vec::new())),
+                Instruction::SplitParts => self.send(SchedulerEvent::Round(Vec::new())),
                 Instruction::RecordLeftOut { index, merged, .. } => {
-                    let awaits_others = matches!(merged, MergeOutcome::HeldForOthers(_));
-                    if awaits_others {
+                    let until_next_pass = matches!(merged, MergeOutcome::HeldUntilNextPass(_));
+                    if until_next_pass {
                         self.account.waiting.insert(index);
                     }
                     self.record(JournalEvent::EditsHeld {
                         index,
                         cause: String::new(),
-                        awaits_others,
+                        until_next_pass,
                     })
                 }
                 Instruction::StopSpending | Instruction::Kill(_) | Instruction::KillAll => {}
@@ -293,7 +298,7 @@ impl World {
     }
 
     fn start_step(&mut self, step: Step) {
-        if let Step::Merge { items, is_checked, .. } = &step {
+        if let Step::Merge { items, has_passed_gate, .. } = &step {
             let Account { asked_for, waiting, passed, checked, has_red_baseline, .. } =
                 &self.account;
             assert!(items.iter().all(|index| passed.contains(index)), "failed edits land");
@@ -301,7 +306,7 @@ impl World {
                 items.iter().all(|index| asked_for.contains(index) || waiting.contains(index)),
                 "edits land unasked"
             );
-            if !is_checked {
+            if !has_passed_gate {
                 let has_gate = self.scheduler.policy.gate != Gate::None;
                 let is_apply = self.scheduler.kind != PassKind::Items;
                 assert!(!has_gate || (is_apply && *has_red_baseline), "edits land unchecked");
@@ -332,7 +337,7 @@ impl World {
         if let SummaryStep::Parts(due) = self.ledger.summary.next_step(&self.ledger.pass, counts) {
             parts.extend(due.into_iter().map(|index| (index, self.launches(index))));
         }
-        self.send(Event::Round(parts));
+        self.send(SchedulerEvent::Round(parts));
     }
 
     pub fn launches(&self, index: usize) -> u32 {
@@ -348,7 +353,7 @@ impl World {
             self.account.followed_up.remove(&index);
         }
         self.running.push(job);
-        self.send(Event::Launched { id, process: Process::default() });
+        self.send(SchedulerEvent::Launched { id, process: Process::default() });
         id
     }
 
@@ -372,20 +377,22 @@ impl World {
                 self.account.unlanded.extend(own.has_edits().then_some(index));
             }
         }
-        self.send(Event::Finished { id, outcome: Box::new(outcome), each });
+        self.send(SchedulerEvent::Finished { id, outcome: Box::new(outcome), each });
     }
 
     /// Ends the merge queue's step, with `checked` if it is a check, and else as `merge` says for each item.
-    pub fn end_step(&mut self, checked: Checked, mut merge: impl FnMut(usize) -> MergeOutcome) {
+    pub fn end_step(&mut self, checked: CheckResult, mut merge: impl FnMut(usize) -> MergeOutcome) {
         let items = match self.step.take().unwrap() {
             Step::Merge { items, .. } => items,
             Step::Check(check) => {
                 match (check, &checked) {
-                    (Check::Batch(items), Checked::Passed) => self.account.checked = items,
-                    (Check::Baseline, Checked::Failed(_)) => self.account.has_red_baseline = true,
+                    (Check::Edits(items), CheckResult::Passed) => self.account.checked = items,
+                    (Check::Baseline, CheckResult::Failed(_)) => {
+                        self.account.has_red_baseline = true
+                    }
                     _ => {}
                 }
-                return self.send(Event::Checked(checked));
+                return self.send(SchedulerEvent::Checked(checked));
             }
         };
         let results: Vec<_> = items.into_iter().map(|index| (index, merge(index))).collect();
@@ -405,12 +412,12 @@ impl World {
                 commit: None,
             });
         }
-        self.send(Event::Merged(results));
+        self.send(SchedulerEvent::Merged(results));
     }
 
     /// Ends the pass if the scheduler is done, and says whether the run has ended.
     pub fn has_ended(&mut self) -> bool {
-        if self.ledger.is_running() && self.scheduler.next(self.now) == Next::Done {
+        if self.ledger.is_running() && self.scheduler.next_action(self.now) == Next::Done {
             let is_idle =
                 self.assigned.is_empty() && self.running.is_empty() && self.step.is_none();
             assert!(is_idle, "the pass ends with work under way");

@@ -50,7 +50,7 @@ pub enum JobControl {
     Kill,
 }
 
-/// Where a remote slot's worker runs.
+/// Where a remote worker's worker runs.
 pub struct Placement {
     pub agent: String,
     pub node: String,
@@ -58,7 +58,7 @@ pub struct Placement {
     pub _held: Arc<()>,
 }
 
-pub struct Slot {
+pub struct WorkerHandle {
     /// Absent for a worker on this machine.
     pub placement: Option<Placement>,
     /// Taken with the first job.
@@ -77,7 +77,7 @@ pub struct Slot {
 
 /// What goes with a worker's pipes when it changes hands in the middle of a job.
 #[derive(Serialize, Deserialize)]
-pub struct BusySlot {
+pub struct BusyWorker {
     node: Option<String>,
     number: Option<usize>,
     /// Bytes that were read from the worker and not yet parsed.
@@ -85,7 +85,7 @@ pub struct BusySlot {
     spent: Usage,
 }
 
-impl Slot {
+impl WorkerHandle {
     pub fn start(setup: Arc<[u8]>, role: Role) -> io::Result<Self> {
         let mut workers = workers();
         let mut child = Command::new(process::own_executable()?)
@@ -119,7 +119,7 @@ impl Slot {
     }
 
     /// Adds the worker's two pipes to `files`. The worker stays this process's child, to be waited for.
-    pub fn hand_over(mut self, files: &mut Vec<OwnedFd>) -> io::Result<BusySlot> {
+    pub fn hand_over(mut self, files: &mut Vec<OwnedFd>) -> io::Result<BusyWorker> {
         self.line.extend(self.output.buffer());
         files.push(self.input.ok_or(io::ErrorKind::BrokenPipe)?.into_nonblocking_fd()?);
         files.push(self.output.into_inner().into_nonblocking_fd()?);
@@ -127,7 +127,7 @@ impl Slot {
             tokio::spawn(async move { reap(pid, &mut child).await });
         }
         let node = self.placement.map(|placement| placement.node);
-        Ok(BusySlot {
+        Ok(BusyWorker {
             node,
             number: self.number.map(|number| number.0),
             unread: self.line,
@@ -135,7 +135,7 @@ impl Slot {
         })
     }
 
-    pub fn adopt(busy: BusySlot, input: OwnedFd, output: OwnedFd) -> io::Result<Self> {
+    pub fn adopt(busy: BusyWorker, input: OwnedFd, output: OwnedFd) -> io::Result<Self> {
         let placement = |node| Placement { agent: String::new(), node, _held: Arc::default() };
         Ok(Self {
             placement: busy.node.map(placement),
@@ -159,7 +159,7 @@ impl Slot {
             && self.child.as_mut().is_some_and(|(_, child)| matches!(child.try_wait(), Ok(None)))
     }
 
-    /// For a slot with a route: the node's name once a worker is there, or the launcher's refusal.
+    /// For a worker with a route: the node's name once a worker is there, or the launcher's refusal.
     pub async fn ready(&mut self) -> Result<String, String> {
         let answer = async {
             self.write(&[]).await?;
@@ -184,7 +184,7 @@ impl Slot {
     /// An item is done only when its final record arrives. Anything else is a lost worker.
     ///
     /// Without a `job`, this follows the one that the worker already has. It returns `None` when
-    /// the slot is ready to be handed over.
+    /// the worker is ready to be handed over.
     pub async fn follow_job(
         &mut self,
         job: Option<Job>,
@@ -217,7 +217,7 @@ impl Slot {
         let how = self.close().await;
         tracing::debug!(is_killed, "the worker {how} before it reported");
         let lost = Failure::new(Reason::WorkerLost, format!("the worker {how} before it reported"));
-        let outcome = if is_killed { Outcome::default() } else { Outcome::failed(lost) };
+        let outcome = if is_killed { Outcome::cancelled() } else { Outcome::failed(lost) };
         Some(Outcome { usage: self.spent, ..outcome }.into())
     }
 
@@ -273,7 +273,7 @@ impl Slot {
     /// Passes the worker's log lines on. It is safe to cancel: a partial line stays in `self.line`.
     async fn next_message(&mut self) -> io::Result<FromWorker> {
         loop {
-            // An adopted slot may start with several lines.
+            // An adopted worker may start with several lines.
             if !self.line.contains(&b'\n') {
                 self.output.read_until(b'\n', &mut self.line).await?;
             }

@@ -1,4 +1,4 @@
-//! A pass's workers on other machines: asking for them, pairing them with jobs, and giving them back.
+//! A pass's workers on other machines: asking for them, giving them jobs, and giving them back.
 //!
 //! A job is not tied to the worker that was asked for on its behalf. It takes whichever is free
 //! first, so a run that asks for more than the cluster has still ends. Where a worker goes is the
@@ -11,14 +11,14 @@ use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
 
 use crate::agent::route::Route;
-use crate::run::slot::{Placement, Role, Slot};
+use crate::run::worker_handle::{Placement, Role, WorkerHandle};
 
 /// How long a worker is kept for work that is queued and cannot launch yet.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 /// After this many refusals in a row, a route that once worked is left alone.
 const MAX_REFUSALS: u32 = 3;
 
-pub struct Fleet<T> {
+pub struct RemoteWorkers<T> {
     pools: BTreeMap<String, Pool<T>>,
     /// The number of workers asked for so far.
     requests: u64,
@@ -28,7 +28,7 @@ pub struct Fleet<T> {
 struct Pool<T> {
     sites: Vec<Site>,
     waiting: VecDeque<T>,
-    idle: Vec<Slot>,
+    idle: Vec<WorkerHandle>,
     starting: Vec<Request>,
     spare_since: Option<Instant>,
     last_refusal: String,
@@ -72,7 +72,7 @@ pub struct Started {
     /// The site's refusals when it was asked, so that one outage is one refusal.
     refusals: u32,
     /// This is `None` if the request was withdrawn.
-    result: Option<Result<Slot, String>>,
+    result: Option<Result<WorkerHandle, String>>,
 }
 
 pub enum Setback<T> {
@@ -81,7 +81,7 @@ pub enum Setback<T> {
     Halt(Option<T>, String),
 }
 
-impl<T> Fleet<T> {
+impl<T> RemoteWorkers<T> {
     pub fn new() -> Self {
         Self { pools: BTreeMap::new(), requests: 0 }
     }
@@ -105,31 +105,23 @@ impl<T> Fleet<T> {
         });
     }
 
-    /// Gives the job back if its agent runs on this machine.
-    pub fn enqueue(&mut self, agent: &str, job: T) -> Option<T> {
-        match self.pools.get_mut(agent) {
-            Some(pool) => pool.waiting.push_back(job),
-            None => return Some(job),
-        }
-        None
+    /// The queue of jobs for that agent, unless it runs on this machine.
+    pub fn queue_for(&mut self, agent: &str) -> Option<&mut VecDeque<T>> {
+        Some(&mut self.pools.get_mut(agent)?.waiting)
     }
 
-    /// Gives the slot back if it is a local one.
-    pub fn park(&mut self, slot: Slot) -> Option<Slot> {
-        match slot.placement.as_ref().and_then(|placement| self.pools.get_mut(&placement.agent)) {
-            Some(pool) => pool.idle.push(slot),
-            None => return Some(slot),
-        }
-        None
+    /// The idle workers that this one belongs with, unless it runs on this machine.
+    pub fn idle_beside(&mut self, worker: &WorkerHandle) -> Option<&mut Vec<WorkerHandle>> {
+        Some(&mut self.pools.get_mut(&worker.placement.as_ref()?.agent)?.idle)
     }
 
-    pub fn has_pair(&self) -> bool {
+    pub fn has_job_for_idle_worker(&self) -> bool {
         self.pools.values().any(|pool| !pool.waiting.is_empty() && !pool.idle.is_empty())
     }
 
-    pub fn next_pair(&mut self) -> Option<(T, Slot)> {
+    pub fn take_job_and_worker(&mut self) -> Option<(T, WorkerHandle)> {
         self.pools.values_mut().filter(|pool| !pool.waiting.is_empty()).find_map(|pool| {
-            let alive = pool.idle.iter_mut().rposition(Slot::takes_jobs)?;
+            let alive = pool.idle.iter_mut().rposition(WorkerHandle::takes_jobs)?;
             Some((pool.waiting.pop_front()?, pool.idle.remove(alive)))
         })
     }
@@ -187,11 +179,11 @@ impl<T> Fleet<T> {
         None
     }
 
-    /// Withdraws requests that no job waits for, and returns the slots to be closed.
-    pub fn release(&mut self, expects_work: bool) -> Vec<Slot> {
+    /// Withdraws requests that no job waits for, and returns the workers to be closed.
+    pub fn release(&mut self, expects_work: bool) -> Vec<WorkerHandle> {
         let mut released = Vec::new();
         for pool in self.pools.values_mut() {
-            released.extend(pool.idle.extract_if(.., |slot| !slot.takes_jobs()));
+            released.extend(pool.idle.extract_if(.., |worker| !worker.takes_jobs()));
             let has_spare = pool.idle.len() + pool.starting.len() > pool.waiting.len();
             pool.spare_since = has_spare.then(|| pool.spare_since.unwrap_or_else(Instant::now));
             if pool.spare_since.is_some_and(|since| !expects_work || since.elapsed() > IDLE_TIMEOUT)
@@ -208,11 +200,11 @@ impl<T> Fleet<T> {
         pool.starting.retain(|request| request.number != started.request);
         let site = &mut pool.sites[started.site];
         match started.result? {
-            Ok(slot) => {
+            Ok(worker) => {
                 site.has_worked = true;
                 site.refusals = 0;
                 pool.has_progressed = true;
-                pool.idle.push(slot);
+                pool.idle.push(worker);
                 None
             }
             // A fault in the config must not hide behind the routes that work.
@@ -258,19 +250,19 @@ async fn start(
     setup: Arc<[u8]>,
     placement: Placement,
     mut withdrawn: oneshot::Receiver<()>,
-) -> Option<Result<Slot, String>> {
-    let mut slot = match Slot::start(setup, Role::Subagent) {
-        Ok(slot) => slot,
+) -> Option<Result<WorkerHandle, String>> {
+    let mut worker = match WorkerHandle::start(setup, Role::Subagent) {
+        Ok(worker) => worker,
         Err(error) => return Some(Err(format!("cannot start a worker: {error}"))),
     };
     let ready = tokio::select! {
-        ready = slot.ready() => Some(ready),
+        ready = worker.ready() => Some(ready),
         _ = &mut withdrawn => None,
     };
     if let Some(Ok(node)) = ready {
-        slot.placement = Some(Placement { node, ..placement });
-        return Some(Ok(slot));
+        worker.placement = Some(Placement { node, ..placement });
+        return Some(Ok(worker));
     }
-    slot.close().await;
+    worker.close().await;
     ready?.err().map(Err)
 }

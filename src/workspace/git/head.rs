@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::command::ask;
 use super::repository::is_part_of;
 use crate::domain::changes::FileChange;
-use crate::domain::position::Position;
+use crate::domain::git_head::GitHead;
 
 /// The file that git keeps while an operation is under way, and the name of that operation.
 const OPERATIONS: [(&str, &str); 7] = [
@@ -20,18 +20,18 @@ const OPERATIONS: [(&str, &str); 7] = [
 ];
 
 /// Every merge calls this, so git is started only when HEAD cannot be read from plain files.
-pub fn of(project: &Path) -> Position {
+pub fn read(project: &Path) -> GitHead {
     let exists = project.is_dir();
     let Some((top, git_dir)) = project.ancestors().find_map(|top| Some((top, git_dir_at(top)?)))
     else {
-        return Position { exists, ..Position::default() };
+        return GitHead { exists, ..GitHead::default() };
     };
     let (branch, commit) = head_from_files(&git_dir).unwrap_or_else(|| {
         let branch = ask(top, &["symbolic-ref", "--quiet", "HEAD"]);
         (branch, ask(top, &["rev-parse", "--quiet", "--verify", "HEAD"]))
     });
     let operation = OPERATIONS.iter().find(|(file, _)| git_dir.join(file).exists());
-    Position {
+    GitHead {
         exists,
         repository: Some(top.to_owned()).filter(|top| top.to_str().is_some()),
         branch: branch.map(|name| name.strip_prefix("refs/heads/").unwrap_or(&name).to_owned()),
@@ -40,12 +40,12 @@ pub fn of(project: &Path) -> Position {
     }
 }
 
-/// How the project has moved, as part of a sentence.
-pub fn moved(project: &Path, since: &Position) -> Option<String> {
+/// How HEAD has changed, as part of a sentence, if that makes a merge unsafe.
+pub fn change_since(project: &Path, since: &GitHead) -> Option<String> {
     if !since.exists {
         return None;
     }
-    let now = of(project);
+    let now = read(project);
     if !now.exists {
         return Some(format!("the project's folder {} is gone", project.display()));
     }
@@ -57,18 +57,18 @@ pub fn moved(project: &Path, since: &Position) -> Option<String> {
     is_part_of(top, project).then_some(cause)
 }
 
-/// Like `moved`, for the submodules and nested repositories that hold `files`.
-pub fn nested_moved(project: &Path, files: &[FileChange]) -> Option<String> {
+/// Like `change_since`, for the submodules and nested repositories that hold `files`.
+pub fn nested_change(project: &Path, files: &[FileChange]) -> Option<String> {
     let mut starts: Vec<_> = files.iter().filter_map(|file| file.nested.as_deref()).collect();
     starts.dedup();
     starts.into_iter().find_map(|since| {
         let top = since.repository.as_deref()?;
         let name = top.strip_prefix(project).ok()?.display();
-        Some(format!("in the repository {name}, {}", moved(top, since)?))
+        Some(format!("in the repository {name}, {}", change_since(top, since)?))
     })
 }
 
-fn cause(top: &Path, since: &Position, now: &Position) -> Option<String> {
+fn cause(top: &Path, since: &GitHead, now: &GitHead) -> Option<String> {
     if let Some(operation) = &now.operation
         && now.operation != since.operation
     {
@@ -121,9 +121,9 @@ fn was_amended(top: &Path, branch: &str, start: &str) -> bool {
         .is_some_and(|(commit, _)| commit == start)
 }
 
-fn name(position: &Position) -> String {
-    let commit = short(position.commit.as_deref().unwrap_or_default());
-    position.branch.clone().unwrap_or_else(|| format!("the detached commit {commit}"))
+fn name(git_head: &GitHead) -> String {
+    let commit = short(git_head.commit.as_deref().unwrap_or_default());
+    git_head.branch.clone().unwrap_or_else(|| format!("the detached commit {commit}"))
 }
 
 fn short(commit: &str) -> &str {

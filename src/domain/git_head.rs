@@ -1,13 +1,13 @@
-//! Where the user's checkout stood at some moment.
+//! The branch and commit that the user had checked out at some moment.
 
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-/// The default position is unknown, and nothing counts as a move from it.
+/// The default is unknown, and nothing counts as a change from it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Position {
+pub struct GitHead {
     /// Whether the project's folder was there.
     pub exists: bool,
     /// The top of the repository around the project.

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 
-use super::protocol::{Checker, Script};
+use super::protocol::{ItemsCommandJob, Script};
 use super::shell::{ScriptKind, Shell};
 use super::supervisor::{Ending, Sink, Stream, Supervisor};
 use super::verdict::{interrupted, with_tail};
@@ -36,7 +36,7 @@ impl Sink for Output {
 
 /// The workspace has `edits` in it. The report is masked, and its paths are the project's.
 pub fn run(
-    checker: &Checker,
+    items_command: &ItemsCommandJob,
     edits: &[FileChange],
     workspace: &mut Workspace,
     shell: &Shell,
@@ -44,7 +44,7 @@ pub fn run(
 ) -> Result<Report, Verdict> {
     let failed = |detail| Verdict::Failed(Failure::new(Reason::VerifyFailed, detail));
     let paths = workspace.path_map();
-    let script = paths.script_to_workspace(&checker.script);
+    let script = paths.script_to_workspace(&items_command.script);
     shell.preflight(KIND, &script, "", supervisor).map_err(Verdict::Failed)?;
     workspace.refuse_outside_scripts(KIND, &script, shell).map_err(Verdict::Failed)?;
     workspace.note_before_check(edits);
@@ -78,7 +78,7 @@ pub fn run(
         .map(|bytes| paths.to_project(&String::from_utf8_lossy(&shell.masker.mask_bytes(&bytes))));
     let printed = Printed { code: status.code(), stdout: &stdout, stderr: &stderr };
     let mut locator = Locator::new(&workspace.checkout, edits, &script);
-    let report = report::read(&printed, checker.is_check, &mut |path| locator.locate(path));
+    let report = report::read(&printed, items_command.is_check, &mut |path| locator.locate(path));
     let mut report = report.map_err(|error| {
         let said = format!("{}\n{}", stdout.trim(), stderr.trim());
         let mut verdict = failed(with_tail(&format!("{KIND} {ending}: {error}"), &said));
@@ -86,11 +86,11 @@ pub fn run(
         workspace.name_missing_files(&mut verdict, &script, &said);
         verdict
     })?;
-    if let Some(own) = &checker.file {
+    if let Some(own) = &items_command.file {
         let edited: HashSet<_> = edits.iter().map(|edit| &edit.path).collect();
         report.findings.retain(|file, _| file == own || edited.contains(file));
         report.lines.clear();
-    } else if checker.is_check {
+    } else if items_command.is_check {
         report.lines = report.lines.iter().filter_map(|line| locator.locate_line(line)).collect();
     }
     Ok(report)

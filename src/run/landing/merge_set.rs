@@ -6,37 +6,37 @@ use std::time::Duration;
 
 use crate::config::Settings;
 use crate::domain::changes::FileChange;
+use crate::domain::git_head::GitHead;
 use crate::domain::outcome::{Failure, Outcome, Reason, Usage, Verdict};
-use crate::domain::position::Position;
 use crate::run::RunError;
 use crate::run::scheduler::MergeOutcome;
 use crate::store::StoreError;
-use crate::store::event::{AttemptEnd, Event};
+use crate::store::event::{AttemptEnd, JournalEvent};
 use crate::store::journal::{Journal, OwnedJournal};
 use crate::workspace::Conflict;
 use crate::workspace::merge::Merge;
 use crate::workspace::merge::transaction::{self, Written};
 use crate::workspace::snapshot::is_withheld;
-use crate::workspace::{WorkspaceError, git::position};
+use crate::workspace::{WorkspaceError, git::head};
 
 pub struct Candidate {
     pub index: usize,
     pub files: Vec<FileChange>,
-    /// Where the project stood when the item started.
-    since: Position,
+    /// The project's HEAD when the item started.
+    head_at_start: GitHead,
 }
 
-pub struct MergeBatch {
+pub struct MergeSet {
     settings: Box<Settings>,
     pub run_dir: PathBuf,
     pub candidates: Vec<Candidate>,
     /// The landed changes of other items to the same files.
     neighbours: Vec<(usize, Vec<FileChange>)>,
-    /// A combined check has the last word on the batch, so additions at one place need not conflict.
-    pub is_gated: bool,
+    /// The gate is run on the set, or has been, so additions at one place need not conflict.
+    pub goes_through_gate: bool,
     /// `items_command` has been run on these edits together, with additions at one place kept.
-    is_gathered: bool,
-    /// For a batch that goes to a branch, what has been committed before it.
+    is_accumulated: bool,
+    /// For a set that goes to a branch, what has been committed before it.
     committed: Option<Vec<Vec<FileChange>>>,
 }
 
@@ -45,21 +45,21 @@ pub type ChangesByItem = Vec<(usize, Vec<FileChange>)>;
 
 pub struct Planned<'a> {
     pub merge: Merge<'a>,
-    pub steps: ChangesByItem,
+    pub changes: ChangesByItem,
     pub left_out: Vec<(usize, MergeOutcome)>,
 }
 
-/// A batch in the tree, and not yet in the journal.
-pub struct Landing {
+/// What a write has put in the tree, and not yet in the journal.
+pub struct WriteResult {
     pub written: Option<(Written, ChangesByItem)>,
     pub left_out: Vec<(usize, MergeOutcome)>,
 }
 
 /// By path, the changes of the run's items that have landed.
 #[derive(Default)]
-pub struct Landed(HashMap<String, Vec<(usize, FileChange)>>);
+pub struct MergedChanges(HashMap<String, Vec<(usize, FileChange)>>);
 
-impl Landed {
+impl MergedChanges {
     /// Those on that branch, or else those in the user's tree.
     pub fn of(journal: &Journal, branch: Option<&str>) -> Result<Self, StoreError> {
         let mut landed = Self::default();
@@ -88,43 +88,44 @@ impl Landed {
     }
 }
 
-impl MergeBatch {
-    /// With `ignores_moves`, edits land even if the project has left the commit that they were made on.
+impl MergeSet {
+    /// With `ignores_head_change`, edits land even if the project has left the commit that they were made on.
     pub fn new(
         indexes: &[usize],
         journal: &Journal,
-        landed: &Landed,
+        landed: &MergedChanges,
         settings: &Settings,
-        ignores_moves: bool,
+        ignores_head_change: bool,
     ) -> Result<Self, StoreError> {
         let mut indexes = indexes.to_vec();
-        let is_gathered = journal.ledger.checker().is_some();
-        if journal.ledger.gathers_edits() {
+        let is_accumulated = journal.ledger.findings_command().is_some();
+        if journal.ledger.merges_at_end() {
             // Edits that passed later may build on earlier ones.
             indexes.sort_by_key(|index| journal.ledger.items[*index].passed_at());
         }
         let mut candidates = Vec::new();
         for index in indexes {
             let mut files = journal.changes_to_merge(index)?.files;
-            let mut since = journal.ledger.provenance.position(&journal.ledger.items[index]);
-            if ignores_moves {
-                since = Position::default();
+            let mut head_at_start =
+                journal.ledger.provenance.git_head(&journal.ledger.items[index]);
+            if ignores_head_change {
+                head_at_start = GitHead::default();
                 files.iter_mut().for_each(|file| file.nested = None);
             }
-            candidates.push(Candidate { index, files, since });
+            candidates.push(Candidate { index, files, head_at_start });
         }
         Ok(Self {
             settings: settings.clone().into(),
             run_dir: journal.dir.clone(),
             neighbours: landed.sharing_files_with(&candidates),
             candidates,
-            is_gated: false,
-            is_gathered,
+            goes_through_gate: false,
+            is_accumulated,
             committed: None,
         })
     }
 
-    /// Has the batch merge with these commits on top of the files in `base`, and not with the project.
+    /// Has the set merge with these commits on top of the files in `base`, and not with the project.
     pub fn onto(mut self, base: PathBuf, committed: Vec<Vec<FileChange>>) -> Self {
         self.settings.project = base;
         self.committed = Some(committed);
@@ -132,32 +133,37 @@ impl MergeBatch {
     }
 
     /// Nothing is written, and every item has this result.
-    pub fn leave_out(&self, merged: &MergeOutcome) -> Landing {
+    pub fn leave_out(&self, merged: &MergeOutcome) -> WriteResult {
         let left_out = self.candidates.iter().map(|it| (it.index, merged.clone())).collect();
-        Landing { written: None, left_out }
+        WriteResult { written: None, left_out }
     }
 
     fn empty_merge(&self) -> Merge<'_> {
         let mut merge = Merge::new(&self.settings.project, &self.run_dir);
-        for steps in self.committed.iter().flatten() {
+        for changes in self.committed.iter().flatten() {
             // Only the commits of different branches can clash, and no branch has both.
-            if let Err(error) = merge.assume(steps) {
+            if let Err(error) = merge.assume(changes) {
                 tracing::debug!(%error, "leaving out a commit of another branch");
             }
         }
-        merge.after(self.neighbours.clone()).keeping_additions(self.is_gated || self.is_gathered)
+        merge
+            .after(self.neighbours.clone())
+            .keeping_additions(self.goes_through_gate || self.is_accumulated)
     }
 
-    /// Merges the batch with the tree as it is now, and writes nothing there.
+    /// Merges the set with the tree as it is now, and writes nothing there.
     pub fn plan(&self) -> Planned<'_> {
         let mut planned =
-            Planned { merge: self.empty_merge(), steps: Vec::new(), left_out: Vec::new() };
+            Planned { merge: self.empty_merge(), changes: Vec::new(), left_out: Vec::new() };
         let project = &self.settings.project;
         // Asking git is slow, and most items started at the same position as the one before.
-        for same_start in self.candidates.chunk_by(|a, b| a.since == b.since) {
+        for same_start in self.candidates.chunk_by(|a, b| a.head_at_start == b.head_at_start) {
             let is_on_branch = self.committed.is_some();
-            let moved =
-                if is_on_branch { None } else { position::moved(project, &same_start[0].since) };
+            let moved = if is_on_branch {
+                None
+            } else {
+                head::change_since(project, &same_start[0].head_at_start)
+            };
             for Candidate { index, files, .. } in same_start {
                 let nested = files.iter().find(|file| is_on_branch && file.nested.is_some());
                 let nested = nested.map(|file| {
@@ -167,13 +173,13 @@ impl MergeBatch {
                     )
                 });
                 if let Some(cause) =
-                    nested.or(moved.clone()).or_else(|| position::nested_moved(project, files))
+                    nested.or(moved.clone()).or_else(|| head::nested_change(project, files))
                 {
-                    planned.left_out.push((*index, MergeOutcome::Held(cause)));
+                    planned.left_out.push((*index, MergeOutcome::HeldUntilApply(cause)));
                     continue;
                 }
                 match planned.merge.add_item(*index, files) {
-                    Ok(steps) => planned.steps.push((*index, steps)),
+                    Ok(changes) => planned.changes.push((*index, changes)),
                     Err(error) => {
                         planned.left_out.push((*index, self.on_error(*index, files, error)))
                     }
@@ -190,39 +196,39 @@ impl MergeBatch {
                 if self.committed.is_none()
                     && is_withheld(&self.settings, path.as_ref()).unwrap_or(false) =>
             {
-                MergeOutcome::Held(format!(
+                MergeOutcome::HeldUntilApply(format!(
                     "they would replace your {path}, which no workspace has, since it is ignored or looks secret. Move it away first"
                 ))
             }
             // The item that this one conflicts with may yet fail the check.
             WorkspaceError::Conflict(..)
-                if self.is_gated && self.empty_merge().add_item(index, files).is_ok() =>
+                if self.goes_through_gate && self.empty_merge().add_item(index, files).is_ok() =>
             {
-                MergeOutcome::Deferred
+                MergeOutcome::StaysQueued
             }
             WorkspaceError::Conflict(..) => MergeOutcome::Refused(conflict(&error)),
-            _ => MergeOutcome::Held(error.to_string()),
+            _ => MergeOutcome::HeldUntilApply(error.to_string()),
         }
     }
 
     /// Changes the tree. On an error it is as it was.
-    pub fn write(&self, lock_timeout: Duration) -> Result<Landing, WorkspaceError> {
+    pub fn write(&self, lock_timeout: Duration) -> Result<WriteResult, WorkspaceError> {
         let lock = transaction::lock_project(
             &self.settings.project,
             &self.settings.state_dir,
             lock_timeout,
         )?;
-        let Planned { merge, steps, mut left_out } = self.plan();
-        if self.is_gated && !left_out.is_empty() {
-            // The rest were not checked without those.
-            left_out.extend(steps.iter().map(|(index, _)| (*index, MergeOutcome::Deferred)));
-        } else if !steps.is_empty() {
-            return Ok(Landing {
-                written: Some((lock.write(&merge, &self.run_dir)?, steps)),
+        let Planned { merge, changes, mut left_out } = self.plan();
+        if self.goes_through_gate && !left_out.is_empty() {
+            // The gate passed on the whole set. So if any item drops out, the rest are checked again.
+            left_out.extend(changes.iter().map(|(index, _)| (*index, MergeOutcome::StaysQueued)));
+        } else if !changes.is_empty() {
+            return Ok(WriteResult {
+                written: Some((lock.write(&merge, &self.run_dir)?, changes)),
                 left_out,
             });
         }
-        Ok(Landing { written: None, left_out })
+        Ok(WriteResult { written: None, left_out })
     }
 }
 
@@ -237,17 +243,17 @@ fn conflict(error: &WorkspaceError) -> Failure {
 pub fn record_merge(
     journal: &mut OwnedJournal,
     written: &Written,
-    steps: ChangesByItem,
+    changes: ChangesByItem,
 ) -> Result<(), StoreError> {
-    let mut left = steps.len();
-    steps.into_iter().try_for_each(|(index, steps)| {
+    let mut left = changes.len();
+    changes.into_iter().try_for_each(|(index, changes)| {
         left -= 1;
         let phase = journal.ledger.items[index].turn.phase;
-        tracing::debug!(item = index, files = steps.len(), "edits merged");
-        journal.append(Event::EditsApplied {
+        tracing::debug!(item = index, files = changes.len(), "edits merged");
+        journal.append(JournalEvent::EditsApplied {
             merge: written.id().to_owned(),
             index,
-            steps,
+            steps: changes,
             commit: None,
             has_more: left > 0,
             is_forced: !phase.has_passed_its_checks(),
@@ -260,14 +266,14 @@ pub fn record_left_out(
     journal: &mut OwnedJournal,
     index: usize,
     merged: MergeOutcome,
-    tried_again: bool,
+    will_retry: bool,
 ) -> Result<(), StoreError> {
     let item = &journal.ledger.items[index];
-    let awaits_others = matches!(merged, MergeOutcome::HeldForOthers(_));
+    let until_next_pass = matches!(merged, MergeOutcome::HeldUntilNextPass(_));
     match (merged, journal.last_attempt(index)?) {
-        (MergeOutcome::Held(cause) | MergeOutcome::HeldForOthers(cause), _) => {
-            tracing::debug!(item = index, awaits_others, "edits held");
-            journal.append(Event::EditsHeld { index, cause, awaits_others })
+        (MergeOutcome::HeldUntilApply(cause) | MergeOutcome::HeldUntilNextPass(cause), _) => {
+            tracing::debug!(item = index, until_next_pass, "edits held");
+            journal.append(JournalEvent::EditsHeld { index, cause, until_next_pass })
         }
         // An item that was forced keeps the reason for which it failed.
         (MergeOutcome::Refused(failure), Some(last)) if item.turn.phase.has_passed_its_checks() => {
@@ -281,8 +287,8 @@ pub fn record_left_out(
             };
             let attempt = item.attempts;
             let end =
-                AttemptEnd { attempt, tried_again, amends: true, reused: false, outcome, ..last };
-            journal.append(Event::AttemptEnded(Box::new(end)))
+                AttemptEnd { attempt, will_retry, amends: true, reused: false, outcome, ..last };
+            journal.append(JournalEvent::AttemptEnded(Box::new(end)))
         }
         _ => Ok(()),
     }
@@ -293,6 +299,6 @@ pub fn keep_or_roll_back(
     written: Written,
     recorded: Result<(), StoreError>,
 ) -> Result<(), RunError> {
-    written.settle(recorded.is_ok())?;
+    written.keep_or_roll_back(recorded.is_ok())?;
     Ok(recorded?)
 }

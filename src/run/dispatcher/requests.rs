@@ -1,0 +1,67 @@
+//! Whether a live run takes a command that a caller has left in its mailbox.
+
+use super::backlog;
+use crate::domain::request::{Action, Command};
+use crate::plan::Plan;
+use crate::run::decision::{Decision, Effect, PassItems, decide};
+use crate::run::gate::Gate;
+use crate::run::scheduler::{PassKind, Scheduler};
+use crate::store::journal::Journal;
+
+pub enum Answer {
+    Accept(Decision),
+    /// The run is to move to a process of its own.
+    Detach,
+    /// The pass was not set up for those items, and the caller has to wait for it to end.
+    Decline,
+    /// The command is tried again at the next tick, until its request expires.
+    NotYet,
+}
+
+pub fn answer(command: &Command, journal: &Journal, plan: &Plan, scheduler: &Scheduler) -> Answer {
+    if command.action == Action::Detach && !journal.ledger.status.is_detached {
+        return if scheduler.is_killed() { Answer::NotYet } else { Answer::Detach };
+    }
+    let mut command = command.clone();
+    // The caller may lack the run's keys, and so could not refuse a follow-up that holds one.
+    if let Some(message) = &mut command.overrides.task {
+        plan.masker.mask(message);
+    }
+    // The caller's own `decide` accepted the command. So a refusal here means that one of its
+    // items has begun to run since, and that may be over by the next tick.
+    let Ok(decision) = decide(&journal.id, &journal.ledger, &command) else {
+        return Answer::NotYet;
+    };
+    if let Effect::Launch(pass_items) = &decision.effect {
+        if !is_set_up_for(pass_items, journal, plan, scheduler) {
+            return Answer::Decline;
+        }
+        if !scheduler.takes_items() {
+            return Answer::NotYet;
+        }
+    }
+    if !decision.effect.items(&command).all(|index| scheduler.is_settled(index)) {
+        return Answer::NotYet;
+    }
+    Answer::Accept(decision)
+}
+
+/// A pass has only the agents and the gate that its own items need.
+fn is_set_up_for(new: &PassItems, journal: &Journal, plan: &Plan, scheduler: &Scheduler) -> bool {
+    let ledger = &journal.ledger;
+    if scheduler.kind != PassKind::Items || ledger.pass.only_combines {
+        return false;
+    }
+    // In a run with no gate of its own, the gate may be a `verify` that this pass's items share.
+    // Any one of them stands for all, and the new items must have the same command.
+    let mut items = Vec::from_iter(new.indexes());
+    if scheduler.policy.gate != Gate::None {
+        let any_item_of_pass = ledger.pass.only.first().copied().unwrap_or(0);
+        items.push(any_item_of_pass);
+    }
+    let has_agent = |index| {
+        backlog::agent_and_model_of(journal, index).is_ok_and(|it| plan.agent_models.contains(&it))
+    };
+    Gate::for_items(ledger, items.into_iter()) == scheduler.policy.gate
+        && new.indexes().all(has_agent)
+}
