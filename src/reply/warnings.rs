@@ -70,6 +70,10 @@ pub fn to_show(
 
 /// A batch that fails its items costs many times what its caller expects.
 fn about_split_batches(ledger: &Ledger) -> Option<String> {
+    // The samples of a large run take tens of megabytes.
+    if ledger.items.iter().all(|item| item.turn.origin.left_batch.is_none()) {
+        return None;
+    }
     let mut split = costs::samples(ledger, &ledger.pass.spec);
     split.retain(|sample| sample.left_batch.is_some());
     let reasons: BTreeSet<_> = split.iter().filter_map(|it| it.left_batch).map(wire_name).collect();

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::agent::account::Payer;
 use crate::config::Settings;
 use crate::domain::item::MAX_ITEM_BYTES;
-use crate::domain::outcome::{Reason, Usage};
+use crate::domain::outcome::{Budget, Reason, Usage};
 use crate::plan::content;
 use crate::plan::items::stamps::Stamper;
 use crate::plan::placeholders::Placeholders;
@@ -32,6 +32,7 @@ pub fn backlog(
     journal: &Journal,
     plan: &Plan,
     pass_items: &PassItems,
+    budget: Budget,
 ) -> Result<Backlog, StoreError> {
     let mut queue = queued_items(journal, plan, pass_items)?;
     let leaders = login_leaders(journal, plan, &queue)?;
@@ -45,7 +46,8 @@ pub fn backlog(
         queue,
         merge: pass_items.to_merge.clone(),
         head_start,
-        costs: known_costs(journal, plan)?,
+        // Working the costs out reads every item, and only a spending limit has a use for them.
+        costs: if budget.is_limited() { known_costs(journal, plan)? } else { Vec::new() },
     })
 }
 

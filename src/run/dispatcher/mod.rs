@@ -130,7 +130,7 @@ pub fn start(
     let policy =
         setup::policy(&pass.plan, &pass.journal.ledger, pass.gate, pass.kind, &shared.settings);
     let OpenPass { journal, plan, pass_items, snapshot, kind, .. } = pass;
-    let backlog = backlog::backlog(&journal, &plan, &pass_items)?;
+    let backlog = backlog::backlog(&journal, &plan, &pass_items, policy.budget)?;
     let scheduler = Scheduler::new(policy, kind, &journal.ledger, backlog, fastrand::u64(..));
     shared.log.record(CallEvent::RunStarted {
         run_id: journal.id.clone(),
