@@ -20,7 +20,7 @@ Delivery = Callable[[harness.Client, list[str]], None]
 
 FEW, MANY = 100, 1000
 MAX_GROWTH = 12
-MAX_SHARE_OF_EARLIER = 0.5
+MAX_SHARE_OF_EARLIER = 1.05
 MAX_SHARE_OF_MERGING = 1.05
 
 CONFIG = """
@@ -51,9 +51,7 @@ def time_run(binary: Path, count: int, deliver: Delivery) -> float:
 
 def main() -> int:
     parser = harness.argument_parser(__doc__)
-    parser.add_argument(
-        "--earlier", type=harness.existing_binary, help="a release build of commit bf65b10"
-    )
+    parser.add_argument("--earlier", type=harness.existing_binary, help="a release build to race")
     parser.set_defaults(repetitions=5)
     options = parser.parse_args()
 

@@ -54,6 +54,7 @@ class Bench:
     swarm: Path
     gnu_parallel: Path
     repetitions: int
+    earlier: Path | None
 
     def no_op(self) -> Iterator[Result]:
         title = f"1,000 no-op items, {PARALLEL} at a time"
@@ -79,6 +80,19 @@ class Bench:
             }
             ratio = _compare(title, harness.time_interleaved(racers, self.repetitions))
         yield Result(f"{title}: times xargs", ratio, 1.25)
+
+    def against_earlier(self) -> Iterator[Result]:
+        if self.earlier is None:
+            return
+        items = [f"item-{index}" for index in range(1000)]
+        builds = {"earlier build": self.earlier, PRODUCT: self.binary}
+        racers: dict[str, Callable[[], None]] = {
+            name: partial(contenders.through_product, binary, NO_OP, items, PARALLEL)
+            for name, binary in builds.items()
+        }
+        title = f"1,000 no-op items, {PARALLEL} at a time"
+        ratio = _compare(title, harness.time_interleaved(racers, self.repetitions))
+        yield Result(f"{title}: times the earlier build", ratio, 1.05)
 
     def uneven(self) -> Iterator[Result]:
         title = f"64 items of 0.1 to 2 s, {PARALLEL} at a time"
@@ -192,11 +206,14 @@ def _multiply_records(state: Path) -> None:
 
 def main() -> int:
     parts = ["no_op", "full_home", "uneven", "start", "idle", "flood", "crowd", "stored"]
+    parts.append("against_earlier")
     parser = harness.argument_parser(__doc__)
     parser.add_argument("--only", choices=parts, action="append", help="one part; repeatable")
+    parser.add_argument("--earlier", type=harness.existing_binary, help="a release build to race")
     options = parser.parse_args()
     peers = contenders.install_swarm(), contenders.install_gnu_parallel()
-    bench = Bench(options.binary.resolve(), *peers, options.repetitions)
+    earlier = options.earlier and options.earlier.resolve()
+    bench = Bench(options.binary.resolve(), *peers, options.repetitions, earlier)
     results = [result for part in options.only or parts for result in getattr(bench, part)()]
     for measure, value, target in results:
         verdict = "met" if value <= target else "MISSED"

@@ -21,7 +21,8 @@ pub fn show(request: Request, settings: &Settings, json: bool) -> Success {
     };
     let own_cli = spec.agent.clone();
     let (mut table, plan) = if let Source::Command(command) = source {
-        let (settings, only) = (settings.clone(), only.clone());
+        let settings = settings.clone();
+        let only = only.clone();
         let listed = block_on(blocking(move || {
             let store = RunStore::new(&settings.state_dir);
             let catalog = Catalog::new(&settings, own_cli.as_deref());

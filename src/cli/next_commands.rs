@@ -33,7 +33,9 @@ pub fn text(reply: &Reply, settings: &Settings) -> String {
 
 fn command(mut call: Map<String, Value>, settings: &Settings) -> String {
     let mut take = |name| Some(call.shift_remove(name)?.as_str()?.to_owned());
-    let (id, action, instruction) = (take("run_id"), take("action"), take("combine"));
+    let id = take("run_id");
+    let action = take("action");
+    let instruction = take("combine");
     let name = action.unwrap_or_else(|| "combine".into());
     let launches = ["retry", "detach", "combine"].contains(&name.as_str());
     let mut words = vec![PROGRAM.to_owned(), name];

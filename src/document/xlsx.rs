@@ -41,7 +41,7 @@ impl<'a> Workbook<'a> {
         let mut without_value = HashSet::new();
         while let Some((cell, style)) = cells.next_cell_with_style_id().map_err(damaged)? {
             let number = |value: f64| match formats.get(style) {
-                Some(Some(format)) => format.format(value, &options).trim().to_owned(),
+                Some(Some(format)) => formatted(value, format, &options),
                 _ => general(value),
             };
             let text = match cell.get_value() {
@@ -89,6 +89,12 @@ fn number_format(style: &Style) -> Option<NumberFormat> {
         (_, code) => code,
     };
     NumberFormat::parse(code).ok()
+}
+
+/// A spreadsheet shows `####` for a number that is no date, in a date's format. Here it stays a number.
+fn formatted(value: f64, format: &NumberFormat, options: &FormatOptions) -> String {
+    let text = format.format(value, options).trim().to_owned();
+    if text.is_empty() && format.is_date_format() { general(value) } else { text }
 }
 
 /// All 15 digits that a spreadsheet keeps, so that a long id does not turn into `1.2E+11`.

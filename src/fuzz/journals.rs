@@ -62,13 +62,15 @@ fn read(dir: &Path, bytes: &[u8]) -> Option<Journal> {
 
 pub fn journal(input: &[u8]) {
     let scratch = super::scratch();
-    let (dir, start) = (scratch.path(), stamped(START.as_bytes()));
+    let dir = scratch.path();
+    let start = stamped(START.as_bytes());
     let bytes = [start.clone(), stamped(input)].concat();
     let Some(journal) = read(dir, &bytes) else {
         return assert!(History::read(dir, None).is_err(), "only one reader refuses it");
     };
     counts_add_up(&journal);
-    let (whole, history) = (view(&journal), History::read(dir, None).unwrap());
+    let whole = view(&journal);
+    let history = History::read(dir, None).unwrap();
     assert_eq!(view(&history.journal), whole, "the readers differ");
     for attempt in &history.attempts {
         assert!(attempt.pass < history.passes.len() && attempt.status != Status::Running);
@@ -103,7 +105,8 @@ pub fn journal(input: &[u8]) {
 }
 
 fn counts_add_up(journal: &Journal) {
-    let (ledger, counts) = (&journal.ledger, journal.ledger.counts());
+    let ledger = &journal.ledger;
+    let counts = journal.ledger.counts();
     assert!(counts.total >= ledger.header.total);
     assert_eq!(counts.total, counts.settled() + counts.running + counts.pending);
     assert!(counts.launched + counts.pending <= counts.total, "{counts}");

@@ -41,8 +41,8 @@ impl Roles {
             for agent in chain.iter().chain([&name]) {
                 roles.setups.insert(agent.clone(), setup_digest(catalog.config(agent)?));
             }
-            if let Some(reviewer) =
-                catalog.config(&name)?.reviewer.filter(|_| spec.review.is_some())
+            if let Some(reviewer) = catalog.config(&name)?.reviewer
+                && spec.review.is_some()
             {
                 agent_models.insert((reviewer.clone(), None));
                 roles.reviewers.insert(name.clone(), reviewer);

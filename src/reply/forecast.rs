@@ -165,9 +165,10 @@ fn extend(points: &[(f64, f64)], slope: f64, doubt: f64, rest: Rest) -> Option<E
     let count = Some(points.len() as f64).filter(|count| *count > 0.0)?;
     let sum =
         |term: &dyn Fn(f64, f64) -> f64| points.iter().map(|(x, y)| term(*x, *y)).sum::<f64>();
-    let (mean_x, mean_y) = (sum(&|x, _| x) / count, sum(&|_, y| y) / count);
-    let (spread, joint) =
-        (sum(&|x, _| (x - mean_x).powi(2)), sum(&|x, y| (x - mean_x) * (y - mean_y)));
+    let mean_x = sum(&|x, _| x) / count;
+    let mean_y = sum(&|_, y| y) / count;
+    let spread = sum(&|x, _| (x - mean_x).powi(2));
+    let joint = sum(&|x, y| (x - mean_x) * (y - mean_y));
     let noise_with = |slope: f64| sum(&|x, y| (y - mean_y - slope * (x - mean_x)).powi(2));
     let noise = match points.len() {
         3.. if spread > 0.0 => noise_with(joint / spread) / (count - 2.0),

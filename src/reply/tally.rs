@@ -107,7 +107,9 @@ impl Tally {
         agreement.compared += 1;
         agreement.same += usize::from(is_same);
         if !is_same && self.disagreements.len() < SHOWN_DISAGREEMENTS {
-            let (field, expected, got) = (short(field), short(known), short(label));
+            let field = short(field);
+            let expected = short(known);
+            let got = short(label);
             self.disagreements.push(Disagreement { index, field, expected, got });
         }
     }

@@ -120,9 +120,9 @@ pub fn path_for(program: &Path, path: &OsStr) -> OsString {
 /// The first folder along the links to `script` that holds the program of its `#!…/env` line.
 fn interpreter_folder(script: &Path) -> Option<PathBuf> {
     const MAX_LINKS: usize = 8;
-    let mut start = Vec::new();
-    File::open(script).ok()?.take(256).read_to_end(&mut start).ok()?;
-    let start = String::from_utf8_lossy(&start);
+    let mut start = [0; 256];
+    let length = File::open(script).ok()?.read(&mut start).ok()?;
+    let start = String::from_utf8_lossy(&start[..length]);
     let mut words = start.strip_prefix("#!")?.lines().next()?.split_whitespace();
     words.next().filter(|first| first.ends_with("/env"))?;
     let interpreter = words.find(|word| !word.starts_with('-') && !word.contains('='))?;

@@ -102,7 +102,9 @@ impl Confinement {
         }
 
         // A rule is bound to the file that had its path, so a new or replaced file needs new rules.
-        let mut stamps: Vec<_> = policy.writable.iter().map(|path| Stamp::identity(path)).collect();
+        // Devices are not replaced, and each stamp costs every launch a system call.
+        let files = policy.writable.iter().filter(|path| !is_device(path));
+        let mut stamps: Vec<_> = files.map(|path| Stamp::identity(path)).collect();
         let opened = real_paths(agent.readable.iter().chain(&setup.shared_paths), &setup.project);
         let mut secrets = hidden::existing(&setup.secrets, &opened);
         let named = real_paths(&agent.writable, &setup.project);
@@ -201,6 +203,10 @@ fn writable_paths(
         writable.extend([tree.clone(), tree.join(".git")]);
     }
     writable
+}
+
+fn is_device(path: &Path) -> bool {
+    path.parent() == Some("/dev".as_ref())
 }
 
 fn real_paths<'a>(paths: impl IntoIterator<Item = &'a PathBuf>, base: &Path) -> Vec<PathBuf> {

@@ -69,7 +69,8 @@ impl<'a> Execution<'a> {
         let verify = self.preflight(ScriptKind::Verify, &item.verify, &item.prompt.text)?;
         let documents = self.read_documents(&item.prompt)?;
         // A stored conversation would hold a copy of each attachment. A replay attaches them anew.
-        let mut store = self.conversation_store().filter(|_| documents.attachments.is_empty());
+        let mut store =
+            if documents.attachments.is_empty() { self.conversation_store() } else { None };
         // Without its earlier edits, a resumed subagent would remember files that are gone.
         if has_earlier_edits && let (Some(store), Some(earlier)) = (&mut store, &item.resumption) {
             let message = documents.fill(self.paths.to_workspace(&earlier.message));
@@ -147,11 +148,18 @@ impl<'a> Execution<'a> {
         edits: &[FileChange],
         verdict: &mut Verdict,
     ) -> Option<Report> {
-        let items_command = items_command.as_ref().filter(|_| *verdict == Verdict::Completed)?;
+        if *verdict != Verdict::Completed {
+            return None;
+        }
+        let items_command = items_command.as_ref()?;
         let workspace = self.workspace.as_deref_mut()?;
-        let report =
-            items_command::run(items_command, edits, workspace, &self.shell, self.supervisor);
-        report.map_err(|failed| *verdict = failed).ok()
+        match items_command::run(items_command, edits, workspace, &self.shell, self.supervisor) {
+            Ok(report) => Some(report),
+            Err(failed) => {
+                *verdict = failed;
+                None
+            }
+        }
     }
 
     fn acquire_check_permit(&mut self) -> Result<Option<File>, Verdict> {

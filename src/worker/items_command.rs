@@ -172,11 +172,14 @@ impl<'a> Locator<'a> {
         let end: PathBuf =
             path.components().filter(|it| matches!(it, Component::Normal(_))).collect();
         let mut matches = by_name.get(end.file_name()?)?.iter().filter(|it| it.ends_with(&end));
-        matches.next().filter(|_| matches.next().is_none()).cloned()
+        match (matches.next(), matches.next()) {
+            (Some(only), None) => Some(only.clone()),
+            _ => None,
+        }
     }
 
     fn name(&self, path: &Path) -> Option<String> {
         let inside = path.strip_prefix(&self.checkout.source.prefix).ok()?;
-        inside.to_str().filter(|_| inside.is_relative()).map(str::to_owned)
+        if inside.is_relative() { inside.to_str().map(str::to_owned) } else { None }
     }
 }

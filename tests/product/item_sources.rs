@@ -126,6 +126,23 @@ fn a_broken_or_ambiguous_file_is_refused_by_line() {
 }
 
 #[test]
+fn a_number_in_a_dates_format_that_is_no_date_stays_a_number() {
+    let mut workbook = rust_xlsxwriter::Workbook::new();
+    let date = rust_xlsxwriter::Format::new().set_num_format("yyyy-mm-dd");
+    let sheet = workbook.add_worksheet();
+    sheet.write_row(0, 0, ["name", "due"]).unwrap();
+    for (row, serial) in (1..).zip([46_000.0, -3.0, 20_261_231.0]) {
+        sheet.write_string(row, 0, format!("task-{row}")).unwrap();
+        sheet.write_number_with_format(row, 1, serial, &date).unwrap();
+    }
+    let sandbox = sandbox_with("t.xlsx", workbook.save_to_buffer().unwrap());
+
+    let reply = sandbox.serve().call(json!({"task": "Due {{due}}", "items_file": "t.xlsx"}));
+
+    assert_eq!(reply.answers(), ["Due 2025-12-09", "Due -3", "Due 20261231"]);
+}
+
+#[test]
 fn placeholders_that_match_no_column_are_refused_with_the_columns() {
     let sandbox = sandbox_with("t.csv", CLEAN);
     let refusal = sandbox.serve().refusal(json!({"task": "{{nmae}}", "items_file": "t.csv"}));

@@ -77,8 +77,13 @@ pub trait Protocol {
 
 /// Tables are merged key by key, and any other value replaces ours.
 fn merge(own: &mut Value, extra: &Value) {
-    match extra.as_object().filter(|_| own.is_object()) {
-        Some(members) => members.iter().for_each(|(key, value)| merge(&mut own[key], value)),
-        None => own.clone_from(extra),
+    if let Some(members) = extra.as_object()
+        && own.is_object()
+    {
+        for (key, value) in members {
+            merge(&mut own[key], value);
+        }
+    } else {
+        own.clone_from(extra);
     }
 }

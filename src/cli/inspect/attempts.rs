@@ -114,7 +114,7 @@ fn views(history: &History, index: usize) -> Result<Vec<AttemptView>, StoreError
             if outcome.was_offered_way_out {
                 cannot_do::offer(&mut prompt, !batch.is_empty());
             }
-            let reviewed = outcome.changes.filter(|_| outcome.review.is_some());
+            let reviewed = if outcome.review.is_some() { outcome.changes } else { None };
             views.push(AttemptView {
                 attempt: attempt.number,
                 pass: attempt.pass + 1,

@@ -55,12 +55,7 @@ pub fn load(
     only: &[usize],
     settings: &Settings,
 ) -> Result<Table, PlanError> {
-    let launch_limit = only.is_empty().then_some(settings.limits.item_limit(spec));
-    let mut table = Table { launch_limit, ..Table::default() };
-    read(&mut table, source, spec, settings)?;
-    selection::check_indexes(only, table.items.len())?;
-    table.launch_count = if only.is_empty() { table.items.len() } else { only.len() };
-    Ok(table)
+    fill_table(spec, only, settings, |table| read(table, source, spec, settings))
 }
 
 /// One item for each file with findings, or else for each line.
@@ -70,20 +65,34 @@ pub fn from_report(
     only: &[usize],
     settings: &Settings,
 ) -> Result<Table, PlanError> {
+    fill_table(spec, only, settings, |table| {
+        read_report(table, report)
+            .map_err(|error| PlanError::Items { field: "items_command", error })
+    })
+}
+
+/// A pilot launches only the items in `only`, so its source may have more than `max_items`.
+fn fill_table(
+    spec: &TaskSpec,
+    only: &[usize],
+    settings: &Settings,
+    fill: impl FnOnce(&mut Table) -> Result<(), PlanError>,
+) -> Result<Table, PlanError> {
     let launch_limit = only.is_empty().then_some(settings.limits.item_limit(spec));
     let mut table = Table { launch_limit, ..Table::default() };
-    if !report.findings.is_empty() {
-        table.columns = findings::COLUMNS.map(String::from).into();
-    }
-    let files = report.findings.iter().map(|(file, own)| findings::item(file, own));
-    let mut items = files.chain(report.lines.iter().map(Item::from_text));
-    let added = table
-        .check_room_for(report.findings.len() + report.lines.len())
-        .and_then(|()| items.try_for_each(|item| table.push(item)));
-    added.map_err(|error| PlanError::Items { field: "items_command", error })?;
+    fill(&mut table)?;
     selection::check_indexes(only, table.items.len())?;
     table.launch_count = if only.is_empty() { table.items.len() } else { only.len() };
     Ok(table)
+}
+
+fn read_report(table: &mut Table, report: &Report) -> Result<(), ItemsError> {
+    if !report.findings.is_empty() {
+        table.columns = findings::COLUMNS.map(String::from).into();
+    }
+    table.check_room_for(report.findings.len() + report.lines.len())?;
+    let files = report.findings.iter().map(|(file, own)| findings::item(file, own));
+    files.chain(report.lines.iter().map(Item::from_text)).try_for_each(|item| table.push(item))
 }
 
 /// Reads an earlier run's source again. How many items will be launched is not yet known.

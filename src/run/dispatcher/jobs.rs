@@ -74,7 +74,7 @@ pub fn for_start(start: &Start, plan: &Plan, journal: &Journal) -> Result<Job, J
             items_command: items_command_job(&journal.ledger, Some(&item)),
         })
     } else if start.with.is_empty() {
-        JobKind::Item(attempt(start, &agent, model, plan, journal)?.into())
+        JobKind::Item(attempt(start, &item, &agent, model, plan, journal)?.into())
     } else {
         JobKind::Batch(batch(start, plan.agents.get(&agent), model, journal)?)
     };
@@ -135,6 +135,7 @@ pub fn default_model(plan: &Plan, agent: &str) -> Option<String> {
 /// pass, so the first attempt of a `retry` starts clean.
 fn attempt(
     Start { id, last_failure, .. }: &Start,
+    item: &Item,
     agent: &str,
     model: Option<String>,
     plan: &Plan,
@@ -142,20 +143,19 @@ fn attempt(
 ) -> Result<ItemJob, JobError> {
     let ledger = &journal.ledger;
     let state = &ledger.items[id.index];
-    let item = journal.item(id.index)?;
     let spec = ledger.spec_for(id.index);
     let placeholders = Placeholders::new(&ledger.header.columns);
-    let spec = content::for_agent(&spec, plan.agents.get(agent), &placeholders, &item);
+    let spec = content::for_agent(&spec, plan.agents.get(agent), &placeholders, item);
     let mut follow_ups = conversation::exchanges(journal, id.index)?;
     let asked = spec.task.iter().chain(follow_ups.iter().map(|exchange| &exchange.message));
-    let documents = content::files(asked, &placeholders, &item)?;
+    let documents = content::files(asked, &placeholders, item)?;
 
     // Edits that conflicted would conflict again, so the subagent starts from the project as it is.
     let had_conflict = state.turn.phase.reason() == Some(Reason::Conflict);
     let has_held_edits = state.held_turn().is_some();
     if let Some(follow_up) = follow_ups.last_mut() {
         let task = Some(format!("{{{{item}}}}{}", follow_up.message));
-        placeholders.check_values(&TaskSpec { task, ..TaskSpec::default() }, &item)?;
+        placeholders.check_values(&TaskSpec { task, ..TaskSpec::default() }, item)?;
         follow_up.were_edits_discarded |=
             had_conflict && !has_held_edits && !state.has_applied_edits();
     }
@@ -163,9 +163,9 @@ fn attempt(
     let builds_on_last_attempt = !had_conflict && (is_follow_up || last_failure.is_some());
     let earlier = starting_edits(state, builds_on_last_attempt, journal)?;
 
-    let opening = layout::first_prompt(plan.layout_of(agent), &spec, &placeholders, &item);
+    let opening = layout::first_prompt(plan.layout_of(agent), &spec, &placeholders, item);
     let failure = last_failure.as_ref();
-    let mut text = prompt::replay(opening.text, &spec, &placeholders, &item, &follow_ups, failure);
+    let mut text = prompt::replay(opening.text, &spec, &placeholders, item, &follow_ups, failure);
     let is_new_agent = ledger.provenance.agent_name(state).is_some_and(|last| last != agent);
     let mut resumption = None;
     if is_new_agent && failure.is_some() && !had_conflict {
@@ -174,26 +174,26 @@ fn attempt(
     } else if !is_new_agent && !had_conflict {
         let follow_up = follow_ups
             .last()
-            .map(|exchange| (exchange, prompt::follow_up(&spec, &placeholders, &item, exchange)));
+            .map(|exchange| (exchange, prompt::follow_up(&spec, &placeholders, item, exchange)));
         resumption = conversation_to_resume(id.index, failure, follow_up, journal)?;
     }
 
     let mut instructions = String::new();
     if spec.edit {
-        instructions = prompt::for_item(&spec, &placeholders, &item);
+        instructions = prompt::for_item(&spec, &placeholders, item);
         for follow_up in &follow_ups {
-            instructions.extend(["\n", &placeholders.fill(&follow_up.message, &item)]);
+            instructions.extend(["\n", &placeholders.fill(&follow_up.message, item)]);
         }
     }
     let shared_bytes = if ledger.items.len() > 1 { opening.shared_bytes } else { 0 };
     Ok(ItemJob {
         prompt: Prompt { model, text, shared_bytes, documents },
-        protect: protected_paths(id.index, &item, &spec, &instructions, ledger),
+        protect: protected_paths(id.index, item, &spec, &instructions, ledger),
         instructions,
         resumption,
         schema: spec.result_schema.clone(),
-        verify: spec.verify.as_ref().map(|command| verify::script(command, &placeholders, &item)),
-        items_command: items_command_job(ledger, Some(&item)),
+        verify: spec.verify.as_ref().map(|command| verify::script(command, &placeholders, item)),
+        items_command: items_command_job(ledger, Some(item)),
         earlier_edits: earlier.files,
         earlier_ignored: earlier.ignored,
         needs_earlier_edits: has_held_edits || (is_follow_up && failure.is_none()),

@@ -53,7 +53,9 @@ pub fn serve() -> io::Result<()> {
     let listener = UnixListener::from(io::stdout().as_fd().try_clone_to_owned()?);
     std::thread::scope(|scope| {
         for client in listener.incoming() {
-            let (client, servers, masker) = (client?, &servers, &masker);
+            let client = client?;
+            let servers = &servers;
+            let masker = &masker;
             std::thread::Builder::new().spawn_scoped(scope, move || {
                 // The CLI sees the connection close, and the worker sees a server that never answered.
                 let _ = serve_client(&client, servers, masker);
@@ -94,7 +96,9 @@ fn serve_client(client: &UnixStream, servers: &Servers, masker: &Masker) -> io::
             let _ = io::copy(&mut stderr, &mut capture);
             has_logged.send(capture.finish().text)
         })?;
-        let (filter, reply, pending) = (&filter, &reply, &pending);
+        let filter = &filter;
+        let reply = &reply;
+        let pending = &pending;
         let asking = std::thread::Builder::new().spawn_scoped(scope, move || {
             for request in messages(requests).flatten() {
                 if let Some(refusal) = filter.refusal(&request) {

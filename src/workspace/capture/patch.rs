@@ -122,7 +122,8 @@ fn usual_header(line: &[u8]) -> Option<Vec<u8>> {
         return Some([line.get(..side)?, line.get(side + 2..)?].concat());
     }
     let names = line.strip_prefix(b"diff --git ")?;
-    let (start, half) = (line.len() - names.len(), names.len() / 2);
+    let start = line.len() - names.len();
+    let half = names.len() / 2;
     if names.get(..half.checked_sub(1)?)? != names.get(half..names.len() - 1)? {
         return None;
     }

@@ -120,7 +120,8 @@ fn spending(History { journal, attempts, parts, .. }: &History) -> Result<Markup
     }
     let row = |name: String, count: usize, usage: Usage| {
         let tokens = |count: Option<u64>| count.map(|count| count.to_string()).unwrap_or_default();
-        let (input, output) = (tokens(usage.input_tokens), tokens(usage.output_tokens));
+        let input = tokens(usage.input_tokens);
+        let output = tokens(usage.output_tokens);
         vec![name, count.to_string(), input, output, wording::cost(usage)]
     };
     let header = |first| [first, "Attempts", "Tokens in", "Tokens out", "Cost"];

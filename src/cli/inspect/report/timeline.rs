@@ -154,7 +154,8 @@ fn cells(axis: &Axis, attempts: &[&Attempt], ledger: &Ledger) -> Markup {
             *cell = prominence(attempt, ledger).max(*cell);
         }
     }
-    let (mut drawn, mut start) = (Vec::new(), 0.0);
+    let mut drawn = Vec::new();
+    let mut start = 0.0;
     for alike in cells.chunk_by(|a, b| a == b) {
         let end = start + alike.len() as f64 / CELLS_PER_BAND as f64;
         if let Some(status) = alike[0].map(|(_, rank)| PROMINENCE[rank]) {

@@ -31,7 +31,8 @@ const MOST_NOTICE_ROWS: usize = 6;
 
 pub fn draw(frame: &mut Frame, app: &mut App, run: &mut Watched) -> Result<(), StoreError> {
     let width = usize::from(frame.area().width);
-    let (head, foot) = (head(run, width), foot(app, width));
+    let head = head(run, width);
+    let foot = foot(app, width);
     let rows = |lines: &[Line]| Constraint::Length(lines.len() as u16);
     let [top, middle, bottom] =
         Layout::vertical([rows(&head), Constraint::Fill(1), rows(&foot)]).areas(frame.area());
@@ -53,7 +54,8 @@ pub fn draw(frame: &mut Frame, app: &mut App, run: &mut Watched) -> Result<(), S
 }
 
 fn head(run: &Watched, width: usize) -> Vec<Line<'static>> {
-    let (ledger, usage) = (run.ledger(), run.usage());
+    let ledger = run.ledger();
+    let usage = run.usage();
     let detached = if ledger.status.is_detached && ledger.is_running() { ", detached" } else { "" };
     let state = format!("Run {} {}{detached}", run.journal().id, wording::state(ledger));
     let tokens = usage.tokens().map(|count| format!("{} tokens", short_count(count)));
@@ -105,7 +107,8 @@ fn progress(run: &Watched, width: usize) -> Line<'static> {
     });
     let words: Vec<_> = words.collect();
     let room = width.saturating_sub(words.iter().map(Span::width).sum());
-    let (mut counted, mut drawn) = (0, 0);
+    let mut counted = 0;
+    let mut drawn = 0;
     let bar = parts.map(|(status, count)| {
         counted += count;
         let cells = counted * room / counts.total - drawn;
@@ -157,7 +160,8 @@ fn list(app: &mut App, run: &mut Watched, width: usize) -> Result<Vec<Line<'stat
     let shown: Vec<usize> = app.listed.iter().skip(app.top).take(app.page).copied().collect();
     let texts = shown.iter().map(|index| run.texts(*index)).collect::<Result<Vec<_>, _>>()?;
 
-    let (total, digits) = (run.usage(), run.ledger().items.len().to_string().len());
+    let total = run.usage();
+    let digits = run.ledger().items.len().to_string().len();
     let names = run.ledger().provenance.agents.iter().map(|tally| tally.agent.width());
     let widest = names.max().unwrap_or(0).clamp("AGENT".len(), AGENT_COLUMNS);
     let agent_width = run.ledger().provenance.has_several_agents().then_some(widest);
@@ -196,7 +200,8 @@ fn list(app: &mut App, run: &mut Watched, width: usize) -> Result<Vec<Line<'stat
         };
         let node =
             run.ledger().provenance.node(item).map(|node| format!("{node}: ")).unwrap_or_default();
-        let (status, is_selected) = (status_of(item), Some(index) == app.selected);
+        let status = status_of(item);
+        let is_selected = Some(index) == app.selected;
         let line = Line::from(vec![
             format!("{} {index:>digits$} ", if is_selected { '>' } else { ' ' }).into(),
             Span::styled(format!("{:9}", status.content), status.style),

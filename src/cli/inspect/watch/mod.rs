@@ -31,7 +31,8 @@ pub fn watch(dir: &Path, is_plain: bool, settings: &Settings) -> Success {
         lines::follow(&mut run)?;
     }
     run.summary.iter().try_for_each(|summary| say(&summary_text(summary)))?;
-    let (id, ledger) = (&run.journal().id, run.ledger());
+    let id = &run.journal().id;
+    let ledger = run.ledger();
     say(&format!("Run {id} {}: {}", wording::state(ledger), lines::tally(ledger)))?;
     let counts = ledger.counts();
     let lacks_summary = run.summary.as_ref().is_some_and(|it| it.status != Status::Completed);

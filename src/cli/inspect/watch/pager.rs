@@ -191,7 +191,9 @@ pub fn wrap(line: &str, width: usize) -> Vec<String> {
     let line = printable(line).replace('\t', "    ");
     let depth = line.len() - line.trim_start_matches(' ').len();
     let indent = &line[..depth.min(width / 2)];
-    let (mut rows, mut rest, mut lead) = (Vec::new(), line.as_str(), "");
+    let mut rows = Vec::new();
+    let mut rest = line.as_str();
+    let mut lead = "";
     loop {
         let mut used = lead.len();
         let overflow = rest.char_indices().find(|(at, c)| {

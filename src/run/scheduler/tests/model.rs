@@ -1,4 +1,6 @@
 //! Every action, on live runs and on ended ones, in random orders of events.
+//!
+//! `scripts/planted-bugs` shows that each assertion here and in `world.rs` can fail.
 
 use fastrand::Rng;
 
@@ -9,40 +11,46 @@ use crate::domain::request::{Action, Command, TaskSpec};
 use crate::run::gate::Gate;
 
 const MAX_STEPS: usize = 20_000;
+/// After this many steps of a pass, no more commands or crashes come, so that it has to end.
+const DISTURBED_STEPS: usize = 300;
+/// One bug may break several assertions, so a test goes on after its first failing seed.
+const REPORTED_SEEDS: usize = 30;
 
 fn for_seeds(count: u64, test: fn(&mut Rng)) {
-    for seed in 0..count {
-        assert!(
-            std::panic::catch_unwind(|| test(&mut Rng::with_seed(seed))).is_ok(),
-            "seed {seed}"
-        );
-    }
+    let fails = |seed: &u64| std::panic::catch_unwind(|| test(&mut Rng::with_seed(*seed))).is_err();
+    let failed: Vec<_> = (0..count).filter(fails).take(REPORTED_SEEDS).collect();
+    assert!(failed.is_empty(), "these seeds failed: {failed:?}");
 }
 
-fn random_policy(dice: &mut Rng) -> Policy {
+fn one_in(rng: &mut Rng, count: u8) -> bool {
+    rng.u8(..count) == 0
+}
+
+fn random_policy(rng: &mut Rng) -> Policy {
     Policy {
-        max_parallel: dice.usize(1..5),
-        attempts: dice.u32(1..4),
-        gate: dice.choice([Gate::None, Gate::Verify, Gate::VerifyAll]).unwrap(),
-        holds_edits: dice.u8(..4) == 0,
+        max_parallel: rng.usize(1..5),
+        attempts: rng.u32(1..4),
+        gate: rng.choice([Gate::None, Gate::Verify, Gate::VerifyAll]).unwrap(),
+        holds_edits: one_in(rng, 4),
         ..POLICY
     }
 }
 
-fn random_command(dice: &mut Rng, total: usize) -> Command {
+fn random_command(rng: &mut Rng, total: usize) -> Command {
     use Action::*;
     let actions =
         [Retry, Retry, Continue, Continue, Apply, Undo, Discard, Cancel, Detach, Refresh, Wait];
-    let action = dice.choice(actions).unwrap();
+    let action = rng.choice(actions).unwrap();
     let mut overrides = TaskSpec::default();
     match action {
         Continue => overrides.task = Some("more".into()),
         Wait => overrides.combine = Some("sum up".into()),
-        Retry if dice.u8(..8) == 0 => overrides.task = Some("again".into()),
-        Retry if dice.u8(..4) == 0 => overrides.verify = Some("check".into()),
+        Retry if one_in(rng, 8) => overrides.task = Some("again".into()),
+        Retry if one_in(rng, 4) => overrides.verify = Some("check".into()),
         _ => {}
     }
-    let only = (0..total).filter(|_| dice.u8(..3) == 0).collect();
+    let mut only = Vec::from_iter(0..total);
+    only.retain(|_| one_in(rng, 3));
     Command { action, overrides, only, force: false }
 }
 
@@ -50,144 +58,191 @@ fn failure(reason: Reason) -> Failure {
     Failure::new(reason, "it failed")
 }
 
-fn rejected() -> Outcome {
-    Outcome { verdict: Verdict::Failed(failure(Reason::VerifyFailed)), ..edited() }
+fn failed_verify(failure: Failure) -> Outcome {
+    Outcome { verdict: Verdict::Failed(failure), ..edited() }
 }
 
-/// Does one thing that could happen now. A calm world only lets things end.
-fn step_at_random(world: &mut World, dice: &mut Rng, is_calm: bool) {
-    match dice.u8(..if is_calm { 85 } else { 105 }) {
+/// Does one thing that could happen now. Unless it `is_disturbed`, the world only lets things end.
+fn step_at_random(world: &mut World, rng: &mut Rng, is_disturbed: bool) {
+    match rng.u8(..if is_disturbed { 105 } else { 85 }) {
         0..20 => world.send(SchedulerEvent::CapacityGranted),
-        20..40 if !world.assigned.is_empty() => {
-            let position = dice.usize(..world.assigned.len());
-            let Start { id, job, .. } = world.assigned[position];
-            match dice.u8(..12) {
-                0 => {
-                    world.assigned.remove(position);
-                    world.send(SchedulerEvent::Withdrawn(id));
-                }
-                1 | 2 => world.finish(id, Outcome::failed(failure(Reason::WorkerLost))),
-                3 => world.finish(id, Outcome::failed(failure(Reason::SpawnError))),
-                _ if job == JobType::Recheck => {
-                    world.finish(id, if dice.bool() { edited() } else { rejected() })
-                }
-                _ => _ = world.launch(position),
-            }
-        }
-        40..60 if !world.running.is_empty() => {
-            use Reason::*;
-            let id = world.running[dice.usize(..world.running.len())].id;
-            let reasons = [ExitCode, VerifyFailed, RateLimited, WorkerLost, Timeout, Quota];
-            let outcome = match dice.usize(..19) {
-                at @ 0..6 => Outcome::failed(Failure {
-                    halts_run: dice.u8(..10) == 0,
-                    ..failure(reasons[at])
-                }),
-                6 => Outcome::default(),
-                at @ 17.. => {
-                    let cause = if at == 17 { Cause::Unavailable } else { Cause::TooLarge };
-                    Outcome::failed(Failure { cause: Some(cause), ..failure(AgentError) })
-                }
-                _ if id.index >= world.ledger.items.len() => passed(),
-                7 => rejected(),
-                8..11 => passed(),
-                _ => edited(),
-            };
-            let usage = Usage { input_tokens: Some(10), ..Usage::default() };
-            world.finish(id, Outcome { usage, ..outcome });
-        }
-        60..75 if world.step.is_some() => {
-            let mut merges = dice.fork();
-            let mut merge = |odds| match merges.u8(..odds) {
-                0 | 1 => MergeOutcome::Refused(failure(Reason::Conflict)),
-                2 => MergeOutcome::HeldUntilApply("it moved".into()),
-                3 => MergeOutcome::StaysQueued,
-                _ => MergeOutcome::Landed,
-            };
-            let checked = match (dice.u8(..10), &world.step) {
-                (0..4, _) => CheckResult::Failed(failure(Reason::VerifyFailed)),
-                (4, _) => CheckResult::Broken(failure(Reason::WorkerLost)),
-                (5, Some(Step::Check(Check::Edits(items)))) => {
-                    CheckResult::LeftOut(vec![(items[items.len() - 1], merge(4))])
-                }
-                _ => CheckResult::Passed,
-            };
-            world.end_step(checked, |_| merge(9));
-        }
+        20..40 if !world.assigned.is_empty() => launch_or_lose_a_job(world, rng),
+        40..60 if !world.running.is_empty() => finish_a_job(world, rng),
+        60..75 if world.step.is_some() => end_the_merge_step(world, rng),
         75..85 => {
-            world.now += Duration::from_millis(dice.u64(..4000));
+            world.now += Duration::from_millis(rng.u64(..4000));
             world.send(SchedulerEvent::TimePassed);
         }
         85..88 => world.send(SchedulerEvent::Abandoned),
         88..96 => world.send(SchedulerEvent::Rejoined),
         96 => world.crash_and_resume(),
-        97.. => _ = world.command(&random_command(dice, world.ledger.items.len())),
+        97.. => _ = world.command(&random_command(rng, world.ledger.items.len())),
         _ => {}
+    }
+}
+
+fn launch_or_lose_a_job(world: &mut World, rng: &mut Rng) {
+    let position = rng.usize(..world.assigned.len());
+    let Start { id, job, .. } = world.assigned[position];
+    match rng.u8(..12) {
+        0 => {
+            world.assigned.remove(position);
+            world.send(SchedulerEvent::Withdrawn(id));
+        }
+        1 | 2 => world.finish(id, Outcome::failed(failure(Reason::WorkerLost))),
+        3 => world.finish(id, Outcome::failed(failure(Reason::SpawnError))),
+        _ if job == JobType::Attempt => _ = world.launch(position),
+        _ if rng.bool() => world.finish(id, edited()),
+        _ => world.finish(id, failed_verify(failure(Reason::VerifyFailed))),
+    }
+}
+
+fn finish_a_job(world: &mut World, rng: &mut Rng) {
+    use Reason::*;
+    let id = world.running[rng.usize(..world.running.len())].id;
+    let is_summary_part = id.index >= world.ledger.items.len();
+    let reasons = [ExitCode, VerifyFailed, RateLimited, WorkerLost, Timeout, Quota];
+    let provider_error = |cause| Failure { cause: Some(cause), ..failure(AgentError) };
+    let outcome = match rng.usize(..19) {
+        at @ 0..6 => {
+            Outcome::failed(Failure { halts_run: one_in(rng, 10), ..failure(reasons[at]) })
+        }
+        6 => Outcome::cancelled(),
+        17 => Outcome::failed(provider_error(Cause::Unavailable)),
+        18 => Outcome::failed(provider_error(Cause::TooLarge)),
+        _ if is_summary_part => passed(),
+        7 => failed_verify(failure(VerifyFailed)),
+        8..11 => passed(),
+        _ => edited(),
+    };
+    let usage = Usage { input_tokens: Some(10), ..Usage::default() };
+    world.finish(id, Outcome { usage, ..outcome });
+}
+
+fn end_the_merge_step(world: &mut World, rng: &mut Rng) {
+    let mut merges = rng.fork();
+    let result = match (rng.u8(..10), &world.step) {
+        (0..4, _) => CheckResult::Failed(failure(Reason::VerifyFailed)),
+        (4, _) => CheckResult::Broken(failure(Reason::WorkerLost)),
+        (5, Some(Step::Check(Check::Edits(items)))) => {
+            CheckResult::LeftOut(vec![(items[items.len() - 1], merge_outcome(merges.u8(..4)))])
+        }
+        _ => CheckResult::Passed,
+    };
+    world.end_step(result, |_| merge_outcome(merges.u8(..9)));
+}
+
+/// The edits land only with a roll of 4 or more.
+fn merge_outcome(roll: u8) -> MergeOutcome {
+    match roll {
+        0 | 1 => MergeOutcome::Refused(failure(Reason::Conflict)),
+        2 => MergeOutcome::HeldUntilApply("it moved".into()),
+        3 => MergeOutcome::StaysQueued,
+        _ => MergeOutcome::Landed,
     }
 }
 
 #[test]
 fn counts_add_up_and_no_completed_item_runs_twice_in_ten_thousand_orders() {
-    for_seeds(10_000, |dice| {
-        let mut policy = random_policy(dice);
-        policy.budget.tokens = (dice.u8(..6) == 0).then(|| dice.u64(..150));
-        let batch_size = if dice.u8(..4) == 0 { dice.usize(2..6) } else { 1 };
+    for_seeds(10_000, |rng| {
+        let mut policy = random_policy(rng);
+        if one_in(rng, 6) {
+            policy.budget.tokens = Some(rng.u64(..150));
+        }
+        let batch_size = if one_in(rng, 4) { rng.usize(2..6) } else { 1 };
         let profile =
-            Profile { batch_size, max_escalation_level: dice.usize(..2), ..Profile::default() };
-        let total = dice.usize(1..8);
+            Profile { batch_size, max_escalation_level: rng.usize(..2), ..Profile::default() };
+        let total = rng.usize(1..8);
         let mut world = World::new(policy, profile, total);
         for _ in 0..4 {
             let mut steps = 0;
             while !world.has_ended() {
                 steps += 1;
                 assert!(steps < MAX_STEPS, "the pass never ends");
-                step_at_random(&mut world, dice, steps > 300);
+                step_at_random(&mut world, rng, steps <= DISTURBED_STEPS);
             }
-            world.command(&random_command(dice, total));
+            world.command(&random_command(rng, total));
         }
     });
 }
 
-/// Runs until nothing is left, or only the `sentinel` item is. How an attempt fares depends on its
-/// item and its number alone, so the order of events cannot change it.
-fn settle(world: &mut World, seed: u64, sentinel: Option<usize>) {
-    let last_item = world.ledger.items.len() - 1;
-    let luck = |world: &World, index: usize| {
-        let mut dice =
-            Rng::with_seed(seed ^ ((index as u64) << 32) ^ u64::from(world.launches(index)));
-        if index >= last_item { 9 } else { dice.u8(..9) }
+/// How an attempt fares. It depends on the item and the attempt's number alone, so the order of
+/// events cannot change it.
+#[derive(Clone, Copy, PartialEq)]
+enum Fate {
+    AgentFails,
+    FailsVerify,
+    ChangesNothing,
+    FailsGate,
+    Conflicts,
+    Lands,
+}
+
+fn fate_of(world: &World, seed: u64, index: usize) -> Fate {
+    use Fate::*;
+    // The last item and the parts of a summary always pass.
+    if index + 1 >= world.ledger.items.len() {
+        return ChangesNothing;
+    }
+    let mut rng = Rng::with_seed(seed ^ ((index as u64) << 32) ^ u64::from(world.launches(index)));
+    let fates = [
+        AgentFails,
+        FailsVerify,
+        FailsVerify,
+        ChangesNothing,
+        FailsGate,
+        Conflicts,
+        Lands,
+        Lands,
+        Lands,
+    ];
+    rng.choice(fates).unwrap()
+}
+
+fn finish_as_fated(world: &mut World, seed: u64, id: AttemptId) {
+    // Each item fails in other words, so that the circuit breaker stays out of it.
+    let own_failure = |reason| Failure::new(reason, format!("item {}", id.index));
+    let outcome = match fate_of(world, seed, id.index) {
+        Fate::AgentFails => Outcome::failed(own_failure(Reason::AgentError)),
+        Fate::FailsVerify => failed_verify(own_failure(Reason::VerifyFailed)),
+        Fate::ChangesNothing => passed(),
+        Fate::FailsGate | Fate::Conflicts | Fate::Lands => edited(),
     };
+    world.finish(id, outcome);
+}
+
+fn end_step_as_fated(world: &mut World, seed: u64) {
+    let fates: Vec<_> = (0..world.ledger.items.len()).map(|at| fate_of(world, seed, at)).collect();
+    let result = match &world.step {
+        Some(Step::Check(Check::Edits(items)))
+            if items.iter().any(|index| fates[*index] == Fate::FailsGate) =>
+        {
+            CheckResult::Failed(failure(Reason::VerifyFailed))
+        }
+        _ => CheckResult::Passed,
+    };
+    world.end_step(result, |index| match fates[index] {
+        Fate::Conflicts => MergeOutcome::Refused(failure(Reason::Conflict)),
+        _ => MergeOutcome::Landed,
+    });
+}
+
+/// Runs until nothing is left, or only the `sentinel` item is.
+fn settle(world: &mut World, seed: u64, sentinel: Option<usize>) {
     for _ in 0..MAX_STEPS {
-        let ending = world.running.iter().map(|job| job.id).find(|id| Some(id.index) != sentinel);
         if world.has_ended() {
             return;
-        } else if let Some(&Start { id, job, .. }) = world.assigned.first() {
-            if job == JobType::Recheck { world.finish(id, edited()) } else { _ = world.launch(0) }
-        } else if let Some(id) = ending {
-            // Each item fails in other words, so that the circuit breaker stays out of it.
-            let own = |reason| Failure::new(reason, format!("item {}", id.index));
-            let outcome = match luck(world, id.index) {
-                0 => Outcome::failed(own(Reason::AgentError)),
-                1 | 2 => {
-                    Outcome { verdict: Verdict::Failed(own(Reason::VerifyFailed)), ..edited() }
-                }
-                3 | 9 => passed(),
-                _ => edited(),
-            };
-            world.finish(id, outcome);
-        } else if let Some(step) = &world.step {
-            let is_bad = matches!(step, Step::Check(Check::Edits(items)) if items.iter().any(|at| luck(world, *at) == 4));
-            let checked = if is_bad {
-                CheckResult::Failed(failure(Reason::VerifyFailed))
-            } else {
-                CheckResult::Passed
-            };
-            let clashing: Vec<_> =
-                (0..last_item).filter(|index| luck(world, *index) == 5).collect();
-            let conflict = MergeOutcome::Refused(failure(Reason::Conflict));
-            world.end_step(checked, |at| {
-                if clashing.contains(&at) { conflict.clone() } else { MergeOutcome::Landed }
-            });
+        }
+        let running = world.running.iter().map(|job| job.id).find(|id| Some(id.index) != sentinel);
+        if let Some(&Start { id, job, .. }) = world.assigned.first() {
+            match job {
+                JobType::Recheck => world.finish(id, edited()),
+                _ => _ = world.launch(0),
+            }
+        } else if let Some(id) = running {
+            finish_as_fated(world, seed, id);
+        } else if world.step.is_some() {
+            end_step_as_fated(world, seed);
         } else {
             match world.scheduler.next_action(world.now) {
                 Next::WaitUntil(due) => world.now = due,
@@ -201,19 +256,19 @@ fn settle(world: &mut World, seed: u64, sentinel: Option<usize>) {
 
 #[test]
 fn a_command_has_the_same_result_on_a_live_run_as_on_an_ended_one() {
-    for_seeds(2000, |dice| {
-        let policy = random_policy(dice);
-        let policy = Policy { max_parallel: policy.max_parallel + 1, ..policy };
-        let seed = dice.u64(..);
-        // The last item is there to keep one of the two runs live.
-        let sentinel = dice.usize(1..6);
-        let [mut live, mut ended] =
-            [(); 2].map(|()| World::new(policy, Profile::default(), sentinel + 1));
+    for_seeds(2000, |rng| {
+        let mut policy = random_policy(rng);
+        let seed = rng.u64(..);
+        // The last item is there to keep one of the two runs live, in a slot of its own.
+        let sentinel = rng.usize(1..6);
+        policy.max_parallel += 1;
+        let mut live = World::new(policy, Profile::default(), sentinel + 1);
+        let mut ended = World::new(policy, Profile::default(), sentinel + 1);
         let overrides = TaskSpec { task: Some("wait".into()), ..TaskSpec::default() };
         let keep_live =
             Command { action: Action::Continue, overrides, only: vec![sentinel], force: false };
         for _ in 0..6 {
-            let mut command = random_command(dice, sentinel);
+            let mut command = random_command(rng, sentinel);
             // Without `only`, these would reach the sentinel.
             if matches!(command.action, Action::Cancel | Action::Continue)
                 && command.only.is_empty()
@@ -229,19 +284,25 @@ fn a_command_has_the_same_result_on_a_live_run_as_on_an_ended_one() {
             // Edits that wait for all other items to end would wait for the sentinel too.
             if (0..sentinel).any(|index| live.ledger.is_under_way(index)) {
                 settle(&mut live, seed, None);
-            } else if dice.bool() {
-                live.command(&Command { action: Action::Detach, ..Command::default() });
+            } else if rng.bool() {
+                live.command(&Command::detach());
             }
 
             let is_taken = ended.command(&command);
-            let is_taken_live = live.command(&command) || {
+            let mut is_taken_live = live.command(&command);
+            if !is_taken_live {
+                // The caller is told to wait for the end, and then to send the command again.
                 settle(&mut live, seed, None);
-                live.command(&command)
-            };
+                is_taken_live = live.command(&command);
+            }
 
             settle(&mut ended, seed, None);
             settle(&mut live, seed, None);
-            assert_eq!((is_taken_live, results(&live)), (is_taken, results(&ended)), "{command:?}");
+            assert_eq!(
+                (is_taken_live, results(&live)),
+                (is_taken, results(&ended)),
+                "a live run and an ended one disagree on {command:?}"
+            );
         }
     });
 }

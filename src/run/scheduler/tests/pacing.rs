@@ -94,9 +94,9 @@ proptest! {
     #[test]
     fn counts_add_up_whatever_agents_do(seed: u64, total in 1..60usize, max_parallel in 1..10usize, attempts in 1..4u32, odds in 0..100u8) {
         use Reason::*;
-        let mut dice = fastrand::Rng::with_seed(seed);
+        let mut rng = fastrand::Rng::with_seed(seed);
         let run = simulate(Policy { max_parallel, attempts, ..POLICY }, total, seed, |_, _, _| {
-            if dice.u8(..100) >= odds { Verdict::Completed } else { failed(dice.choice([ExitCode, RateLimited, Timeout, Conflict, WorkerLost]).unwrap()) }
+            if rng.u8(..100) >= odds { Verdict::Completed } else { failed(rng.choice([ExitCode, RateLimited, Timeout, Conflict, WorkerLost]).unwrap()) }
         });
         prop_assert!(run.launches.iter().all(|(_, at_once)| *at_once <= max_parallel));
         prop_assert_eq!(run.stop_reason.is_some(), run.launched() < total);

@@ -37,12 +37,12 @@ pub struct World {
     /// Every item has this profile.
     profile: Profile,
     records: u64,
-    account: Account,
+    truth: GroundTruth,
 }
 
 /// What has really happened, by index.
 #[derive(Default)]
-struct Account {
+struct GroundTruth {
     launches: HashMap<usize, u32>,
     /// The items that the callers of this pass have asked for.
     asked_for: HashSet<usize>,
@@ -85,7 +85,7 @@ impl World {
             step: None,
             profile,
             records: 0,
-            account: Account { asked_for: (0..total).collect(), ..Account::default() },
+            truth: GroundTruth { asked_for: (0..total).collect(), ..GroundTruth::default() },
         };
         world.record(JournalEvent::RunCreated(Header { total, ..Header::default() }));
         (0..total)
@@ -103,7 +103,7 @@ impl World {
     pub fn command(&mut self, command: &Command) -> bool {
         let Ok(decision) = decide("run", &self.ledger, command) else { return false };
         if !self.ledger.is_running() {
-            self.account.asked_for =
+            self.truth.asked_for =
                 selected(&command.only, self.ledger.items.len()).into_iter().collect();
             self.act_on_ended_run(decision, command);
             return true;
@@ -115,7 +115,7 @@ impl World {
             Effect::Launch(_) | Effect::Discard(_) if !is_settled => return false,
             Effect::Launch(_) if !is_open || self.ledger.pass.only_combines => return false,
             Effect::Launch(pass_items) => {
-                self.account.asked_for.extend(selected(&command.only, self.ledger.items.len()));
+                self.truth.asked_for.extend(selected(&command.only, self.ledger.items.len()));
                 decision.records.into_iter().for_each(|record| self.record(record));
                 self.send(SchedulerEvent::Requeue(self.queue(&pass_items)));
             }
@@ -162,8 +162,8 @@ impl World {
             }
             Effect::Apply(merge) => {
                 records.into_iter().for_each(|record| self.record(record));
-                self.account.passed.extend(&merge);
-                self.account.unlanded.extend(&merge);
+                self.truth.passed.extend(&merge);
+                self.truth.unlanded.extend(&merge);
                 self.record(JournalEvent::PassStarted(Box::new(Pass {
                     merging: merge.clone(),
                     ..pass
@@ -176,7 +176,7 @@ impl World {
                 squashed.retain(|index| self.ledger.items[*index].has_applied_earlier_turn());
                 let squashed =
                     squashed.into_iter().map(|at| (at, edited().changes.unwrap())).collect();
-                self.account.merges.retain(|index, _| !indexes.contains(index));
+                self.truth.merges.retain(|index, _| !indexes.contains(index));
                 self.record(JournalEvent::EditsUndone { merge: String::new(), indexes, squashed });
             }
             _ => records.into_iter().for_each(|record| self.record(record)),
@@ -187,7 +187,7 @@ impl World {
     pub fn crash_and_resume(&mut self) {
         self.record(JournalEvent::PassEnded { stop_reason: Some(StopReason::Interrupted) });
         let only = self.ledger.pass.only.clone();
-        self.account.asked_for = selected(&only, self.ledger.items.len()).into_iter().collect();
+        self.truth.asked_for = selected(&only, self.ledger.items.len()).into_iter().collect();
         self.act_on_ended_run(decision::resume(&self.ledger, &only), &Command::default());
     }
 
@@ -211,13 +211,13 @@ impl World {
         self.assigned.clear();
         self.running.clear();
         self.step = None;
-        self.account.has_red_baseline = false;
+        self.truth.has_red_baseline = false;
         self.send(SchedulerEvent::TimePassed);
     }
 
     fn record(&mut self, event: JournalEvent) {
         if let JournalEvent::FollowedUp { indexes, .. } = &event {
-            self.account.followed_up.extend(indexes);
+            self.truth.followed_up.extend(indexes);
         }
         self.records += 1;
         self.ledger
@@ -238,7 +238,7 @@ impl World {
                     merged: MergeOutcome::Refused(failure),
                     will_retry,
                 } => {
-                    self.account.passed.remove(&index);
+                    self.truth.passed.remove(&index);
                     let outcome = Outcome { verdict: Verdict::Failed(failure), ..edited() };
                     let end = AttemptEnd {
                         index,
@@ -253,7 +253,7 @@ impl World {
                 Instruction::RecordLeftOut { index, merged, .. } => {
                     let until_next_pass = matches!(merged, MergeOutcome::HeldUntilNextPass(_));
                     if until_next_pass {
-                        self.account.waiting.insert(index);
+                        self.truth.waiting.insert(index);
                     }
                     self.record(JournalEvent::EditsHeld {
                         index,
@@ -267,7 +267,7 @@ impl World {
     }
 
     fn assign(&mut self, job: Start) {
-        let Account { launches, asked_for, passed, followed_up, .. } = &self.account;
+        let GroundTruth { launches, asked_for, passed, followed_up, .. } = &self.truth;
         let others: Vec<_> = self.assigned.iter().chain(&self.running).collect();
         for AttemptId { index, number } in members(&job) {
             let is_busy = others.iter().any(|other| members(other).any(|id| id.index == index));
@@ -299,8 +299,8 @@ impl World {
 
     fn start_step(&mut self, step: Step) {
         if let Step::Merge { items, has_passed_gate, .. } = &step {
-            let Account { asked_for, waiting, passed, checked, has_red_baseline, .. } =
-                &self.account;
+            let GroundTruth { asked_for, waiting, passed, checked, has_red_baseline, .. } =
+                &self.truth;
             assert!(items.iter().all(|index| passed.contains(index)), "failed edits land");
             assert!(
                 items.iter().all(|index| asked_for.contains(index) || waiting.contains(index)),
@@ -341,16 +341,16 @@ impl World {
     }
 
     pub fn launches(&self, index: usize) -> u32 {
-        self.account.launches.get(&index).copied().unwrap_or(0)
+        self.truth.launches.get(&index).copied().unwrap_or(0)
     }
 
     pub fn launch(&mut self, position: usize) -> AttemptId {
         let job = self.assigned.remove(position);
         let id = job.id;
         for AttemptId { index, .. } in members(&job) {
-            *self.account.launches.entry(index).or_default() += 1;
-            self.account.passed.remove(&index);
-            self.account.followed_up.remove(&index);
+            *self.truth.launches.entry(index).or_default() += 1;
+            self.truth.passed.remove(&index);
+            self.truth.followed_up.remove(&index);
         }
         self.running.push(job);
         self.send(SchedulerEvent::Launched { id, process: Process::default() });
@@ -373,8 +373,8 @@ impl World {
         for (at, AttemptId { index, .. }) in members(&job).enumerate() {
             let own = each.get(at).unwrap_or(&outcome);
             if own.verdict == Verdict::Completed {
-                self.account.passed.insert(index);
-                self.account.unlanded.extend(own.has_edits().then_some(index));
+                self.truth.passed.insert(index);
+                self.truth.unlanded.extend(own.has_edits().then_some(index));
             }
         }
         self.send(SchedulerEvent::Finished { id, outcome: Box::new(outcome), each });
@@ -386,10 +386,8 @@ impl World {
             Step::Merge { items, .. } => items,
             Step::Check(check) => {
                 match (check, &checked) {
-                    (Check::Edits(items), CheckResult::Passed) => self.account.checked = items,
-                    (Check::Baseline, CheckResult::Failed(_)) => {
-                        self.account.has_red_baseline = true
-                    }
+                    (Check::Edits(items), CheckResult::Passed) => self.truth.checked = items,
+                    (Check::Baseline, CheckResult::Failed(_)) => self.truth.has_red_baseline = true,
                     _ => {}
                 }
                 return self.send(SchedulerEvent::Checked(checked));
@@ -399,8 +397,8 @@ impl World {
         let landed: Vec<_> =
             results.iter().filter(|(_, merged)| *merged == MergeOutcome::Landed).collect();
         for (at, &&(index, _)) in landed.iter().enumerate() {
-            assert!(self.account.unlanded.remove(&index), "edits land twice");
-            *self.account.merges.entry(index).or_default() += 1;
+            assert!(self.truth.unlanded.remove(&index), "edits land twice");
+            *self.truth.merges.entry(index).or_default() += 1;
             let has_more = at + 1 < landed.len();
             let merge = String::new();
             self.record(JournalEvent::EditsApplied {
@@ -435,7 +433,7 @@ impl World {
     }
 
     fn check(&self) {
-        let Self { ledger, account, .. } = self;
+        let Self { ledger, truth, .. } = self;
         let counts = ledger.counts();
         let total = ledger.header.total;
         assert_eq!(
@@ -443,7 +441,7 @@ impl World {
             total,
             "an item is not counted"
         );
-        let launched = account.launches.keys().filter(|index| **index < total).count();
+        let launched = truth.launches.keys().filter(|index| **index < total).count();
         assert_eq!(counts.launched, launched, "`launched` is wrong");
         let jobs = self.assigned.len() + self.running.len();
         assert_eq!(self.scheduler.jobs.len(), jobs, "the scheduler has lost count of its jobs");
@@ -454,12 +452,12 @@ impl World {
         for (index, item) in ledger.items.iter().enumerate() {
             let phase = item.turn.phase;
             assert_eq!(item.attempts, self.launches(index), "`attempts` is wrong");
-            let merges = account.merges.get(&index).copied().unwrap_or(0);
+            let merges = truth.merges.get(&index).copied().unwrap_or(0);
             assert_eq!(item.applied_edits().count(), merges, "the applied edits are wrong");
-            if !account.followed_up.contains(&index) {
+            if !truth.followed_up.contains(&index) {
                 assert_eq!(
                     phase.has_passed(),
-                    account.passed.contains(&index),
+                    truth.passed.contains(&index),
                     "`completed` is wrong"
                 );
             }
