@@ -142,18 +142,18 @@ fn profile_of(journal: &Journal, plan: &Plan, index: usize) -> Result<Profile, S
         return Ok(Profile::default());
     }
     let agent_model = agent_and_model_of(journal, index)?;
-    let ladder = plan.roles.escalation_chain(&agent_model.0);
+    let chain = plan.roles.escalation_chain(&agent_model.0);
     let item = &journal.ledger.items[index];
     let answerer = journal.ledger.provenance.agent_name(item);
     // A follow-up goes to the agent that gave the answer.
-    let escalation_level = match ladder.iter().position(|name| answerer == Some(name)) {
+    let escalation_level = match chain.iter().position(|name| answerer == Some(name)) {
         Some(at) if item.turn_count() > 1 => at + 1,
         _ => 0,
     };
     Ok(Profile {
         agent_model_index: index_in_plan(plan, &agent_model).unwrap_or(plan.agent_models.len()),
         escalation_level,
-        max_escalation_level: ladder.len(),
+        max_escalation_level: chain.len(),
         ..Profile::default()
     })
 }

@@ -120,8 +120,8 @@ fn batch(
 
 /// The agent and model that run an item at its level of escalation.
 fn escalate((agent, model): AgentAndModel, start: &Start, plan: &Plan) -> AgentAndModel {
-    let ladder = plan.roles.escalation_chain(&agent);
-    match start.escalation_level.checked_sub(1).and_then(|at| ladder.get(at)) {
+    let chain = plan.roles.escalation_chain(&agent);
+    match start.escalation_level.checked_sub(1).and_then(|at| chain.get(at)) {
         Some(stronger) => (stronger.clone(), default_model(plan, stronger)),
         None => (agent.clone(), model.or_else(|| default_model(plan, &agent))),
     }

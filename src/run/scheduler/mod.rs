@@ -41,7 +41,6 @@ use self::pace::Pace;
 use self::ready_queue::{OpenLanes, ReadyQueue};
 pub use self::spending::JobClass;
 use self::spending::Spending;
-use self::stop_reason::PassEnd;
 use self::summary_stage::SummaryStage;
 use crate::domain::attempt::AttemptId;
 use crate::domain::changes::Edits;
@@ -443,37 +442,12 @@ impl Scheduler {
         }
     }
 
-    /// Stops launches. The first reason stands, unless a later one kills what is running.
-    fn halt(&mut self, reason: StopReason) {
-        if kills(reason) && !self.is_killed() {
-            self.pace.halt = Some(reason);
-            self.instructions.push(Instruction::KillAll);
-        }
-        self.pace.stop_launches(reason);
-    }
-
-    /// Why the pass ended early, once it is done.
-    pub fn stop_reason(&self, ledger: &Ledger) -> Option<StopReason> {
-        if self.kind != PassKind::Items {
-            return ledger.status.earlier_stop_reason;
-        }
-        let end = PassEnd {
-            halt: self.pace.halt,
-            has_unfinished_item: !self.ready.is_empty() || self.has_cancelled_attempt,
-            has_untried_item: self.ready.iter().any(|at| self.items[at].last_failure.is_none()),
-            owes_summary: self.summary != SummaryStage::Over
-                && !ledger.summary.is_current(&ledger.pass),
-            owes_merge: self.policy.merges_at_end && self.is_killed(),
-        };
-        end.stop_reason(ledger)
-    }
-
     pub fn is_halted(&self) -> bool {
         self.pace.halt.is_some()
     }
 
     pub fn is_killed(&self) -> bool {
-        self.pace.halt.is_some_and(kills)
+        matches!(self.pace.halt, Some(StopReason::Cancelled | StopReason::Interrupted))
     }
 
     /// Whether a job may go to a worker. After a halt, the only such job is a check.
@@ -515,8 +489,4 @@ impl Scheduler {
     pub fn budget_left(&self) -> Budget {
         self.spending.left()
     }
-}
-
-fn kills(reason: StopReason) -> bool {
-    matches!(reason, StopReason::Cancelled | StopReason::Interrupted)
 }

@@ -1,15 +1,17 @@
-//! What the end of a job, a survey or a merge means for the items, and what a cancel does.
+//! What the end of a job, a survey or a merge means for the items, and what a cancel or a stop does.
 
 use super::lifecycle::{Input, JobType, Lane, Lifecycle, State};
 use super::merge_queue::{MergeOutcome, QueueAction};
 use super::messages::{Ending, FirstJob, Instruction, NextRound, PassKind, QueuedItem};
 use super::pace::EndedJob;
+use super::stop_reason::PassEnd;
 use super::summary_stage::SummaryStage;
 use super::{ActiveJob, Scheduler, reviews};
 use crate::domain::attempt::AttemptId;
 use crate::domain::counts::StopReason;
 use crate::domain::outcome::{Failure, Outcome, Reason, Usage, Verdict};
 use crate::store::event::{AttemptEnd, JournalEvent, Launch, Process};
+use crate::store::ledger::Ledger;
 
 /// Whose outcome an item got from the job that has ended.
 #[derive(Clone, Copy, PartialEq)]
@@ -270,6 +272,32 @@ impl Scheduler {
         self.requeue(indexes.iter().map(again).collect());
         self.record(JournalEvent::Requeued { indexes });
         self.record(JournalEvent::Waiting { until });
+    }
+
+    /// Stops launches. The first reason stands, unless a later one kills what is running.
+    pub(super) fn halt(&mut self, reason: StopReason) {
+        let kills = matches!(reason, StopReason::Cancelled | StopReason::Interrupted);
+        if kills && !self.is_killed() {
+            self.pace.halt = Some(reason);
+            self.instructions.push(Instruction::KillAll);
+        }
+        self.pace.stop_launches(reason);
+    }
+
+    /// Why the pass ended early, once it is done.
+    pub fn stop_reason(&self, ledger: &Ledger) -> Option<StopReason> {
+        if self.kind != PassKind::Items {
+            return ledger.status.earlier_stop_reason;
+        }
+        let end = PassEnd {
+            halt: self.pace.halt,
+            has_unfinished_item: !self.ready.is_empty() || self.has_cancelled_attempt,
+            has_untried_item: self.ready.iter().any(|at| self.items[at].last_failure.is_none()),
+            owes_summary: self.summary != SummaryStage::Over
+                && !ledger.summary.is_current(&ledger.pass),
+            owes_merge: self.policy.merges_at_end && self.is_killed(),
+        };
+        end.stop_reason(ledger)
     }
 
     /// Each item is stopped in the way that suits its state, and the run goes on.

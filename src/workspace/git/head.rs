@@ -19,17 +19,14 @@ const OPERATIONS: [(&str, &str); 7] = [
     ("BISECT_LOG", "bisect"),
 ];
 
-/// Every merge calls this, so git is started only when HEAD cannot be read from plain files.
 pub fn read(project: &Path) -> GitHead {
     let exists = project.is_dir();
     let Some((top, git_dir)) = project.ancestors().find_map(|top| Some((top, git_dir_at(top)?)))
     else {
         return GitHead { exists, ..GitHead::default() };
     };
-    let (branch, commit) = head_from_files(&git_dir).unwrap_or_else(|| {
-        let branch = ask(top, &["symbolic-ref", "--quiet", "HEAD"]);
-        (branch, ask(top, &["rev-parse", "--quiet", "--verify", "HEAD"]))
-    });
+    let branch = ask(top, &["symbolic-ref", "--quiet", "HEAD"]);
+    let commit = ask(top, &["rev-parse", "--quiet", "--verify", "HEAD"]);
     let operation = OPERATIONS.iter().find(|(file, _)| git_dir.join(file).exists());
     GitHead {
         exists,
@@ -130,30 +127,11 @@ fn short(commit: &str) -> &str {
     commit.get(..12).unwrap_or(commit)
 }
 
-fn read_trimmed(path: PathBuf) -> Option<String> {
-    Some(fs::read_to_string(path).ok()?.trim_end().to_owned())
-}
-
 /// In a linked worktree or a submodule, `.git` is a file that names the folder.
 fn git_dir_at(top: &Path) -> Option<PathBuf> {
-    let dir = match read_trimmed(top.join(".git")) {
-        Some(text) => top.join(text.strip_prefix("gitdir: ")?),
-        None => top.join(".git"),
+    let dir = match fs::read_to_string(top.join(".git")) {
+        Ok(text) => top.join(text.trim_end().strip_prefix("gitdir: ")?),
+        Err(_) => top.join(".git"),
     };
     dir.join("HEAD").exists().then_some(dir)
-}
-
-/// The ref of HEAD's branch, and HEAD's commit.
-fn head_from_files(git_dir: &Path) -> Option<(Option<String>, Option<String>)> {
-    let head = read_trimmed(git_dir.join("HEAD"))?;
-    let branch = head.strip_prefix("ref: ").map(str::to_owned);
-    let common = git_dir.join(read_trimmed(git_dir.join("commondir")).unwrap_or_default());
-    let packed = |name: &String| {
-        let refs = read_trimmed(common.join("packed-refs"))?;
-        refs.lines().find_map(|line| Some(line.strip_suffix(name)?.strip_suffix(' ')?.to_owned()))
-    };
-    let resolve = |name| read_trimmed(common.join(name)).or_else(|| packed(name));
-    let commit = branch.as_ref().map_or(Some(head), resolve)?;
-    let is_hash = commit.len() >= 40 && commit.bytes().all(|byte| byte.is_ascii_hexdigit());
-    is_hash.then_some((branch, Some(commit)))
 }

@@ -4,6 +4,7 @@
 //! since it may need edits that are still to come, as a rename does. Once every item has ended, all
 //! that wait are checked together, and only if that fails does a [`Search`] look for the cause.
 
+mod baseline;
 mod commits;
 mod results;
 mod search;
@@ -13,6 +14,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use self::baseline::Baseline;
 use self::commits::Cutting;
 use self::search::Search;
 use super::lifecycle::Policy;
@@ -103,9 +105,7 @@ pub struct MergeQueue {
     gate: Gate,
     /// The user asked for these edits, so a check that was already failing does not keep them out.
     is_apply: bool,
-    needs_baseline: bool,
-    /// How the check failed before any edit, until edits have mended that.
-    baseline_failure: Option<Failure>,
+    baseline: Baseline,
     held_edits_check: EndCheckState,
     survey: EndCheckState,
     /// Every item in the queue, whatever step it is in.
@@ -120,21 +120,29 @@ pub struct MergeQueue {
     /// The step that the last result calls for.
     upcoming: Option<Step>,
     search: Option<Search>,
-    commits_edits: bool,
     cutting: Option<Cutting>,
-    /// The items of the present branch, in the order that they passed.
-    group: Vec<usize>,
-    /// How the check failed before any edit, which holds anew for each branch.
-    failure_at_start: Option<Failure>,
-    /// Since the latest survey, the edits of some branch have failed the check.
-    has_failed_group: bool,
+    /// Absent if edits go to the user's tree.
+    branches: Option<Branches>,
+    /// Edits are merged one item at a time, since sets of them fail for no fault of any item.
     is_one_by_one: bool,
+    /// Some edits of the run have landed.
     has_landed: bool,
+    /// Some edits are held until the next pass.
     has_held: bool,
+    /// The check has both failed and passed on the same files.
     was_flaky: bool,
     /// How many times in a row the project changed under a check, and a check could not be run.
     outdated_checks: u32,
     broken_checks: u32,
+}
+
+/// The queue takes the edits of one branch at a time.
+#[derive(Default, Serialize, Deserialize)]
+struct Branches {
+    /// The items of the present branch, in the order that they passed.
+    order: Vec<usize>,
+    /// Since the latest survey, the edits of some branch have failed the check.
+    has_failed_one: bool,
 }
 
 /// How far a check of all the held or accumulated edits has got. Such a check waits until no item is left to run.
@@ -149,13 +157,12 @@ enum EndCheckState {
 
 impl MergeQueue {
     pub fn new(policy: &Policy, is_apply: bool, has_landed: bool) -> Self {
-        let Policy { gate, commits_edits, .. } = *policy;
         Self {
-            gate,
-            commits_edits,
+            gate: policy.gate,
+            branches: policy.commits_edits.then(Branches::default),
             is_apply,
             has_landed,
-            needs_baseline: gate == Gate::VerifyAll,
+            baseline: if policy.gate == Gate::VerifyAll { Baseline::Due } else { Baseline::Clear },
             ..Self::default()
         }
     }
@@ -185,7 +192,9 @@ impl MergeQueue {
 
     pub fn end_survey(&mut self) {
         self.current = None;
-        self.has_failed_group = false;
+        if let Some(branches) = &mut self.branches {
+            branches.has_failed_one = false;
+        }
         if self.awaits_survey() {
             self.survey = EndCheckState::Done;
         }
@@ -193,10 +202,10 @@ impl MergeQueue {
 
     /// What happened on one branch says nothing about the next.
     pub fn start_group(&mut self, group: Vec<usize>) {
-        self.group = group;
-        if self.commits_edits {
+        if let Some(branches) = &mut self.branches {
+            branches.order = group;
             self.has_held = false;
-            self.baseline_failure.clone_from(&self.failure_at_start);
+            self.baseline.start_branch();
         }
     }
 
@@ -215,7 +224,7 @@ impl MergeQueue {
     }
 
     fn next_step(&mut self, now: Duration, outlook: Outlook) -> Option<Step> {
-        if self.needs_baseline {
+        if self.awaits_baseline() {
             return Some(Step::Check(Check::Baseline));
         }
         if let Some(step) = self.upcoming.take() {
@@ -263,7 +272,7 @@ impl MergeQueue {
         let takes_everything = self.gate == Gate::VerifyAll && outlook.no_more_edits_coming;
         if takes_everything {
             self.awaiting_more_edits.clear();
-        } else if self.baseline_failure.is_some() {
+        } else if self.baseline.failure().is_some() {
             // A check that is red already would fail each set but the last.
             self.awaiting_more_edits.clone_from(&self.items);
         }
@@ -310,7 +319,9 @@ impl MergeQueue {
 
     /// Gives up on every step that is not under way.
     pub fn close(&mut self) -> Vec<usize> {
-        self.needs_baseline = false;
+        if self.awaits_baseline() {
+            self.baseline = Baseline::Clear;
+        }
         self.held_edits_check = EndCheckState::NotWanted;
         self.survey = EndCheckState::NotWanted;
         let items: Vec<_> = self.items.iter().copied().collect();
@@ -319,7 +330,7 @@ impl MergeQueue {
 
     /// Nothing is launched meanwhile, so that a check that cannot run is found out before any subagent is paid.
     pub fn awaits_baseline(&self) -> bool {
-        self.needs_baseline
+        self.baseline == Baseline::Due
     }
 
     pub fn expects_checks(&self) -> bool {
@@ -336,7 +347,7 @@ impl MergeQueue {
     }
 
     pub fn is_done(&self) -> bool {
-        let owes_check = self.needs_baseline
+        let owes_check = self.awaits_baseline()
             || self.held_edits_check == EndCheckState::Due
             || self.survey == EndCheckState::Due;
         self.is_empty() && !owes_check

@@ -1,5 +1,6 @@
 //! What the result of a check or a merge means for the items in the queue.
 
+use super::baseline::Baseline;
 use super::commits::Cutting;
 use super::search::Search;
 use super::{
@@ -21,7 +22,7 @@ impl MergeQueue {
     pub fn on_checked(&mut self, checked: CheckResult, outlook: Outlook) -> Vec<QueueAction> {
         let Some(Step::Check(check)) = self.current.take() else { return Vec::new() };
         let is_outdated = match &check {
-            Check::Baseline => !self.needs_baseline,
+            Check::Baseline => !self.awaits_baseline(),
             Check::Edits(items) => !items.iter().all(|index| self.items.contains(index)),
             Check::WithoutEdits => self.search.is_none(),
             Check::HeldEdits => self.held_edits_check != EndCheckState::Running,
@@ -87,7 +88,7 @@ impl MergeQueue {
         }
         self.has_landed = true;
         self.outdated_checks = 0;
-        self.baseline_failure = None;
+        self.baseline.mend();
         let search = self.search.take();
         let mut actions = self.take_out(results);
         if let Some(mut cutting) = cutting {
@@ -102,7 +103,8 @@ impl MergeQueue {
                 self.search = Some(search);
             }
         }
-        if self.gate.has_command() && !self.has_failed_group {
+        let has_failed_branch = self.branches.as_ref().is_some_and(|it| it.has_failed_one);
+        if self.gate.has_command() && !has_failed_branch {
             actions.push(self.passed("with every applied edit"));
         }
         actions
@@ -112,13 +114,13 @@ impl MergeQueue {
         let is_one_commit = self.cutting.is_some()
             || self.search.as_ref().is_some_and(Search::is_trying_failed_items);
         // Under any other gate, each item has passed alone.
-        if self.commits_edits
+        if let Some(branches) = &self.branches
             && self.gate == Gate::VerifyAll
             && self.cutting.is_none()
             && self.search.is_none()
         {
             let in_order =
-                self.group.iter().copied().filter(|index| items.binary_search(index).is_ok());
+                branches.order.iter().copied().filter(|index| items.binary_search(index).is_ok());
             self.cutting = Some(Cutting::new(in_order.collect()));
         } else {
             self.upcoming = Some(Step::Merge { items, has_passed_gate: true, is_one_commit });
@@ -145,7 +147,7 @@ impl MergeQueue {
     }
 
     fn on_baseline(&mut self, checked: CheckResult) -> Vec<QueueAction> {
-        self.needs_baseline = false;
+        self.baseline = Baseline::Clear;
         match checked {
             CheckResult::Passed if self.held_edits_check == EndCheckState::Due => Vec::new(),
             CheckResult::Passed | CheckResult::NothingToCheck | CheckResult::LeftOut(_) => {
@@ -162,8 +164,7 @@ impl MergeQueue {
                         tail(&failure.detail, QUOTED_BYTES)
                     )));
                 }
-                self.failure_at_start = Some(failure.clone());
-                self.baseline_failure = Some(failure);
+                self.baseline = Baseline::Failing(failure);
                 actions
             }
             CheckResult::Broken(failure) => {
@@ -225,12 +226,12 @@ impl MergeQueue {
             self.search = Some(Search::new(items, failure, false));
         } else if !is_everything {
             self.awaiting_more_edits.extend(items);
-        } else if self.baseline_failure.is_none() {
+        } else if self.baseline.failure().is_none() {
             self.search = Some(Search::new(items, failure, true));
         } else if self.is_apply {
             self.upcoming =
                 Some(Step::Merge { items, has_passed_gate: false, is_one_commit: false });
-            self.has_failed_group = self.commits_edits;
+            self.note_failed_branch();
             return vec![self.failed("With the applied edits", &failure)];
         } else {
             let cause = "verify_all failed before any edit, and fails with them too. `apply` lands them even so";
@@ -287,10 +288,16 @@ impl MergeQueue {
 
     fn hold_until_next_pass(&mut self, cause: &str, failure: &Failure) -> Vec<QueueAction> {
         self.has_held = true;
-        self.has_failed_group = self.commits_edits;
+        self.note_failed_branch();
         let mut actions = self.take_all_out(&MergeOutcome::HeldUntilNextPass(cause.to_owned()));
         actions.push(self.failed("With the edits that are held", failure));
         actions
+    }
+
+    fn note_failed_branch(&mut self) {
+        if let Some(branches) = &mut self.branches {
+            branches.has_failed_one = true;
+        }
     }
 
     fn take_all_out(&mut self, merged: &MergeOutcome) -> Vec<QueueAction> {
@@ -328,7 +335,7 @@ impl MergeQueue {
 
     fn failed(&self, how: &str, failure: &Failure) -> QueueAction {
         let mut detail = format!("{how}, {}", failure.detail);
-        if let Some(before) = &self.baseline_failure {
+        if let Some(before) = self.baseline.failure() {
             detail += "\nIt also failed before any edit:\n";
             detail += tail(&before.detail, 2 * QUOTED_BYTES);
         }
