@@ -11,7 +11,7 @@ pub struct HeadTail {
     dropped: u64,
 }
 
-pub struct Captured {
+pub struct CapturedText {
     pub text: String,
     pub is_cut: bool,
 }
@@ -31,7 +31,7 @@ impl HeadTail {
     }
 
     /// Leaves the buffer empty.
-    pub fn take(&mut self) -> Captured {
+    pub fn take(&mut self) -> CapturedText {
         self.trim();
         let Self { mut head, tail, dropped, .. } =
             std::mem::replace(self, Self::new(2 * self.half));
@@ -39,7 +39,7 @@ impl HeadTail {
             head.extend_from_slice(omission(dropped).as_bytes());
         }
         head.extend(tail);
-        Captured { text: String::from_utf8_lossy(&head).into_owned(), is_cut: dropped > 0 }
+        CapturedText { text: String::from_utf8_lossy(&head).into_owned(), is_cut: dropped > 0 }
     }
 
     fn trim(&mut self) {

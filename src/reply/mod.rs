@@ -314,7 +314,7 @@ fn has_refused_edits(journal: &Journal) -> Result<bool, StoreError> {
     for index in journal.ledger.with_edits(Edits::NotApplied) {
         let reason = journal.ledger.items[index].failure_reason();
         let is_reviewers = matches!(reason, Some(Reason::Rejected | Reason::ReviewFailed));
-        let is_amended = journal.last_attempt(index)?.is_some_and(|end| end.amends);
+        let is_amended = journal.last_attempt(index)?.is_some_and(|end| end.replaces_verdict);
         if reason == Some(Reason::Conflict) || (is_amended && !is_reviewers) {
             return Ok(true);
         }

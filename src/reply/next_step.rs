@@ -194,7 +194,9 @@ fn add_steps_for_edits(steps: &mut Vec<String>, reply: &Reply, ledger: &Ledger) 
     if ledger.hold_cause().is_some() {
         steps.push("First remove the cause that the warning names.".into());
     }
-    if any(|item| item.held_turn().is_some() && item.failure_reason() == Some(Reason::Conflict)) {
+    if any(|item| {
+        item.earlier_held_turn().is_some() && item.failure_reason() == Some(Reason::Conflict)
+    }) {
         steps.push("A follow-up cannot build on held edits that clash with the project: first take that change back, or discard them.".into());
     }
     let has_held = any(|item| item.edits() == Some(Edits::Held));

@@ -18,8 +18,8 @@ pub enum Gate {
 }
 
 impl Gate {
-    /// `apply` is how a caller lands edits whatever findings are left, so only these hold it back.
-    pub fn has_command(self) -> bool {
+    /// Whether the gate is `verify` or `verify_all`. Unlike findings, those hold for `apply` too.
+    pub fn is_verify_command(self) -> bool {
         matches!(self, Self::Verify | Self::VerifyAll)
     }
 

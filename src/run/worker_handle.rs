@@ -195,16 +195,21 @@ impl WorkerHandle {
             self.spent = Usage::default();
         }
         let mut killed = control.clone();
-        let mut finished = tokio::select! {
-            finished = self.exchange(job, &mut control, &on_event) => Some(finished.transpose()?),
-            _ = killed.wait_for(|order| *order == JobControl::Kill) => None,
+        let mut is_killed = false;
+        let report = tokio::select! {
+            exchanged = self.exchange(job, &mut control, &on_event) => match exchanged {
+                Ok(Some(finished)) => Some(finished),
+                // The worker is to be handed over.
+                Ok(None) => return None,
+                Err(_) => None,
+            },
+            _ = killed.wait_for(|order| *order == JobControl::Kill) => {
+                is_killed = true;
+                None
+            }
         };
-        let is_killed = finished.is_none();
-        if is_killed {
-            self.input = None;
-            finished = tokio::time::timeout(EXIT_TIMEOUT, self.receive(&on_event)).await.ok();
-        }
-        if let Some(Ok(mut finished)) = finished {
+        let report = if is_killed { self.kill_job(&on_event).await } else { report };
+        if let Some(mut finished) = report {
             // A worker that reports its own loss is on its way out.
             if let Some(Failure { reason: Reason::WorkerLost, .. }) = finished.outcome.failure() {
                 self.input = None;
@@ -219,6 +224,12 @@ impl WorkerHandle {
         let lost = Failure::new(Reason::WorkerLost, format!("the worker {how} before it reported"));
         let outcome = if is_killed { Outcome::cancelled() } else { Outcome::failed(lost) };
         Some(Outcome { usage: self.spent, ..outcome }.into())
+    }
+
+    /// Closes the worker's input, and returns the report that it may still send.
+    async fn kill_job(&mut self, on_event: &impl Fn(JobEvent)) -> Option<Finished> {
+        self.input = None;
+        tokio::time::timeout(EXIT_TIMEOUT, self.receive(on_event)).await.ok()?.ok()
     }
 
     async fn exchange(

@@ -62,7 +62,7 @@ impl<'a> Execution<'a> {
     }
 
     fn run_item(&mut self, item: &ItemJob) -> Result<Finished, Verdict> {
-        let has_earlier_edits = match &mut self.workspace {
+        let may_resume = match &mut self.workspace {
             Some(workspace) => workspace.restore_earlier_attempt(item)?,
             None => true,
         };
@@ -72,7 +72,7 @@ impl<'a> Execution<'a> {
         let mut store =
             if documents.attachments.is_empty() { self.conversation_store() } else { None };
         // Without its earlier edits, a resumed subagent would remember files that are gone.
-        if has_earlier_edits && let (Some(store), Some(earlier)) = (&mut store, &item.resumption) {
+        if may_resume && let (Some(store), Some(earlier)) = (&mut store, &item.resumption) {
             let message = documents.fill(self.paths.to_workspace(&earlier.message));
             store.resumption = Some(Resumption { message, ..earlier.clone() });
         }
@@ -247,7 +247,7 @@ impl<'a> Execution<'a> {
         if let Some(workspace) = &mut self.workspace {
             workspace.apply_for_check(&review.edits)?;
             // Nothing tells what a reviewer that can write has left from what a build has.
-            workspace.checkout.keeps_builds &= !self.agent.is_unrestricted();
+            workspace.checkout.may_reuse_builds &= !self.agent.is_unrestricted();
         }
         let documents = self.read_documents(&review.prompt)?;
         let mut finished =

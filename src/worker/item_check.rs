@@ -36,13 +36,13 @@ impl ItemCheck<'_> {
         let Self { id, item, masker, .. } = *self;
         let mut rechecks = 0;
         loop {
-            let hidden = self.workspace.hide_possible_outputs()?;
+            let hidden = self.workspace.hide_ignored_files()?;
             let mut verdict = verify();
             let mut needed = Vec::new();
             if matches!(&verdict, Verdict::Failed(it) if it.reason == Reason::VerifyFailed)
                 && !hidden.is_empty()
             {
-                needed = self.workspace.show(hidden)?;
+                needed = self.workspace.unhide(hidden)?;
                 verdict = verify();
             }
             if verdict != Verdict::Completed {
@@ -62,7 +62,7 @@ impl ItemCheck<'_> {
             rechecks += 1;
             let names = checkout.names(&rewritten);
             tracing::debug!(rewritten = names.len(), needed = needed.len(), "checking again");
-            self.workspace.take_in(rewritten, needed, outcome)?;
+            self.workspace.adopt_check_changes(rewritten, needed, outcome)?;
             let name = format!("{id}-check-{rechecks}");
             if let Err(mut failure) = self.workspace.capture_edits(&name, item, masker, outcome) {
                 failure.detail += "\nIts edits include what verify changed as it ran.";

@@ -6,7 +6,6 @@
 
 mod answer;
 mod batch;
-mod capture;
 mod check_permit;
 mod confinement;
 mod denial;
@@ -17,6 +16,7 @@ mod hidden;
 mod inbox;
 mod item_check;
 mod items_command;
+mod masked_output;
 pub mod mcp;
 pub mod probe;
 pub mod protocol;

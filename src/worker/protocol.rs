@@ -19,7 +19,7 @@ use crate::domain::changes::FileChange;
 use crate::domain::findings::report::Report;
 use crate::domain::outcome::{Budget, Outcome, Output, Usage, Verdict};
 use crate::store::jsonl;
-use crate::workspace::snapshot::Source;
+use crate::workspace::snapshot::SnapshotInfo;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToWorker {
@@ -81,12 +81,12 @@ pub struct CheckPermits {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct WorkspaceSetup {
-    pub source: Source,
+    pub source: SnapshotInfo,
     /// Other paths, through links, by which a task may name the project.
     pub aliases: Vec<PathBuf>,
-    pub setup: Option<String>,
+    pub setup_command: Option<String>,
     /// False for a throwaway workspace.
-    pub keeps_changes: bool,
+    pub is_editing_run: bool,
     pub run_dir: PathBuf,
 }
 
@@ -119,7 +119,7 @@ pub struct Job {
     /// The number of the worker's slot, which no other running job of the server has.
     pub slot: usize,
     /// The commit that the workspace starts from.
-    pub snapshot: String,
+    pub start_commit: String,
     /// What is left of the run's budget.
     pub allowance: Budget,
     pub kind: JobKind,

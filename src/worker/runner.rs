@@ -63,7 +63,7 @@ impl JobRunner {
         if let Some(workspace) = &mut self.workspace
             && finished.outcome.failure().is_some_and(|failure| failure.reason == Reason::Timeout)
         {
-            workspace.checkout.keeps_builds = false;
+            workspace.checkout.may_reuse_builds = false;
         }
         mask_outcome(&mut finished.outcome, &self.masker);
         if finished.each.is_empty() {
@@ -84,9 +84,9 @@ impl JobRunner {
         }
         let mut cwd = self.setup.project.clone();
         if let Some(setup) = &self.setup.workspace {
-            let workspace = Workspace::prepare(self.workspace.take(), setup, &job.snapshot)?;
+            let workspace = Workspace::prepare(self.workspace.take(), setup, &job.start_commit)?;
             cwd = self.workspace.insert(workspace).checkout.project();
-            debug!(path = %cwd.display(), snapshot = %job.snapshot, "workspace ready");
+            debug!(path = %cwd.display(), snapshot = %job.start_commit, "workspace ready");
         }
         let mut env = self.environment(agent, job, &cwd);
         let timeout = job.timeout.unwrap_or(self.setup.timeout).min(self.setup.timeout);
@@ -104,7 +104,7 @@ impl JobRunner {
                 let own =
                     confine(Some(&workspace.checkout.tree), &mut env, self.confinement.take())?;
                 let shell = Shell { cwd: &cwd, env, masker, timeout, confinement: &own };
-                workspace.run_setup(&job.snapshot, &shell, supervisor)?;
+                workspace.run_setup(&job.start_commit, &shell, supervisor)?;
             }
             if agent.access > Access::Read || agent.is_unrestricted() {
                 writable_tree = Some(workspace.checkout.tree.as_path());

@@ -7,9 +7,9 @@ use std::{fmt, fs, io};
 
 use tempfile::TempDir;
 
-use super::capture::Capture;
 use super::confinement::Confinement;
 use super::denial;
+use super::masked_output::MaskedOutput;
 use super::protocol::Script;
 use super::supervisor::{Ending, Running, Sink, Supervisor};
 use super::verdict::{interrupted, with_tail};
@@ -60,7 +60,7 @@ impl Shell<'_> {
         stdin: &str,
         supervisor: &mut Supervisor,
     ) -> (Verdict, String) {
-        let mut capture = Capture::new(self.masker, MAX_OUTPUT_BYTES);
+        let mut capture = MaskedOutput::new(self.masker, MAX_OUTPUT_BYTES);
         let ending = self.supervise(kind, script, stdin, &mut capture, supervisor);
         let output = capture.finish().text;
         let mut verdict = match ending {

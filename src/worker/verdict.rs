@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::supervisor::Ending;
 use crate::agent::parse::{Format, Parsed};
 use crate::agent::spec::AgentSpec;
-use crate::domain::head_tail::Captured;
+use crate::domain::head_tail::CapturedText;
 use crate::domain::outcome::{Failure, Outcome, Reason, Verdict};
 use crate::domain::text::tail;
 use crate::domain::wire_name;
@@ -21,7 +21,7 @@ pub struct AgentRun<'a> {
     pub agent: &'a AgentSpec,
     pub ending: Ending,
     pub parsed: Parsed,
-    pub stdout: &'a Captured,
+    pub stdout: &'a CapturedText,
     pub stderr: &'a str,
     pub timeout: Duration,
     /// Why the relay or the budget ended the attempt. A CLI's own account of that is second-hand.

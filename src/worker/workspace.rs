@@ -33,7 +33,7 @@ struct JobState {
     /// The edited files as they were before the job's check ran.
     before_check: Option<Edited>,
     known: KnownFiles,
-    possible_outputs: Vec<PathBuf>,
+    ignored_to_land_if_needed: Vec<PathBuf>,
     /// What the latest capture warned of.
     warnings: Vec<String>,
 }
@@ -70,15 +70,15 @@ impl Workspace {
             && !workspace.checkout.has_changed_packages()
             && workspace.checkout.reset(snapshot).is_ok()
         {
-            workspace.checkout.keeps_builds = setup.keeps_changes;
+            workspace.checkout.may_reuse_builds = setup.is_editing_run;
             workspace.job = job;
             return Ok(workspace);
         }
         let mut checkout =
             Checkout::create(&setup.source, &setup.aliases).map_err(cannot_prepare)?;
         checkout.reset(snapshot).map_err(cannot_prepare)?;
-        checkout.keeps_builds = setup.keeps_changes;
-        let pending_setup = setup.setup.clone();
+        checkout.may_reuse_builds = setup.is_editing_run;
+        let pending_setup = setup.setup_command.clone();
         Ok(Self { checkout, setup: setup.clone(), job, pending_setup })
     }
 
@@ -113,18 +113,20 @@ impl Workspace {
     /// Returns false if the earlier edits no longer fit the snapshot, so the item starts afresh.
     pub fn restore_earlier_attempt(&mut self, item: &ItemJob) -> Result<bool, Verdict> {
         match self.apply(&item.earlier_edits) {
-            Ok(()) => self.checkout.restore_unmerged(&self.setup.run_dir, &item.earlier_ignored),
+            Ok(()) => {
+                self.checkout.restore_ignored_files(&self.setup.run_dir, &item.earlier_ignored)
+            }
             Err(WorkspaceError::Conflict(..)) if !item.needs_earlier_edits => return Ok(false),
             Err(error) => return Err(cannot_apply(error)),
         }
-        self.job.known.add_work(&self.checkout, &item.earlier_edits);
+        self.job.known.add_edits(&self.checkout, &item.earlier_edits);
         Ok(true)
     }
 
     /// Restores no ignored files, since a check on its own must see only what will land.
     pub fn apply_for_check(&mut self, edits: &[FileChange]) -> Result<(), Verdict> {
         self.apply(edits).map_err(cannot_apply)?;
-        if self.setup.keeps_changes {
+        if self.setup.is_editing_run {
             self.note_before_check(edits);
         }
         Ok(())
@@ -141,7 +143,7 @@ impl Workspace {
 
     /// Keeps the folder from being reset or removed until `capture_edits` has saved the edits.
     pub fn expect_edits(&mut self) {
-        self.checkout.has_unsaved_work = self.setup.keeps_changes;
+        self.checkout.has_unsaved_work = self.setup.is_editing_run;
     }
 
     /// Saves the edits, and fails if they must not be merged. This comes before `verify`, so that
@@ -153,7 +155,7 @@ impl Workspace {
         masker: &Masker,
         outcome: &mut Outcome,
     ) -> Result<(), Failure> {
-        if !self.setup.keeps_changes {
+        if !self.setup.is_editing_run {
             return Ok(());
         }
         let protected = self.checkout.protected(&item.protect).map_err(|error| {
@@ -171,7 +173,7 @@ impl Workspace {
             changes,
             forbidden,
             damaged,
-            possible_outputs,
+            ignored_to_land_if_needed,
             secret,
             warnings,
             has_leftovers,
@@ -186,8 +188,9 @@ impl Workspace {
         self.checkout.has_unsaved_work = false;
         tracing::debug!(files = changes.paths.len(), has_leftovers, "edits captured");
         let changes = outcome.changes.insert(changes);
-        // Builds have seen edits that are not among these.
-        self.checkout.keeps_builds &= changes.files.len() == changes.paths.len();
+        // If some edits were not stored, nothing can tell later builds that those are gone again.
+        let are_all_stored = changes.files.len() == changes.paths.len();
+        self.checkout.may_reuse_builds &= are_all_stored;
         self.checkout.note_changes(&changes.files, ignored).map_err(cannot_check)?;
         if item.verify.is_some() {
             self.note_before_check(&changes.files);
@@ -196,30 +199,11 @@ impl Workspace {
         outcome.warnings.retain(|earlier| !warnings.contains(earlier));
         outcome.warnings.extend_from_slice(&warnings);
         self.job.warnings = warnings;
-        self.job.possible_outputs = possible_outputs;
+        self.job.ignored_to_land_if_needed = ignored_to_land_if_needed;
         if outcome.verdict != Verdict::Completed {
             return Ok(());
         }
-        if let Some((name, path)) = secret {
-            let detail = format!(
-                "its change to {path} holds the value of the credential {name}, so none of its edits were applied"
-            );
-            return Err(Failure::new(Reason::SecretInChanges, detail));
-        }
-        if !forbidden.is_empty() {
-            let detail = format!(
-                "it changed protected files, so none of its edits were applied\nLeave these as they were: {}",
-                list(&forbidden, 1000)
-            );
-            return Err(Failure::new(Reason::ProtectedPath, detail));
-        }
-        if !damaged.is_empty() {
-            let detail = format!(
-                "it damaged files, so none of its edits were applied\nIts changes to these are dropped: {}",
-                list(&damaged, 1000)
-            );
-            return Err(Failure::new(Reason::AgentError, detail));
-        }
+        check_may_land(secret, &forbidden, &damaged)?;
         if item.has_check() {
             self.checkout
                 .point_changes_at_checkout(&status, &changes.files)
@@ -238,11 +222,13 @@ impl Workspace {
     }
 
     /// Takes away the ignored files that will not land unless `verify` fails without them.
-    pub fn hide_possible_outputs(&mut self) -> Result<Aside, Failure> {
-        self.checkout.set_aside(mem::take(&mut self.job.possible_outputs)).map_err(cannot_check)
+    pub fn hide_ignored_files(&mut self) -> Result<Aside, Failure> {
+        self.checkout
+            .set_aside(mem::take(&mut self.job.ignored_to_land_if_needed))
+            .map_err(cannot_check)
     }
 
-    pub fn show(&self, hidden: Aside) -> Result<Vec<PathBuf>, Failure> {
+    pub fn unhide(&self, hidden: Aside) -> Result<Vec<PathBuf>, Failure> {
         self.checkout.put_back(hidden).map_err(cannot_check)
     }
 
@@ -252,8 +238,9 @@ impl Workspace {
         self.checkout.rewritten_since(edited, task).map_err(cannot_check)
     }
 
-    /// Leaves the tree with the outcome's changes and these files, and nothing else that a check wrote.
-    pub fn take_in(
+    /// Makes the files that a check rewrote, and the ignored ones that it needed, part of the item's
+    /// edits. Nothing else that the check wrote stays in the tree.
+    pub fn adopt_check_changes(
         &mut self,
         rewritten: Vec<PathBuf>,
         needed: Vec<PathBuf>,
@@ -261,17 +248,17 @@ impl Workspace {
     ) -> Result<(), Failure> {
         let changes = outcome.changes.clone().unwrap_or_default();
         if !needed.is_empty() {
-            // The warnings name the needed files as unmerged.
+            // The warnings name the needed files as files that did not land.
             outcome.warnings.retain(|warning| !self.job.warnings.contains(warning));
         }
         let aside =
             self.checkout.set_aside([&rewritten[..], &needed].concat()).map_err(cannot_check)?;
         self.checkout.reset(&self.job.snapshot).map_err(cannot_check)?;
         self.apply(&changes.files).map_err(cannot_check)?;
-        self.checkout.restore_unmerged(&self.setup.run_dir, &changes.ignored);
-        self.show(aside)?;
-        self.job.known.add_work(&self.checkout, &changes.files);
-        self.job.known.work.extend(needed);
+        self.checkout.restore_ignored_files(&self.setup.run_dir, &changes.ignored);
+        self.unhide(aside)?;
+        self.job.known.add_edits(&self.checkout, &changes.files);
+        self.job.known.must_land.extend(needed);
         self.job.known.verbatim.extend(rewritten);
         Ok(())
     }
@@ -283,7 +270,7 @@ impl Workspace {
         script: &Script,
         shell: &Shell,
     ) -> Result<(), Failure> {
-        if !self.setup.keeps_changes {
+        if !self.setup.is_editing_run {
             return Ok(());
         }
         let path = shell.env.get("PATH").cloned().unwrap_or_default();
@@ -329,6 +316,35 @@ impl Workspace {
         steps.push((source.root.clone(), self.checkout.tree.clone()));
         PathMap(steps)
     }
+}
+
+/// `secret` is a credential's name, and the file that holds it.
+fn check_may_land(
+    secret: Option<(String, String)>,
+    forbidden: &[String],
+    damaged: &[String],
+) -> Result<(), Failure> {
+    if let Some((name, path)) = secret {
+        let detail = format!(
+            "its change to {path} holds the value of the credential {name}, so none of its edits were applied"
+        );
+        return Err(Failure::new(Reason::SecretInChanges, detail));
+    }
+    if !forbidden.is_empty() {
+        let detail = format!(
+            "it changed protected files, so none of its edits were applied\nLeave these as they were: {}",
+            list(forbidden, 1000)
+        );
+        return Err(Failure::new(Reason::ProtectedPath, detail));
+    }
+    if !damaged.is_empty() {
+        let detail = format!(
+            "it damaged files, so none of its edits were applied\nIts changes to these are dropped: {}",
+            list(damaged, 1000)
+        );
+        return Err(Failure::new(Reason::AgentError, detail));
+    }
+    Ok(())
 }
 
 fn cannot_apply(error: WorkspaceError) -> Verdict {

@@ -24,7 +24,7 @@ mod toolchain;
 
 pub use disk::may_be_merged;
 pub use error::{Conflict, WorkspaceError};
-pub use merge::holds;
+pub use merge::has_version;
 
 /// Cleans up after servers that were killed: their half-done merges, and their snapshots.
 pub fn recover(state_dir: &std::path::Path) {

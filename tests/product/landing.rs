@@ -64,6 +64,26 @@ fn a_project_whose_lock_is_held_is_refused_as_busy_and_nothing_is_lost() {
 }
 
 #[test]
+fn checked_edits_wait_for_a_busy_project_longer_than_a_call_does() {
+    let project = Project::committed(&[]);
+    project.script("suite", "[ ! -e a ] || { mark checking; gate go; }");
+    let mut server = project.serve_with(&[("PARALLEL_WAIT", "1")]);
+    server.start(editing(&["touch a"], json!({"verify_all": "suite"})));
+    project.wait_for_marks("checking", 1);
+    let stuck = File::open(&project.project).unwrap();
+    stuck.lock().unwrap();
+
+    project.open("go");
+
+    // Each of these calls waits for twice as long as the server waits for the lock at a time.
+    for _ in 0..2 {
+        assert_eq!(server.call(json!({"run_id": "last"})).data["state"], "running");
+    }
+    stuck.unlock().unwrap();
+    assert_eq!(project.serve().call(json!({"run_id": "last"})).edits(), ["applied"]);
+}
+
+#[test]
 fn a_file_that_two_items_made_is_undone_with_both_or_not_at_all() {
     let project = Project::committed(&[]);
     let items = [0, 1].map(|n| format!("echo shared >common.py; touch m{n}.py"));

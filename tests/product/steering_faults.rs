@@ -143,6 +143,56 @@ fn a_follow_up_in_a_live_run_sees_the_tree_as_it_is_now() {
 }
 
 #[test]
+fn a_retry_of_an_interrupted_merge_is_refused_while_the_run_is_live_and_lands_afterwards() {
+    let project = with_cancelled_edits(&[]);
+    let mut server = project.serve();
+    let call = server.start(follow_up(&[1], "$ mark on; gate on; touch b"));
+    project.wait_for_marks("on", 1);
+    let retry = action("retry", json!({"only": [0]}));
+
+    assert_mentions(&server.refusal(retry.clone()), &["still running", "Wait for it to end"]);
+
+    project.open("on");
+    server.reply(call);
+    server.call(retry);
+    assert_eq!(project.sh("ls"), "a\nb\n");
+}
+
+#[test]
+fn an_item_that_joins_a_live_pilot_is_blamed_for_the_check_that_it_fails() {
+    let project = project(&[]);
+    let mut server = project.serve();
+    let items = ["$ mark on; gate go; touch a", "$ touch bad"];
+    let pilot = server.start(editing(&items, json!({"only": [0], "verify_all": "[ ! -e bad ]"})));
+    project.wait_for_marks("on", 1);
+    let retry = server.start(action("retry", json!({"only": [1]})));
+    wait_until("the second launch", || text_of(&project.scratch.join("launches")).contains('1'));
+
+    project.open("go");
+
+    server.reply(retry);
+    let reply = server.reply(pilot);
+    assert_eq!(reply.item(1)["reason"], "verify_failed", "{}", reply.text);
+    assert_eq!(project.sh("ls"), "a\n");
+}
+
+#[test]
+fn detaching_a_live_pilot_adds_the_items_that_are_named_and_no_others() {
+    let project = project(&[]);
+    let mut server = project.serve();
+    let items = ["$ mark on; gate go; touch a", "$ touch b", "$ touch c"];
+    server.start(editing(&items, json!({"only": [0]})));
+    project.wait_for_marks("on", 1);
+
+    let detached = server.call(action("detach", json!({"only": [0, 1]})));
+
+    assert_eq!(detached.data["detached"], true, "{}", detached.text);
+    project.open("go");
+    assert_eq!(project.serve().call(json!({"run_id": "last"})).counts().completed, 2);
+    assert_eq!(project.sh("ls"), "a\nb\n");
+}
+
+#[test]
 fn an_item_with_a_verify_of_its_own_still_has_to_pass_the_combined_check() {
     let project = project(&[]);
     project.edit(&["$ touch a", B_ONCE_MENDED], json!({"verify": NOT_BOTH})).assert_finished(1, 1);

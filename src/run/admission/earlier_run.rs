@@ -87,7 +87,7 @@ fn route(context: &Context, journal: Journal, command: &Command) -> Result<Admit
         Effect::Discard(only) if is_live => {
             act_on_live_run(context, journal, command, only, Until::Now, note)
         }
-        // The run has ended, since `decide` refuses the last three on a live one.
+        // The run has ended here: `decide` refuses `Summarise`, `Apply` and `Undo` on a live one.
         Effect::Launch(_)
         | Effect::Discard(_)
         | Effect::Summarise
@@ -96,7 +96,7 @@ fn route(context: &Context, journal: Journal, command: &Command) -> Result<Admit
     }
 }
 
-/// The owner is sent the indexes in `only`, so that it acts on no items that end in the meantime.
+/// `only` has been resolved to indexes, so that "all items" cannot grow before the owner reads it.
 fn act_on_live_run(
     context: &Context,
     mut journal: Journal,
@@ -149,7 +149,7 @@ fn act_on_ended_run(
     match effect {
         Effect::Apply(indexes) => {
             let goes_through_gate =
-                Gate::for_items(&journal.ledger, indexes.iter().copied()).has_command();
+                Gate::for_items(&journal.ledger, indexes.iter().copied()).is_verify_command();
             let branch =
                 command.overrides.branch.as_ref().or(journal.ledger.pass.spec.branch.as_ref());
             if (goes_through_gate && !command.force) || branch.is_some() {

@@ -71,7 +71,7 @@ fn run(context: &Context, command: &str, plan: &mut Plan) -> Result<Report, RunE
     let job = Job {
         agent: plan.spec.agent.clone().unwrap_or_default(),
         timeout: Some(plan.timeout),
-        snapshot: snapshot.commit.clone(),
+        start_commit: snapshot.commit.clone(),
         kind: JobKind::Check(CheckJob {
             items_command: Some(items_command),
             ..CheckJob::default()

@@ -33,7 +33,7 @@ pub fn open_first_pass(
     let Table { items, columns, reading, needs_bom, delimiter, .. } = table;
     let total = items.len();
     let mut to_launch = plan::selected(&only, total);
-    let (mut pass_record, snapshot) = prepare(context, &mut plan, only, None)?;
+    let (mut pass_record, snapshot) = snapshot_and_draft_record(context, &mut plan, only, None)?;
     branches::check(&plan, snapshot.as_ref(), &columns, items.iter().cloned().map(Ok), None)?;
     pass_record.combines = plan.spec.combine.is_some();
     let project = context.settings.project.clone();
@@ -62,13 +62,15 @@ pub fn open_later_pass(
     check_follow_up(&mut plan, &journal, command)?;
 
     let (mut pass_record, snapshot) =
-        prepare(context, &mut plan, pass_items.only.clone(), Some(&journal))?;
+        snapshot_and_draft_record(context, &mut plan, pass_items.only.clone(), Some(&journal))?;
     let items = pass_items.indexes().chain(ledger.accumulated()).map(|index| journal.item(index));
     branches::check(&plan, snapshot.as_ref(), &ledger.header.columns, items, Some(&journal))?;
+    // Overrides that are sent for some items must not become those of the whole run.
     if !pass_items.only.is_empty() {
         let run_wide = pass_items.overrides.run_wide_part();
         pass_record.spec = ledger.pass.spec.clone().overridden_by(run_wide);
     }
+    // A summary goes on covering the same items, unless a new one is asked for.
     if pass_items.overrides.combine.is_none() {
         pass_record.summary_items.clone_from(&ledger.pass.summary_items);
     }
@@ -106,7 +108,8 @@ pub fn open_summary_pass(
     plan.spec.output_file = None;
     accounts::check_unchanged(context, &journal.ledger, &plan, &pass_items.overrides)?;
 
-    let (own, snapshot) = prepare(context, &mut plan, Vec::new(), Some(&journal))?;
+    let (own, snapshot) =
+        snapshot_and_draft_record(context, &mut plan, Vec::new(), Some(&journal))?;
     let mut pass_record = journal.ledger.pass.carried_over();
     add_agents(&mut pass_record, &own.agents);
     pass_record.spec = pass_record.spec.overridden_by(run_wide);
@@ -132,7 +135,8 @@ pub fn open_apply_pass(
     let mut plan = plan_for(context, &journal, &pass_items)
         .or_else(|_| plan_for(context, &journal, &without_items))?;
     ensure_checking_agent(context, &mut plan);
-    let (own, snapshot) = prepare(context, &mut plan, Vec::new(), Some(&journal))?;
+    let (own, snapshot) =
+        snapshot_and_draft_record(context, &mut plan, Vec::new(), Some(&journal))?;
     let ledger = &journal.ledger;
     let items = pass_items.indexes().map(|index| journal.item(index));
     branches::check(&plan, snapshot.as_ref(), &ledger.header.columns, items, Some(&journal))?;
@@ -146,7 +150,7 @@ pub fn open_apply_pass(
     pass_record.branch_base = own.branch_base;
     journal.append(JournalEvent::PassStarted(Box::new(pass_record)))?;
     let mut gate = Gate::for_items(&journal.ledger, pass_items.indexes());
-    if command.force || !gate.has_command() {
+    if command.force || !gate.is_verify_command() {
         gate = Gate::None;
     }
     // A branch does not depend on where the project is now.
@@ -204,7 +208,7 @@ pub fn check_follow_up(plan: &mut Plan, run: &Journal, command: &Command) -> Res
 }
 
 /// Takes the snapshot, if the plan needs one, and drafts the pass's record.
-fn prepare(
+fn snapshot_and_draft_record(
     context: &Context,
     plan: &mut Plan,
     only: Vec<usize>,
@@ -220,7 +224,7 @@ fn prepare(
         return Ok((pass_record, None));
     }
     pass_record.branch_base = branches::base_commit(context, plan, run)?;
-    let (snapshot, base) =
+    let (snapshot, description) =
         Snapshot::take(settings, pass_record.branch_base.as_deref(), &mut pass_record.warnings)?;
     if pass_record.branch_base.is_some() && has_changed_files(&settings.project, true)? {
         pass_record.warnings.insert(
@@ -228,7 +232,7 @@ fn prepare(
             "Your uncommitted work is in neither the workspaces nor the commits.".into(),
         );
     }
-    pass_record.base = Some(base);
+    pass_record.base = Some(description);
     let lacking = snapshot.source.left_behind();
     if plan.has_remote_agents() && !lacking.is_empty() && settings.workspace.setup.is_none() {
         pass_record.warnings.push(format!(

@@ -24,7 +24,7 @@ pub fn apply(ledger: &Ledger, command: &Command) -> Result<Decision, RunError> {
         return Ok(Decision::only_note("No item had edits to apply, so no file was changed."));
     }
     let mut falling_back = indexes.clone();
-    falling_back.retain(|index| ledger.items[*index].held_turn().is_some());
+    falling_back.retain(|index| ledger.items[*index].earlier_held_turn().is_some());
     let mut decision = Decision::only_effect(Effect::Apply(indexes));
     if !falling_back.is_empty() {
         decision.records.push(JournalEvent::FollowUpsDropped { indexes: falling_back });

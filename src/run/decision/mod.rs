@@ -19,6 +19,8 @@ use crate::plan;
 use crate::store::event::JournalEvent;
 use crate::store::ledger::{Hold, Ledger};
 
+const OWNS_THE_FILES: &str = "only it may change your files until it ends";
+
 #[derive(Debug, Default)]
 pub struct Decision {
     /// These go into the journal before the effect begins.
@@ -55,7 +57,8 @@ pub struct PassItems {
     pub overrides: TaskSpec,
     /// The items to launch, in order.
     pub to_launch: Vec<usize>,
-    /// The items of `to_launch` whose stored answer and patch are checked first.
+    /// The items of `to_launch` whose stored answer and patch go through `verify` again. They get
+    /// a new subagent only if that fails.
     pub to_recheck: BTreeSet<usize>,
     /// The items of `to_launch` that go straight to their reviewers.
     pub to_review: BTreeSet<usize>,
@@ -93,9 +96,10 @@ impl PassItems {
 impl Effect {
     /// The items that must be at rest before a live run carries this out.
     pub fn items<'a>(&'a self, command: &'a Command) -> impl Iterator<Item = usize> {
-        let launch =
-            if let Self::Launch(pass_items) = self { &pass_items.to_launch[..] } else { &[] };
-        command.only.iter().chain(launch).copied()
+        let to_launch = if let Self::Launch(items) = self { &items.to_launch[..] } else { &[] };
+        // A `detach` may name items that are under way, and leaves those as they are.
+        let named = if command.action == Action::Detach { &[] } else { &command.only[..] };
+        named.iter().chain(to_launch).copied()
     }
 }
 
@@ -150,7 +154,9 @@ fn why_run_must_end_first(effect: &Effect, ledger: &Ledger) -> Option<&'static s
             Some("keeps its arguments until it ends")
         }
         Effect::Summarise => Some("its results may yet change"),
-        Effect::Apply(_) | Effect::Undo(_) => Some("only it may change your files until it ends"),
+        // A live pass has no way to take in edits that passed in an earlier one.
+        Effect::Launch(items) if !items.to_merge.is_empty() => Some(OWNS_THE_FILES),
+        Effect::Apply(_) | Effect::Undo(_) => Some(OWNS_THE_FILES),
         _ => None,
     }
 }

@@ -48,38 +48,41 @@ pub fn retry(run_id: &str, ledger: &Ledger, command: &Command) -> Result<Decisio
     let rechecks = pass_items.to_launch.iter().filter(|at| needs_recheck(ledger, **at, overrides));
     pass_items.to_recheck = rechecks.copied().collect();
     pass_items.to_review.retain(|index| !pass_items.to_recheck.contains(index));
-    if pass_items.to_launch.is_empty()
-        && ledger.is_running()
-        && !changes_spec(ledger, only, overrides)
-    {
+    let has_no_item = pass_items.indexes().next().is_none();
+    if has_no_item && ledger.is_running() && !changes_spec(ledger, only, overrides) {
         return Ok(Decision::only_note(ALL_COMPLETED));
     }
-    let has_own_verify = !only.is_empty()
-        && overrides.verify.is_some()
-        && overrides.verify != ledger.pass.spec.verify;
-    // Even with nothing to launch, a pass stores the new arguments and runs `verify_all`.
-    let note = if pass_items.to_launch.is_empty()
-        && !pass_items.combines
-        && ledger.findings_command().is_none()
-    {
-        Some(ALL_COMPLETED.into())
-    } else if has_own_verify
-        && overrides.verify_all.is_none()
-        && Gate::of_run(ledger) == Gate::Verify
-    {
-        Some(STILL_GATED.into())
-    } else {
-        None
-    };
+    // Even with nothing to launch, a new pass stores the arguments and runs `verify_all`.
+    let note = note_on_retry(&pass_items, ledger, command).map(str::to_owned);
     Ok(Decision { note, ..launch(pass_items) })
 }
 
-/// A live run is handed over as it is. A stopped one goes on with all that its stop held back.
-pub fn detach(ledger: &Ledger, Command { only, overrides, .. }: &Command) -> Decision {
-    if ledger.is_running() && !changes_spec(ledger, only, overrides) {
-        return Decision::default();
+fn note_on_retry(items: &PassItems, ledger: &Ledger, command: &Command) -> Option<&'static str> {
+    if items.to_launch.is_empty() && !items.combines && ledger.findings_command().is_none() {
+        return Some(ALL_COMPLETED);
     }
-    let pass_items = select_items(ledger, only, overrides, Mode::Detach);
+    let Command { only, overrides, .. } = command;
+    let has_own_verify = !only.is_empty()
+        && overrides.verify.is_some()
+        && overrides.verify != ledger.pass.spec.verify;
+    let is_still_gated = overrides.verify_all.is_none() && Gate::of_run(ledger) == Gate::Verify;
+    (has_own_verify && is_still_gated).then_some(STILL_GATED)
+}
+
+/// A stopped run goes on with all that its stop held back. A live one is handed over, and takes on
+/// further items only if they are named, so that a pilot stays a pilot.
+pub fn detach(ledger: &Ledger, Command { only, overrides, .. }: &Command) -> Decision {
+    let mut pass_items = select_items(ledger, only, overrides, Mode::Detach);
+    if ledger.is_running() && !changes_spec(ledger, only, overrides) {
+        // The next owner queues the items that a spent account has failed in this pass by itself.
+        let awaits_quota = |index| {
+            ledger.pass.covers(index) && ledger.items[index].failure_reason() == Some(Reason::Quota)
+        };
+        pass_items.to_launch.retain(|index| !ledger.is_under_way(*index) && !awaits_quota(*index));
+        if only.is_empty() || pass_items.indexes().next().is_none() {
+            return Decision::default();
+        }
+    }
     let owes_rounds = pass_items.merges_at_end && ledger.was_cut_short();
     if pass_items.is_empty() && !owes_rounds && !ledger.is_running() {
         return Decision::only_note("The run had ended, so there was nothing to detach.");
@@ -121,15 +124,13 @@ fn select_items(ledger: &Ledger, only: &[usize], overrides: &TaskSpec, mode: Mod
         if !is_selected(only, index) || (item.was_cancelled_by_name() && !takes_cancelled) {
             continue;
         }
-        // A failed item whose edits were forced in would make them a second time.
-        let is_done = item.turn.phase == Phase::Completed || item.turn.is_applied();
         // Another item's edits have fixed this one's findings, so it runs only if it is named.
         let has_nothing_to_fix = only.is_empty() && ledger.findings.cleared.contains(&index);
         let should_launch = if item.is_owed_follow_up() {
             // A new task cancels the follow-up, and that leaves a done item with nothing to do.
-            !is_done || !has_new_task
+            !(has_new_task && is_done(item))
         } else {
-            !is_done && !has_nothing_to_fix && mode.takes(item.turn.phase, ledger)
+            !is_done(item) && !has_nothing_to_fix && mode.takes(item.turn.phase, ledger)
         };
         if should_launch {
             pass_items.to_launch.push(index);
@@ -140,13 +141,19 @@ fn select_items(ledger: &Ledger, only: &[usize], overrides: &TaskSpec, mode: Mod
             pass_items.to_merge.push(index);
         }
     }
-    // Items that failed most go last, or they could halt this pass as they did that one.
+    // Failed items go last, in the order of their attempts, or they could trip the circuit breaker again.
     pass_items.to_launch.sort_by_key(|index| {
         let item = &ledger.items[*index];
-        item.failure_reason().map(|_| item.attempts)
+        let has_failed = item.failure_reason().is_some();
+        (has_failed, if has_failed { item.attempts } else { 0 })
     });
     pass_items.add_edits_held_until_next_pass(ledger);
     pass_items
+}
+
+/// A failed item whose edits were forced in counts, since it would make them a second time.
+fn is_done(item: &ItemState) -> bool {
+    item.turn.phase == Phase::Completed || item.turn.is_applied()
 }
 
 fn merge_was_interrupted(item: &ItemState, ledger: &Ledger) -> bool {
@@ -177,7 +184,7 @@ fn needs_recheck(ledger: &Ledger, index: usize, overrides: &TaskSpec) -> bool {
     let is_new_check = overrides.verify.is_some() || overrides.verify_all.is_some();
     ledger.items[index].failure_reason().is_some()
         && failed_check(ledger, index, overrides).is_some_and(|failed| match failed {
-            FailedCheck::Rejected => is_new_check,
+            FailedCheck::VerifyFailed => is_new_check,
             FailedCheck::TimedOut => is_new_check || overrides.timeout_seconds.is_some(),
             // The user may have installed the program that was missing.
             FailedCheck::CouldNotRun => true,

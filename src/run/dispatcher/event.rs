@@ -12,7 +12,7 @@ use crate::domain::attempt::AttemptId;
 use crate::run::RunError;
 use crate::run::landing::commit::Committed;
 use crate::run::landing::merge_set::{MergeSet, WriteResult};
-use crate::run::landing::snapshot::TrialMerge;
+use crate::run::landing::snapshot::DryRun;
 use crate::run::progress::Progress;
 use crate::run::scheduler::{MergeOutcome, SchedulerEvent};
 use crate::run::worker_handle::WorkerHandle;
@@ -43,7 +43,7 @@ pub enum DispatcherEvent {
 
 pub enum MergeEvent {
     /// The set is ready to be checked. `last_item` is absent if it has no edits.
-    TrialReady { last_item: Option<usize>, trial: Result<TrialMerge, WorkspaceError> },
+    DryRunReady { last_item: Option<usize>, dry_run: Result<DryRun, WorkspaceError> },
     /// The set is in the user's tree, and not yet in the journal.
     Written { set: MergeSet, result: Box<WriteResult> },
     /// The set is on its branch, and not yet in the journal.
@@ -56,6 +56,8 @@ pub enum MergeEvent {
     },
 }
 
+/// Names a running job. The first three are the scheduler's `JobType`s. What a worker is to do for
+/// each is a `JobKind`, in which both kinds of check are a `CheckJob`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum JobKey {
     Attempt(AttemptId),
@@ -63,16 +65,21 @@ pub enum JobKey {
     Recheck(AttemptId),
     Review(AttemptId),
     /// The gate, on a set of edits or on the project alone.
-    Check {
+    GateCheck {
         has_edits: bool,
     },
 }
 
 impl JobKey {
+    pub fn is_gate_check(self) -> bool {
+        matches!(self, Self::GateCheck { .. })
+    }
+
+    /// The attempt that the job makes, checks or reviews.
     pub fn attempt(self) -> Option<AttemptId> {
         match self {
             Self::Attempt(id) | Self::Recheck(id) | Self::Review(id) => Some(id),
-            Self::Check { .. } => None,
+            Self::GateCheck { .. } => None,
         }
     }
 }

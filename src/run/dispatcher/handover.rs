@@ -53,7 +53,7 @@ pub struct Handover {
 pub(super) fn begin(dispatcher: &mut Dispatcher, request: String) {
     dispatcher.departure =
         Some(Departure { request, successor: None, jobs: Vec::new(), owes_step: false });
-    dispatcher.schedule(SchedulerEvent::Rejoined);
+    dispatcher.tell_scheduler(SchedulerEvent::Rejoined);
     let settings = dispatcher.shared.settings.clone();
     let base = dispatcher.recorder.journal().ledger.pass.branch_base.clone();
     let snapshot = dispatcher.merger.is_some().then_some(SnapshotRequest { base });
@@ -184,7 +184,7 @@ pub fn adopt(
     }
     dispatcher.record(JournalEvent::Detached { pid: std::process::id() });
     dispatcher.record(JournalEvent::Acknowledged { request: handover.request });
-    dispatcher.schedule(SchedulerEvent::Detached);
+    dispatcher.tell_scheduler(SchedulerEvent::Detached);
     if handover.owes_step {
         dispatcher.start_step();
     }

@@ -16,7 +16,7 @@ use crate::plan::placeholders::Placeholders;
 use crate::plan::review::MAX_REVIEWED_BYTES;
 use crate::plan::{AgentAndModel, MissingValue, Plan, layout, prompt, rounds, verify};
 use crate::run::gate::Gate;
-use crate::run::landing::snapshot::TrialMerge;
+use crate::run::landing::snapshot::DryRun;
 use crate::run::scheduler::{JobType, Start};
 use crate::store::StoreError;
 use crate::store::journal::Journal;
@@ -152,12 +152,13 @@ fn attempt(
 
     // Edits that conflicted would conflict again, so the subagent starts from the project as it is.
     let had_conflict = state.turn.phase.reason() == Some(Reason::Conflict);
-    let has_held_edits = state.held_turn().is_some();
+    let has_earlier_held_edits = state.earlier_held_turn().is_some();
     if let Some(follow_up) = follow_ups.last_mut() {
+        // With `{{item}}` in it, the message counts as a whole task, and is checked as one.
         let task = Some(format!("{{{{item}}}}{}", follow_up.message));
         placeholders.check_values(&TaskSpec { task, ..TaskSpec::default() }, item)?;
         follow_up.were_edits_discarded |=
-            had_conflict && !has_held_edits && !state.has_applied_edits();
+            had_conflict && !has_earlier_held_edits && !state.has_applied_edits();
     }
     let is_follow_up = !follow_ups.is_empty();
     let builds_on_last_attempt = !had_conflict && (is_follow_up || last_failure.is_some());
@@ -196,7 +197,7 @@ fn attempt(
         items_command: items_command_job(ledger, Some(item)),
         earlier_edits: earlier.files,
         earlier_ignored: earlier.ignored,
-        needs_earlier_edits: has_held_edits || (is_follow_up && failure.is_none()),
+        needs_earlier_edits: has_earlier_held_edits || (is_follow_up && failure.is_none()),
     })
 }
 
@@ -207,7 +208,8 @@ fn starting_edits(
     builds_on_last_attempt: bool,
     journal: &Journal,
 ) -> Result<Changes, StoreError> {
-    let held = journal.changes_at(item.held_turn().and_then(|turn| turn.unapplied_changes()))?;
+    let held =
+        journal.changes_at(item.earlier_held_turn().and_then(|turn| turn.unapplied_changes()))?;
     if builds_on_last_attempt {
         let latest = journal.changes_at(item.latest_changes())?;
         if stores_all_files_of(&latest, &held) {
@@ -312,7 +314,7 @@ pub struct CheckCommands {
 /// `last_item` ran, and with that item's answer and variables.
 pub fn gate_check(
     last_item: Option<usize>,
-    trial: TrialMerge,
+    dry_run: DryRun,
     commands: CheckCommands,
     plan: &Plan,
     journal: &Journal,
@@ -349,14 +351,14 @@ pub fn gate_check(
         id: AttemptId { index, number: ledger.items[index].attempts },
         agent,
         timeout: plan.spec.timeout_seconds.map(Duration::from_secs),
-        snapshot: trial.base.commit,
+        start_commit: dry_run.base.commit,
         kind: JobKind::Check(CheckJob {
             name,
             script,
             items_command,
             stdin,
             task,
-            edits: trial.file_changes,
+            edits: dry_run.file_changes,
         }),
         ..Job::default()
     })

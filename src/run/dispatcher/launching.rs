@@ -10,6 +10,7 @@ use super::remote_workers::Setback;
 use super::workers::{Assignment, not_started};
 use super::{Dispatcher, jobs, reviewing};
 use crate::domain::counts::StopReason;
+use crate::domain::findings::Findings;
 use crate::domain::outcome::{Failure, Outcome, Output, Reason, Usage, Verdict};
 use crate::plan::rounds;
 use crate::run::RunError;
@@ -54,7 +55,7 @@ impl Dispatcher {
             assignment.job.allowance = self.scheduler.budget_left();
             self.workers.run(assignment, Ok(worker), Some(permit), &mut self.events);
         } else {
-            self.schedule_with(SchedulerEvent::CapacityGranted, Some(permit));
+            self.tell_scheduler_with(SchedulerEvent::CapacityGranted, Some(permit));
         }
     }
 
@@ -79,7 +80,7 @@ impl Dispatcher {
         job.allowance = self.scheduler.budget_left();
         let mut base = None;
         if let Some(merger) = &mut self.merger {
-            job.snapshot.clone_from(&merger.first_commit);
+            job.start_commit.clone_from(&merger.first_commit);
             match merger.base_for(&start, self.recorder.journal()) {
                 Ok(own) => base = own,
                 Err(error) => return self.finish_job(key, not_started(error.to_string())),
@@ -98,14 +99,11 @@ impl Dispatcher {
         self.workers.job_ended(job.key, worker);
         if let Some(id) = job.key.attempt() {
             self.live.remove(id.index);
-            if let (Some(merger), Verdict::Completed) =
-                (&mut self.merger, &finished.outcome.verdict)
-                && job.key != JobKey::Review(id)
-            {
-                match commit {
-                    Some(commit) => merger.verified_on.insert(id.index, commit),
-                    None => merger.verified_on.remove(&id.index),
-                };
+            // A reviewer does not run `verify`.
+            let has_passed_verify =
+                finished.outcome.verdict == Verdict::Completed && job.key != JobKey::Review(id);
+            if has_passed_verify && let Some(merger) = &mut self.merger {
+                merger.note_verified(id.index, commit);
             }
         }
         self.finish_job(job.key, finished);
@@ -119,7 +117,12 @@ impl Dispatcher {
         let Finished { outcome, mut output, report, each } = finished;
         let findings = report.map(|report| report.findings);
         let journal = self.recorder.journal();
-        let (id, mut outcome) = match key {
+        let (id, item_outcome) = match key {
+            JobKey::GateCheck { has_edits } => {
+                return self.advance_step(|merger, context| {
+                    merger.on_check_ended(outcome, findings, has_edits, context)
+                });
+            }
             JobKey::Attempt(id) => (id, Ok(outcome)),
             JobKey::Recheck(id) => (id, rechecked(journal, id.index, outcome.verdict)),
             JobKey::Review(id) => {
@@ -127,33 +130,36 @@ impl Dispatcher {
                 output = Output { reviewer, ..Output::default() };
                 (id, reviewing::judged(journal, id.index, outcome))
             }
-            JobKey::Check { has_edits } => {
-                return self.advance_step(|merger, context| {
-                    merger.on_check_ended(outcome, findings, has_edits, context)
-                });
-            }
         };
-        if let (Ok(outcome), Some(findings), Some(merger)) =
-            (&mut outcome, findings, &mut self.merger)
-            && let Err(error) =
-                merger.state.survey.judge_item(id.index, &findings, outcome, journal)
-        {
-            outcome.verdict = Verdict::Cancelled;
-            self.interrupt(error.into());
-        }
-        let outcome = outcome.unwrap_or_else(|error| {
+        let mut outcome = item_outcome.unwrap_or_else(|error| {
             self.interrupt(error.into());
             Outcome::cancelled()
         });
+        if let Some(findings) = findings {
+            self.judge_findings(id.index, &findings, &mut outcome);
+        }
         let mut outputs = vec![(id, output)];
         let mut outcomes = Vec::new();
         for (id, own) in each {
             outputs.push((id, own.output));
             outcomes.push(own.outcome);
         }
-        self.schedule(SchedulerEvent::Finished { id, outcome: Box::new(outcome), each: outcomes });
+        self.tell_scheduler(SchedulerEvent::Finished {
+            id,
+            outcome: Box::new(outcome),
+            each: outcomes,
+        });
         for (id, output) in outputs.into_iter().filter(|(_, output)| *output != Output::default()) {
             self.write(|journal| journal.append_output(id, output));
+        }
+    }
+
+    fn judge_findings(&mut self, index: usize, findings: &Findings, outcome: &mut Outcome) {
+        let Some(merger) = &mut self.merger else { return };
+        let journal = self.recorder.journal();
+        if let Err(error) = merger.state.survey.judge_item(index, findings, outcome, journal) {
+            outcome.verdict = Verdict::Cancelled;
+            self.interrupt(error.into());
         }
     }
 
@@ -162,7 +168,7 @@ impl Dispatcher {
         let withdrawn = self.workers.remote.withdraw(|job| is_meant(job.key));
         for Assignment { key, .. } in withdrawn.into_iter().rev() {
             match (key.attempt(), self.leaving()) {
-                (Some(id), _) => self.schedule(SchedulerEvent::Withdrawn(id)),
+                (Some(id), _) => self.tell_scheduler(SchedulerEvent::Withdrawn(id)),
                 (None, Some(departure)) => departure.owes_step = true,
                 (None, None) => self.finish_job(key, Outcome::cancelled().into()),
             }
@@ -178,7 +184,7 @@ impl Dispatcher {
         }
         if self.scheduler.is_halted() {
             let is_killed = self.scheduler.is_killed();
-            self.withdraw(|key| is_killed || key.attempt().is_some());
+            self.withdraw(|key| is_killed || !key.is_gate_check());
         }
         let expects_work = self.scheduler.has_queued_work() || self.scheduler.expects_checks();
         self.workers.release_remote(expects_work, &mut self.events);
@@ -191,7 +197,7 @@ impl Dispatcher {
             Setback::Halt(
                 Some(Assignment { key: JobKey::Attempt(id) | JobKey::Review(id), .. }),
                 _,
-            ) if is_halted => self.schedule(SchedulerEvent::Withdrawn(id)),
+            ) if is_halted => self.tell_scheduler(SchedulerEvent::Withdrawn(id)),
             Setback::Halt(Some(Assignment { key, .. }), detail) => {
                 let failure =
                     Failure { halts_run: true, ..Failure::new(Reason::SpawnError, detail) };
@@ -199,7 +205,7 @@ impl Dispatcher {
             }
             Setback::Halt(None, _) if is_halted => {}
             Setback::Halt(None, text) => {
-                self.schedule(SchedulerEvent::Stop(StopReason::RepeatedFailure));
+                self.tell_scheduler(SchedulerEvent::Stop(StopReason::RepeatedFailure));
                 self.record(JournalEvent::Warning { text });
             }
         }
@@ -240,11 +246,11 @@ impl Dispatcher {
                 Some(departure) => departure.owes_step = true,
                 None => self.workers.assign(*assignment, None, &mut self.events),
             },
-            Ok(StepProgress::Ended(event)) => self.schedule(event),
+            Ok(StepProgress::Ended(event)) => self.tell_scheduler(event),
             Err(error) => {
                 let event = failed_step(step, &error);
                 self.interrupt(error);
-                self.schedule(event);
+                self.tell_scheduler(event);
             }
         }
     }
@@ -286,7 +292,7 @@ impl Dispatcher {
     fn launch_parts(&mut self, parts: Vec<usize>) {
         let ledger = &self.recorder.journal().ledger;
         let launches = |index| (index, ledger.item_or_part(index).map_or(0, |part| part.attempts));
-        self.schedule(SchedulerEvent::Round(parts.into_iter().map(launches).collect()));
+        self.tell_scheduler(SchedulerEvent::Round(parts.into_iter().map(launches).collect()));
     }
 }
 

@@ -1,7 +1,9 @@
 //! Carrying out the steps of the merge queue, one at a time. The functions are in the order of a step:
 //!
-//! - A check: `plan_trial`, `prepare_check`, a worker runs the command, `on_check_ended`.
-//! - A merge: `write`, `record_write` or `record_commits`, and then the write is kept or rolled back.
+//! - A check: `dry_run_merge`, `prepare_check`, a worker runs the command, `on_check_ended`.
+//! - A merge: `start_landing`, then `record_write` or `record_commits`, and last the write is kept
+//!   or rolled back. The files are written by `SharedSnapshot::land`, through `MergeSet::write`,
+//!   `ProjectLock::write` and `Tree::apply`.
 //!
 //! Whatever blocks runs on another thread, and comes back as a [`MergeEvent`].
 
@@ -22,7 +24,7 @@ use crate::run::decision::PassItems;
 use crate::run::gate::Gate;
 use crate::run::landing::commit::{self, Committed};
 use crate::run::landing::merge_set::{self, MergeSet, WriteResult};
-use crate::run::landing::snapshot::TrialMerge;
+use crate::run::landing::snapshot::DryRun;
 use crate::run::scheduler::{
     Check, CheckResult, Ending, MergeOutcome, NextRound, PassKind, Scheduler, SchedulerEvent, Step,
 };
@@ -61,19 +63,21 @@ impl Merger {
             Step::Check(Check::Survey) if !self.has_rounds(&context.recorder.journal().ledger) => {
                 self.plan_next_round(Vec::new(), None, context)
             }
-            Step::Check(ref check) => self.plan_trial(check, context),
+            Step::Check(ref check) => self.dry_run_merge(check, context),
             Step::Merge { ref items, has_passed_gate, is_one_commit } => {
-                self.write(items, has_passed_gate, is_one_commit, context)
+                self.start_landing(items, has_passed_gate, is_one_commit, context)
             }
         }
     }
 
     pub fn on_event(&mut self, event: MergeEvent, context: StepContext) -> StepResult {
         match event {
-            MergeEvent::TrialReady { last_item, trial: Ok(trial) } => {
-                self.prepare_check(last_item, trial, context)
+            MergeEvent::DryRunReady { last_item, dry_run: Ok(dry_run) } => {
+                self.prepare_check(last_item, dry_run, context)
             }
-            MergeEvent::TrialReady { trial: Err(error), .. } => self.give_up_check(error, context),
+            MergeEvent::DryRunReady { dry_run: Err(error), .. } => {
+                self.give_up_check(error, context)
+            }
             MergeEvent::Written { set, result } => Ok(self.record_write(&set, *result, context)),
             MergeEvent::Committed(committed) => Ok(self.record_commits(committed, context)),
             MergeEvent::KeptOrRolledBack { results, recorded, good_tree } => {
@@ -85,7 +89,7 @@ impl Merger {
     }
 
     /// Works out what the project would be with the check's edits, and writes nothing.
-    fn plan_trial(&mut self, check: &Check, context: StepContext) -> StepResult {
+    fn dry_run_merge(&mut self, check: &Check, context: StepContext) -> StepResult {
         let journal = context.recorder.journal();
         let items = match check {
             Check::Edits(items) => items.clone(),
@@ -104,19 +108,19 @@ impl Merger {
         }
         let mut set = self.merge_set(&items, self.state.branch.as_deref(), journal)?;
         set.goes_through_gate = true;
-        self.state.omits_leftovers = false;
+        self.state.item_had_leftovers = false;
         let mut verified_on = None;
         if let [index] = items[..] {
-            self.state.omits_leftovers = jobs::last_outcome(journal, index)?.has_leftovers;
-            if !self.state.omits_leftovers && self.gate_is_own_verify(index, &journal.ledger) {
+            self.state.item_had_leftovers = jobs::last_outcome(journal, index)?.has_leftovers;
+            if !self.state.item_had_leftovers && self.gate_is_own_verify(index, &journal.ledger) {
                 verified_on = self.verified_on.get(&index).cloned();
             }
         }
         let snapshot = self.snapshot.clone();
         context.events.spawn_blocking(move || {
-            let trial = snapshot.plan_trial_merge(&set, verified_on);
+            let dry_run = snapshot.dry_run(&set, verified_on);
             let last_item = items.last().copied();
-            DispatcherEvent::Merge(MergeEvent::TrialReady { last_item, trial })
+            DispatcherEvent::Merge(MergeEvent::DryRunReady { last_item, dry_run })
         });
         Ok(StepProgress::InBackground)
     }
@@ -131,27 +135,30 @@ impl Merger {
     fn prepare_check(
         &mut self,
         last_item: Option<usize>,
-        trial: TrialMerge,
+        dry_run: DryRun,
         context: StepContext,
     ) -> StepResult {
         let journal = context.recorder.journal();
         let has_edits = last_item.is_some();
         let commands = if *context.step == Step::Check(Check::Survey) {
-            if let Err(cause) = self.state.survey.begin(&trial) {
+            if let Err(cause) = self.state.survey.begin(&dry_run) {
                 return self.give_up_check(cause, context);
             }
             CheckCommands { gate: false, items_command: true }
         } else {
-            self.note_checked_tree(&trial, has_edits);
-            if let Some(known) = self.known_result(&trial, has_edits) {
+            self.note_base_tree(&dry_run, has_edits);
+            if let Some(known) = self.known_result(&dry_run, has_edits) {
                 return Ok(checked(known));
             }
             // One of several branches has only some of the fixes, so its findings prove nothing.
             let needs_findings = matches!(context.step, Step::Check(Check::Edits(_)))
                 && self.has_rounds(&journal.ledger)
                 && !self.has_several_branches()
-                && !self.state.survey.was_run_on(&trial);
-            CheckCommands { gate: self.policy.gate.has_command(), items_command: needs_findings }
+                && !self.state.survey.was_run_on(&dry_run);
+            CheckCommands {
+                gate: self.policy.gate.is_verify_command(),
+                items_command: needs_findings,
+            }
         };
         if context.scheduler.is_killed() {
             return self.give_up_check(STOPPED, context);
@@ -159,32 +166,35 @@ impl Merger {
         if !commands.gate && !commands.items_command {
             return Ok(checked(CheckResult::Passed));
         }
-        match jobs::gate_check(last_item, trial, commands, context.plan, journal) {
+        match jobs::gate_check(last_item, dry_run, commands, context.plan, journal) {
             Ok(job) => {
-                let assignment = Assignment { key: JobKey::Check { has_edits }, job, base: None };
+                let assignment =
+                    Assignment { key: JobKey::GateCheck { has_edits }, job, base: None };
                 Ok(StepProgress::NeedsWorker(Box::new(assignment)))
             }
             Err(error) => self.give_up_check(error, context),
         }
     }
 
-    /// The merge that follows a passing check lands only on this tree.
-    fn note_checked_tree(&mut self, trial: &TrialMerge, has_edits: bool) {
-        self.state.checked_tree = if !has_edits && !trial.file_changes.is_empty() {
+    /// If the check passes, its edits land only if the project is still this tree.
+    fn note_base_tree(&mut self, dry_run: &DryRun, has_edits: bool) {
+        self.state.base_tree_of_check = if !has_edits && !dry_run.file_changes.is_empty() {
             // The changes are a branch's commits, so the snapshot's tree does not say what is checked.
             uuid::Uuid::new_v4().to_string()
         } else {
-            trial.base.tree.clone()
+            dry_run.base.tree.clone()
         };
     }
 
-    fn known_result(&self, trial: &TrialMerge, has_edits: bool) -> Option<CheckResult> {
-        if !trial.left_out.is_empty() {
-            return Some(CheckResult::LeftOut(trial.left_out.clone()));
+    fn known_result(&self, dry_run: &DryRun, has_edits: bool) -> Option<CheckResult> {
+        if !dry_run.left_out.is_empty() {
+            return Some(CheckResult::LeftOut(dry_run.left_out.clone()));
         }
-        let is_known_good = !has_edits && self.state.good_trees.contains(&self.state.checked_tree);
-        let is_surveyed = self.policy.gate == Gate::Findings && self.state.survey.was_run_on(trial);
-        if trial.passed_on_same_tree || is_known_good || is_surveyed {
+        let is_known_good =
+            !has_edits && self.state.good_trees.contains(&self.state.base_tree_of_check);
+        let is_surveyed =
+            self.policy.gate == Gate::Findings && self.state.survey.was_run_on(dry_run);
+        if dry_run.passed_on_same_tree || is_known_good || is_surveyed {
             return Some(CheckResult::Passed);
         }
         None
@@ -225,7 +235,7 @@ impl Merger {
         }
         let result = self.result_of(outcome.verdict);
         if result == CheckResult::Passed && !has_edits {
-            self.state.good_trees.insert(self.state.checked_tree.clone());
+            self.state.good_trees.insert(self.state.base_tree_of_check.clone());
         }
         tracing::debug!(passed = result == CheckResult::Passed, "combined check ended");
         Ok(checked(result))
@@ -240,7 +250,7 @@ impl Merger {
         if !matches!(failure.reason, Reason::VerifyFailed | Reason::Timeout) {
             return CheckResult::Broken(failure);
         }
-        if self.state.omits_leftovers {
+        if self.state.item_had_leftovers {
             failure.detail += WITHOUT_LEFTOVERS;
         }
         CheckResult::Failed(failure)
@@ -299,7 +309,7 @@ impl Merger {
     }
 
     /// Writes the items' edits to the user's tree, or commits them to their branch.
-    fn write(
+    fn start_landing(
         &mut self,
         items: &[usize],
         has_passed_gate: bool,
@@ -318,9 +328,9 @@ impl Merger {
                 DispatcherEvent::Merge(MergeEvent::Committed(committed))
             });
         } else {
-            let checked_tree = has_passed_gate.then(|| self.state.checked_tree.clone());
+            let base_tree_of_check = has_passed_gate.then(|| self.state.base_tree_of_check.clone());
             context.events.spawn_blocking(move || {
-                let result = Box::new(snapshot.land(&set, checked_tree.as_deref()));
+                let result = Box::new(snapshot.land(&set, base_tree_of_check.as_deref()));
                 DispatcherEvent::Merge(MergeEvent::Written { set, result })
             });
         }
@@ -354,7 +364,7 @@ impl Merger {
         let passed_verify_all = set.goes_through_gate && self.policy.gate == Gate::VerifyAll;
         context.events.spawn_blocking(move || {
             let recorded = merge_set::keep_or_roll_back(written, recorded.and_then(|()| sync()));
-            // Knowing that this tree passes saves a check when the next suspect is to be blamed.
+            // Knowing that this tree passes saves the `WithoutEdits` check if a later set fails.
             let mut good_tree = None;
             if passed_verify_all && recorded.is_ok() {
                 good_tree = snapshot.resnapshot().ok().map(|revision| revision.tree);

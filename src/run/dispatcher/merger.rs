@@ -43,10 +43,10 @@ pub struct Merger {
 /// What does not depend on the snapshot, and so goes to the run's next owner.
 #[derive(Default, Serialize, Deserialize)]
 pub struct MergerState {
-    /// The tree under the latest check.
-    pub checked_tree: String,
-    /// That check is of one item, whose own workspace held more than what lands.
-    pub omits_leftovers: bool,
+    /// The project's tree when the latest check began, without the edits that were being checked.
+    pub base_tree_of_check: String,
+    /// That check is of one item, whose own workspace had files that do not land.
+    pub item_had_leftovers: bool,
     /// Trees that pass the gate with no further edit.
     pub good_trees: HashSet<String>,
     pub outside_writes: OutsideWrites,
@@ -99,7 +99,8 @@ impl Merger {
             return Ok(None);
         }
         // An item's own edits are put on top of its base, and must not be in it.
-        let is_shared = !start.needs_fresh_snapshot && ledger.items[index].held_turn().is_none();
+        let is_shared =
+            !start.needs_fresh_snapshot && ledger.items[index].earlier_held_turn().is_none();
         if is_shared && let Some(known) = self.bases.get(&branch) {
             return Ok(Some(known.clone()));
         }
@@ -116,6 +117,14 @@ impl Merger {
             self.bases.insert(branch, base.clone());
         }
         Ok(Some(base))
+    }
+
+    /// `commit` is absent if the job was begun by the run's last owner.
+    pub fn note_verified(&mut self, index: usize, commit: Option<String>) {
+        match commit {
+            Some(commit) => self.verified_on.insert(index, commit),
+            None => self.verified_on.remove(&index),
+        };
     }
 
     /// The branch that these items share, in a run with branches.

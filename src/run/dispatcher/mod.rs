@@ -211,7 +211,7 @@ impl Dispatcher {
     async fn run(mut self) {
         let mut next_tick = self.started;
         let _masks_logs = self.plan.masker.mask_logs();
-        self.schedule(SchedulerEvent::TimePassed);
+        self.tell_scheduler(SchedulerEvent::TimePassed);
         loop {
             if next_tick <= Instant::now() {
                 next_tick = Instant::now() + TICK;
@@ -229,7 +229,9 @@ impl Dispatcher {
                 Next::Done if self.departure.is_some() && may_go_on => next_tick,
                 Next::Done => break,
                 Next::WaitUntil(due) => next_tick.min(self.started + due),
-                Next::Launch | Next::Wait => next_tick,
+                // A permit has been asked for above. The launch is in `on_capacity`, once that comes.
+                Next::Launch => next_tick,
+                Next::Wait => next_tick,
             };
             let event = self.events.next(wake_at).await;
             self.handle(event);
@@ -239,14 +241,14 @@ impl Dispatcher {
 
     fn handle(&mut self, event: DispatcherEvent) {
         match event {
-            DispatcherEvent::Timer => self.schedule(SchedulerEvent::TimePassed),
+            DispatcherEvent::Timer => self.tell_scheduler(SchedulerEvent::TimePassed),
             DispatcherEvent::Control(control) => self.on_control(control),
             DispatcherEvent::Capacity(permit) => self.on_capacity(permit),
             DispatcherEvent::Job(event) => {
                 if let SchedulerEvent::Spent { id, so_far } = event {
                     self.live.update(id).usage = so_far;
                 }
-                self.schedule(event)
+                self.tell_scheduler(event)
             }
             DispatcherEvent::Activity(id, report) => {
                 let live = self.live.update(id);
@@ -287,7 +289,7 @@ impl Dispatcher {
         if self.scheduler.awaits_quota()
             && ledger.waiting_until().is_none_or(|at| at <= Timestamp::now())
         {
-            self.schedule(SchedulerEvent::QuotaReset);
+            self.tell_scheduler(SchedulerEvent::QuotaReset);
         }
         self.live.publish(&mut self.recorder, &mut self.events);
         let count = self.workers.remote.queued_slots();
@@ -298,12 +300,16 @@ impl Dispatcher {
     }
 
     /// Tells the scheduler of the event, and carries out what it says.
-    fn schedule(&mut self, event: SchedulerEvent) {
-        self.schedule_with(event, None);
+    fn tell_scheduler(&mut self, event: SchedulerEvent) {
+        self.tell_scheduler_with(event, None);
     }
 
     /// `permit` comes with `CapacityGranted`, for the job that this may start.
-    fn schedule_with(&mut self, event: SchedulerEvent, mut permit: Option<OwnedSemaphorePermit>) {
+    fn tell_scheduler_with(
+        &mut self,
+        event: SchedulerEvent,
+        mut permit: Option<OwnedSemaphorePermit>,
+    ) {
         self.instructions.extend(self.scheduler.handle(self.started.elapsed(), event));
         while let Some(instruction) = self.instructions.pop_front() {
             match instruction {
@@ -316,7 +322,7 @@ impl Dispatcher {
                     merge_set::record_left_out(journal, index, merged, will_retry)
                 }),
                 Instruction::StopSpending => {
-                    self.workers.order(JobControl::StopSpending, |key| key.attempt().is_some())
+                    self.workers.order(JobControl::StopSpending, |key| !key.is_gate_check())
                 }
                 Instruction::Kill(index) => {
                     let is_meant = |key: JobKey| key.attempt().is_some_and(|id| id.index == index);
@@ -348,7 +354,7 @@ impl Dispatcher {
     /// Stops the run, since work that cannot be recorded would be paid for and lost.
     fn interrupt(&mut self, error: RunError) {
         self.recorder.note_write_error(error);
-        self.schedule(SchedulerEvent::Stop(StopReason::Interrupted));
+        self.tell_scheduler(SchedulerEvent::Stop(StopReason::Interrupted));
     }
 
     fn on_control(&mut self, control: Control) {
@@ -362,7 +368,7 @@ impl Dispatcher {
             Control::Cancel(indexes) => SchedulerEvent::Cancel(indexes),
             Control::Request(request) => return self.requests.push(*request),
         };
-        self.schedule(event);
+        self.tell_scheduler(event);
     }
 
     /// Carries out or declines a caller's command, and says so in the journal, which the caller polls.
@@ -375,9 +381,10 @@ impl Dispatcher {
                 }
                 match effect {
                     Effect::Launch(pass_items) => self.requeue(&pass_items),
-                    Effect::Discard(_) => self.schedule(SchedulerEvent::Discarded),
+                    Effect::Discard(_) => self.tell_scheduler(SchedulerEvent::Discarded),
                     _ => {}
                 }
+                self.scheduler.note_items_outside(&self.recorder.journal().ledger);
                 self.record(JournalEvent::Acknowledged { request: request.id });
             }
             Answer::Decline => self.record(JournalEvent::Declined { request: request.id }),
@@ -398,7 +405,7 @@ impl Dispatcher {
         }
         self.write(|journal| record_file_stamps(journal, pass_items, &settings));
         match backlog::queued_items(self.recorder.journal(), &self.plan, pass_items) {
-            Ok(items) => self.schedule(SchedulerEvent::Requeue(items)),
+            Ok(items) => self.tell_scheduler(SchedulerEvent::Requeue(items)),
             Err(error) => self.interrupt(error.into()),
         }
     }

@@ -7,6 +7,7 @@ use crate::run::decision::{Decision, Effect, PassItems, decide};
 use crate::run::gate::Gate;
 use crate::run::scheduler::{PassKind, Scheduler};
 use crate::store::journal::Journal;
+use crate::store::ledger::Ledger;
 
 pub enum Answer {
     Accept(Decision),
@@ -19,9 +20,6 @@ pub enum Answer {
 }
 
 pub fn answer(command: &Command, journal: &Journal, plan: &Plan, scheduler: &Scheduler) -> Answer {
-    if command.action == Action::Detach && !journal.ledger.status.is_detached {
-        return if scheduler.is_killed() { Answer::NotYet } else { Answer::Detach };
-    }
     let mut command = command.clone();
     // The caller may lack the run's keys, and so could not refuse a follow-up that holds one.
     if let Some(message) = &mut command.overrides.task {
@@ -32,6 +30,11 @@ pub fn answer(command: &Command, journal: &Journal, plan: &Plan, scheduler: &Sch
     let Ok(decision) = decide(&journal.id, &journal.ledger, &command) else {
         return Answer::NotYet;
     };
+    // A `detach` that adds items is taken like a retry, and its caller then asks again to detach.
+    let only_detaches = command.action == Action::Detach && matches!(decision.effect, Effect::None);
+    if only_detaches && !journal.ledger.status.is_detached {
+        return if scheduler.is_killed() { Answer::NotYet } else { Answer::Detach };
+    }
     if let Effect::Launch(pass_items) = &decision.effect {
         if !is_set_up_for(pass_items, journal, plan, scheduler) {
             return Answer::Decline;
@@ -52,16 +55,19 @@ fn is_set_up_for(new: &PassItems, journal: &Journal, plan: &Plan, scheduler: &Sc
     if scheduler.kind != PassKind::Items || ledger.pass.only_combines {
         return false;
     }
-    // In a run with no gate of its own, the gate may be a `verify` that this pass's items share.
-    // Any one of them stands for all, and the new items must have the same command.
-    let mut items = Vec::from_iter(new.indexes());
-    if scheduler.policy.gate != Gate::None {
-        let any_item_of_pass = ledger.pass.only.first().copied().unwrap_or(0);
-        items.push(any_item_of_pass);
-    }
     let has_agent = |index| {
         backlog::agent_and_model_of(journal, index).is_ok_and(|it| plan.agent_models.contains(&it))
     };
-    Gate::for_items(ledger, items.into_iter()) == scheduler.policy.gate
-        && new.indexes().all(has_agent)
+    needs_same_gate(new, scheduler.policy.gate, ledger) && new.indexes().all(has_agent)
+}
+
+/// In a run with no gate of its own, a pass's gate may be a `verify` that all its items share. So
+/// the new items are compared with any one of those.
+fn needs_same_gate(new: &PassItems, gate_of_pass: Gate, ledger: &Ledger) -> bool {
+    let mut items = Vec::from_iter(new.indexes());
+    if gate_of_pass != Gate::None {
+        let any_item_of_pass = ledger.pass.only.first().copied().unwrap_or(0);
+        items.push(any_item_of_pass);
+    }
+    Gate::for_items(ledger, items.into_iter()) == gate_of_pass
 }

@@ -54,8 +54,8 @@ pub fn worker_setup(
     let workspace = snapshot.map(|snapshot| WorkspaceSetup {
         source: snapshot.source.clone(),
         aliases: std::env::var_os("PWD").map(PathBuf::from).into_iter().filter(is_alias).collect(),
-        setup: settings.workspace.setup.clone(),
-        keeps_changes: plan.spec.edit,
+        setup_command: settings.workspace.setup.clone(),
+        is_editing_run: plan.spec.edit,
         run_dir: run_dir.to_owned(),
     });
     let shared_paths =

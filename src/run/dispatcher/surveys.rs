@@ -8,7 +8,7 @@ use crate::domain::changes::FileChange;
 use crate::domain::findings::{FindingIds, Findings};
 use crate::domain::outcome::Outcome;
 use crate::run::findings;
-use crate::run::landing::snapshot::TrialMerge;
+use crate::run::landing::snapshot::DryRun;
 use crate::run::scheduler::MergeOutcome;
 use crate::store::StoreError;
 use crate::store::event::JournalEvent;
@@ -27,16 +27,16 @@ pub struct LatestSurvey {
 
 impl LatestSurvey {
     /// Notes what a new survey is run on. Fails, with the cause, if some edits have to be held.
-    pub fn begin(&mut self, trial: &TrialMerge) -> Result<(), String> {
+    pub fn begin(&mut self, dry_run: &DryRun) -> Result<(), String> {
         self.conflicts.clear();
-        for (index, merged) in &trial.left_out {
+        for (index, merged) in &dry_run.left_out {
             match merged {
                 MergeOutcome::HeldUntilApply(cause) => return Err(cause.clone()),
                 _ => self.conflicts.push(*index),
             }
         }
         self.conflicts.sort_unstable();
-        self.input = Some((trial.base.tree.clone(), trial.file_changes.clone()));
+        self.input = Some((dry_run.base.tree.clone(), dry_run.file_changes.clone()));
         Ok(())
     }
 
@@ -60,9 +60,9 @@ impl LatestSurvey {
     }
 
     /// Whether the survey was of these very files.
-    pub fn was_run_on(&self, trial: &TrialMerge) -> bool {
+    pub fn was_run_on(&self, dry_run: &DryRun) -> bool {
         let Some((tree, changes)) = &self.input else { return false };
-        *tree == trial.base.tree && *changes == trial.file_changes
+        *tree == dry_run.base.tree && *changes == dry_run.file_changes
     }
 
     /// Fails the outcome if the item has findings left, or has made new ones.

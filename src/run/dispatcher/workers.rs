@@ -8,10 +8,10 @@ use tokio::sync::{OwnedSemaphorePermit, mpsc, watch};
 use super::event::{DispatcherEvent, Events, JobEnd, JobInfo, JobKey};
 use super::remote_workers::{RemoteWorkers, Setback};
 use crate::domain::outcome::{Failure, Outcome, Reason};
-use crate::run::blocking;
 use crate::run::landing::snapshot::Base;
 use crate::run::scheduler::SchedulerEvent;
 use crate::run::worker_handle::{JobControl, JobEvent, Role, WorkerHandle};
+use crate::run::{RunError, blocking};
 use crate::store::event::Process;
 use crate::worker::protocol::{Finished, Job};
 
@@ -19,7 +19,7 @@ use crate::worker::protocol::{Finished, Job};
 pub struct Assignment {
     pub key: JobKey,
     pub job: Job,
-    /// This takes the place of the job's own snapshot.
+    /// Where the job starts, unless that is the commit that it names.
     pub base: Option<Base>,
 }
 
@@ -49,7 +49,7 @@ impl Workers {
     }
 
     fn idle_for(&mut self, key: JobKey) -> &mut Vec<WorkerHandle> {
-        if key.attempt().is_some() { &mut self.idle } else { &mut self.idle_for_checks }
+        if key.is_gate_check() { &mut self.idle_for_checks } else { &mut self.idle }
     }
 
     /// Runs the job on this machine, or queues it for its agent's next free remote worker.
@@ -89,22 +89,19 @@ impl Workers {
         let process = Process { node: None, agent: Some(job.agent.clone()), model };
         let info = JobInfo { key, id: job.id, process };
         if let Ok(worker) = &mut worker {
-            job.slot = worker.number(if key.attempt().is_some() { 0 } else { self.max_parallel });
+            job.slot = worker.number(if key.is_gate_check() { self.max_parallel } else { 0 });
         }
         let sender = events.sender.clone();
         let orders = self.orders_for(key);
         events.spawn(async move {
-            let mut commit = None;
-            let run = async {
-                let worker = worker.as_mut().map_err(|cause| cause.clone())?;
-                if let Some(base) = base {
-                    let commit = blocking(move || base.commit()).await;
-                    job.snapshot = commit.map_err(|error| error.to_string())?;
+            let (commit, finished) = match (&mut worker, start_commit(base, &job).await) {
+                (Ok(worker), Ok(commit)) => {
+                    job.start_commit.clone_from(&commit);
+                    (Some(commit), forward_reports(worker, &info, Some(job), orders, sender).await)
                 }
-                commit = Some(job.snapshot.clone());
-                Ok(forward_reports(worker, &info, Some(job), orders, sender).await)
+                (Err(cause), _) => (None, Some(not_started(cause.clone()))),
+                (_, Err(error)) => (None, Some(not_started(error.to_string()))),
             };
-            let finished = run.await.unwrap_or_else(|cause| Some(not_started(cause)));
             let end = JobEnd { job: info, commit, finished, worker: worker.ok(), _permit: permit };
             DispatcherEvent::JobEnded(Box::new(end))
         });
@@ -161,6 +158,14 @@ impl Workers {
 
     pub fn release_remote(&mut self, expects_work: bool, events: &mut Events) {
         self.remote.release(expects_work).into_iter().for_each(|worker| close(worker, events));
+    }
+}
+
+/// A job with a `base` of its own may need a new snapshot, which is taken only now that it has a worker.
+async fn start_commit(base: Option<Base>, job: &Job) -> Result<String, RunError> {
+    match base {
+        Some(base) => blocking(move || base.commit()).await,
+        None => Ok(job.start_commit.clone()),
     }
 }
 

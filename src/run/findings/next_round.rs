@@ -130,7 +130,7 @@ fn drop_edits(
     } else {
         outcome.verdict = Verdict::Failed(Failure::new(Reason::Conflict, CLASHED));
     }
-    let end = AttemptEnd { will_retry: false, amends: true, outcome, ..last };
+    let end = AttemptEnd { will_retry: false, replaces_verdict: true, outcome, ..last };
     Ok(Some(JournalEvent::AttemptEnded(Box::new(end))))
 }
 

@@ -76,7 +76,7 @@ pub fn committed(
     applied.retain(|(_, it)| {
         it.branch.as_deref().is_some_and(|own| branch.is_none_or(|name| name == own))
     });
-    applied.iter().map(|(_, edits)| journal.merge_steps(edits)).collect()
+    applied.iter().map(|(_, edits)| journal.file_ops_of(edits)).collect()
 }
 
 /// The records of a set that is on its branch, and the items that were left out.
@@ -151,7 +151,7 @@ fn write(
     let record = |(index, changes)| JournalEvent::EditsApplied {
         merge: merge.clone(),
         index,
-        steps: changes,
+        file_ops: changes,
         commit: Some(Commit { branch: branch.to_owned(), id: id_of.remove(&index) }),
         has_more: Some(index) != last,
         is_forced: !journal.ledger.items[index].turn.phase.has_passed_its_checks(),

@@ -32,7 +32,8 @@ pub struct MergeSet {
     pub candidates: Vec<Candidate>,
     /// The landed changes of other items to the same files.
     neighbours: Vec<(usize, Vec<FileChange>)>,
-    /// The gate is run on the set, or has been, so additions at one place need not conflict.
+    /// The set lands only as a whole, and only if it passes the gate. Since the result is checked,
+    /// lines that two items add at one place are both kept.
     pub goes_through_gate: bool,
     /// `items_command` has been run on these edits together, with additions at one place kept.
     is_accumulated: bool,
@@ -147,7 +148,7 @@ impl MergeSet {
             }
         }
         merge
-            .after(self.neighbours.clone())
+            .with_landed_changes(self.neighbours.clone())
             .keeping_additions(self.goes_through_gate || self.is_accumulated)
     }
 
@@ -155,25 +156,11 @@ impl MergeSet {
     pub fn plan(&self) -> Planned<'_> {
         let mut planned =
             Planned { merge: self.empty_merge(), changes: Vec::new(), left_out: Vec::new() };
-        let project = &self.settings.project;
-        // Asking git is slow, and most items started at the same position as the one before.
+        // Asking git is slow, and most items started at the same HEAD as the one before.
         for same_start in self.candidates.chunk_by(|a, b| a.head_at_start == b.head_at_start) {
-            let is_on_branch = self.committed.is_some();
-            let moved = if is_on_branch {
-                None
-            } else {
-                head::change_since(project, &same_start[0].head_at_start)
-            };
+            let head_change = self.head_change_since(&same_start[0].head_at_start);
             for Candidate { index, files, .. } in same_start {
-                let nested = files.iter().find(|file| is_on_branch && file.nested.is_some());
-                let nested = nested.map(|file| {
-                    format!(
-                        "{} is in a submodule, which a branch of the project cannot change",
-                        file.path
-                    )
-                });
-                if let Some(cause) =
-                    nested.or(moved.clone()).or_else(|| head::nested_change(project, files))
+                if let Some(cause) = head_change.clone().or_else(|| self.submodule_obstacle(files))
                 {
                     planned.left_out.push((*index, MergeOutcome::HeldUntilApply(cause)));
                     continue;
@@ -187,6 +174,24 @@ impl MergeSet {
             }
         }
         planned
+    }
+
+    /// A branch starts from a fixed commit, so only a merge into the user's tree minds where HEAD is.
+    fn head_change_since(&self, start: &GitHead) -> Option<String> {
+        if self.committed.is_some() {
+            None
+        } else {
+            head::change_since(&self.settings.project, start)
+        }
+    }
+
+    /// Why these files cannot land, if that is because some are in a submodule.
+    fn submodule_obstacle(&self, files: &[FileChange]) -> Option<String> {
+        if self.committed.is_none() {
+            return head::nested_change(&self.settings.project, files);
+        }
+        let path = &files.iter().find(|file| file.nested.is_some())?.path;
+        Some(format!("{path} is in a submodule, which a branch of the project cannot change"))
     }
 
     fn on_error(&self, index: usize, files: &[FileChange], error: WorkspaceError) -> MergeOutcome {
@@ -253,7 +258,7 @@ pub fn record_merge(
         journal.append(JournalEvent::EditsApplied {
             merge: written.id().to_owned(),
             index,
-            steps: changes,
+            file_ops: changes,
             commit: None,
             has_more: left > 0,
             is_forced: !phase.has_passed_its_checks(),
@@ -286,8 +291,14 @@ pub fn record_left_out(
                 ..last.outcome
             };
             let attempt = item.attempts;
-            let end =
-                AttemptEnd { attempt, will_retry, amends: true, reused: false, outcome, ..last };
+            let end = AttemptEnd {
+                attempt,
+                will_retry,
+                replaces_verdict: true,
+                reused: false,
+                outcome,
+                ..last
+            };
             journal.append(JournalEvent::AttemptEnded(Box::new(end)))
         }
         _ => Ok(()),

@@ -18,16 +18,16 @@ pub struct OutsideWrites {
 }
 
 impl OutsideWrites {
-    /// `files` are an item's edits, and `steps` are what their merge did to the tree.
-    pub fn note_merge(&mut self, files: &[FileChange], steps: &[FileChange]) {
+    /// `files` are an item's edits, and `file_ops` are what their merge did to the tree.
+    pub fn note_merge(&mut self, files: &[FileChange], file_ops: &[FileChange]) {
         let in_snapshot: HashMap<_, _> = files.iter().map(|file| (&file.path, &file.old)).collect();
-        for step in steps {
-            let expected = match self.merged.insert(step.path.clone(), step.new.clone()) {
+        for op in file_ops {
+            let expected = match self.merged.insert(op.path.clone(), op.new.clone()) {
                 Some(merged) => merged,
-                None => in_snapshot.get(&step.path).and_then(|old| (*old).clone()),
+                None => in_snapshot.get(&op.path).and_then(|old| (*old).clone()),
             };
-            if !is_same(expected.as_ref(), step.old.as_ref()) {
-                self.changed.insert(step.path.clone());
+            if !is_same(expected.as_ref(), op.old.as_ref()) {
+                self.changed.insert(op.path.clone());
             }
         }
     }
@@ -41,7 +41,9 @@ impl OutsideWrites {
         for path in snapshot.changed_since_first()? {
             let path = path.to_string_lossy().into_owned();
             let merged = self.merged.get(&path);
-            if !merged.is_some_and(|version| workspace::holds(&project, &path, version.as_ref())) {
+            if !merged
+                .is_some_and(|version| workspace::has_version(&project, &path, version.as_ref()))
+            {
                 changed.insert(path);
             }
         }

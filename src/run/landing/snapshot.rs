@@ -42,13 +42,13 @@ impl Base {
         }
         let mut snapshot = snapshot.lock();
         snapshot.refresh()?;
-        let commit = snapshot.commit_with(&set.plan().merge.steps(), &set.run_dir)?;
+        let commit = snapshot.commit_with(&set.plan().merge.file_ops(), &set.run_dir)?;
         Ok(known.insert(commit).clone())
     }
 }
 
 /// A set, made ready for a check in a workspace.
-pub struct TrialMerge {
+pub struct DryRun {
     pub base: Revision,
     pub file_changes: Vec<FileChange>,
     pub left_out: Vec<(usize, MergeOutcome)>,
@@ -73,43 +73,35 @@ impl SharedSnapshot {
     }
 
     /// Works out the merge on a new snapshot, and writes nothing. `verified_on` is the commit on which a set of one item has already passed.
-    pub fn plan_trial_merge(
+    pub fn dry_run(
         &self,
         set: &MergeSet,
         verified_on: Option<String>,
-    ) -> Result<TrialMerge, WorkspaceError> {
+    ) -> Result<DryRun, WorkspaceError> {
         let base = self.resnapshot()?;
         let planned = set.plan();
         let passed_on_same_tree = match verified_on {
             Some(commit) => self.lock().source.tree_of(&commit)? == base.tree,
             None => false,
         };
-        Ok(TrialMerge {
+        Ok(DryRun {
             base,
-            file_changes: planned.merge.steps(),
+            file_changes: planned.merge.file_ops(),
             left_out: planned.left_out,
             passed_on_same_tree,
         })
     }
 
-    /// A set that was checked lands only on `checked_tree`. A failure of ours holds the edits: it must not cost another subagent.
-    pub fn land(&self, set: &MergeSet, checked_tree: Option<&str>) -> WriteResult {
-        let deadline = Instant::now() + LOCK_TIMEOUT;
-        let write = || {
-            let Some(checked_tree) = checked_tree else { return set.write(LOCK_TIMEOUT) };
-            loop {
-                if self.resnapshot()?.tree != checked_tree {
-                    return Ok(set.leave_out(&MergeOutcome::StaysQueued));
-                }
-                // Whoever has the lock may be merging, so the tree is compared again after any wait.
-                match set.write(Duration::ZERO) {
-                    Err(WorkspaceError::Busy(_)) if Instant::now() < deadline => {}
-                    written => return written,
-                }
-            }
+    /// Writes the set to the user's tree. If it has passed the gate, `base_tree` is the tree that
+    /// it was checked on top of, and it lands only on that.
+    pub fn land(&self, set: &MergeSet, base_tree: Option<&str>) -> WriteResult {
+        let written = match base_tree {
+            Some(base_tree) => self.write_if_unchanged(set, base_tree),
+            None => set.write(LOCK_TIMEOUT),
         };
-        write().unwrap_or_else(|error| {
-            let may_split = checked_tree.is_none() && set.candidates.len() > 1;
+        // A failure of ours holds the edits, since it must not cost another subagent.
+        written.unwrap_or_else(|error| {
+            let may_split = base_tree.is_none() && set.candidates.len() > 1;
             set.leave_out(&match error {
                 WorkspaceError::Busy { .. } => MergeOutcome::HeldUntilApply(error.to_string()),
                 _ if may_split => MergeOutcome::StaysQueued,
@@ -118,5 +110,28 @@ impl SharedSnapshot {
                 )),
             })
         })
+    }
+
+    /// Whoever has the project's lock may be merging. So the write itself never waits for the
+    /// lock: `resnapshot` does, and the tree is compared after each wait.
+    fn write_if_unchanged(
+        &self,
+        set: &MergeSet,
+        base_tree: &str,
+    ) -> Result<WriteResult, WorkspaceError> {
+        let deadline = Instant::now() + LOCK_TIMEOUT;
+        loop {
+            let written = self.resnapshot().and_then(|now| {
+                if now.tree == base_tree {
+                    set.write(Duration::ZERO)
+                } else {
+                    Ok(set.leave_out(&MergeOutcome::StaysQueued))
+                }
+            });
+            let is_busy = matches!(written, Err(WorkspaceError::Busy(_)));
+            if !is_busy || Instant::now() >= deadline {
+                return written;
+            }
+        }
     }
 }

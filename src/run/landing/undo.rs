@@ -39,21 +39,21 @@ pub fn undo(
 
     let timeout = transaction::lock_timeout(settings);
     let lock = transaction::lock_project(&settings.project, &settings.state_dir, timeout)?;
-    let mut merge = Merge::new(&settings.project, &run_dir).after(landed);
+    let mut merge = Merge::new(&settings.project, &run_dir).with_landed_changes(landed);
     let has_tree_edits = !leaving.is_empty();
     for (index, edits) in leaving {
         merge
-            .revert(index, &journal.merge_steps(edits)?)
+            .revert(index, &journal.file_ops_of(edits)?)
             .map_err(|source| RunError::UndoWouldLose { index, source })?;
     }
     for (index, edits) in staying {
-        if let Some(path) = merge.lost_shared_edit(index, &journal.merge_steps(edits)?)? {
+        if let Some(path) = merge.lost_shared_edit(index, &journal.file_ops_of(edits)?)? {
             return Err(RunError::UndoShared { index, path });
         }
     }
     let items = counted(indexes.len(), "item");
     let mut note = format!("This call undid the edits of {items}.");
-    if has_tree_edits && merge.steps().is_empty() {
+    if has_tree_edits && merge.file_ops().is_empty() {
         let git_head = |index: &usize| ledger.provenance.git_head(&ledger.items[*index]);
         let mut starts: Vec<_> = indexes.iter().map(git_head).collect();
         starts.dedup();

@@ -155,7 +155,7 @@ impl Lifecycle {
     }
 
     /// The new state, or `None` if the input means nothing in this one.
-    pub fn advance(&mut self, input: Input, policy: &Policy) -> Option<State> {
+    pub fn transition(&mut self, input: Input, policy: &Policy) -> Option<State> {
         use {Input::*, State::*};
         self.state = match (self.state, input) {
             (Queued(_), Assign) => Assigned,

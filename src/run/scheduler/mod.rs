@@ -144,14 +144,19 @@ impl Scheduler {
                 scheduler.queue_merge(index);
             }
         }
-        scheduler.has_items_outside = ledger.items.iter().enumerate().any(|(index, item)| {
-            let is_pending =
-                item.status() == Status::Pending && !ledger.findings.cleared.contains(&index);
-            let is_to_come =
-                is_pending || (item.edits() == Some(Edits::Held) && !policy.merges_at_end);
-            is_to_come && !item.was_cancelled_by_name() && scheduler.is_settled(index)
-        });
+        scheduler.note_items_outside(ledger);
         scheduler
+    }
+
+    /// To be called again after a command has changed which items the pass has.
+    pub fn note_items_outside(&mut self, ledger: &Ledger) {
+        self.has_items_outside = ledger.items.iter().enumerate().any(|(index, item)| {
+            let is_outside_pass = self.is_settled(index);
+            let may_yet_run =
+                item.status() == Status::Pending && !ledger.findings.cleared.contains(&index);
+            let may_yet_land = item.edits() == Some(Edits::Held) && !self.policy.merges_at_end;
+            is_outside_pass && (may_yet_run || may_yet_land) && !item.was_cancelled_by_name()
+        });
     }
 
     /// The first event is to be `TimePassed`.
@@ -289,7 +294,7 @@ impl Scheduler {
     }
 
     fn assign(&mut self, index: usize) -> AttemptId {
-        self.advance(index, Input::Assign);
+        self.transition(index, Input::Assign);
         let item = &self.items[index];
         AttemptId { index, number: item.launches + u32::from(item.next_job == JobType::Attempt) }
     }
@@ -333,9 +338,10 @@ impl Scheduler {
         }
     }
 
-    /// Gives the item's state machine an input, and returns its new state if that meant anything.
-    fn advance(&mut self, index: usize, input: Input) -> Option<State> {
-        let state = self.items.get_mut(index)?.advance(input, &self.policy)?;
+    /// Moves the item to its next state and into the queue for that. Returns the state, unless the
+    /// input means nothing in the present one.
+    fn transition(&mut self, index: usize, input: Input) -> Option<State> {
+        let state = self.items.get_mut(index)?.transition(input, &self.policy)?;
         if !matches!(state, State::Assigned | State::Running) {
             self.head_start.release(index);
         }
@@ -382,7 +388,7 @@ impl Scheduler {
         if self.is_killed() {
             self.ending = None;
             for index in self.merges.close() {
-                self.advance(index, Input::LeaveMergeQueue);
+                self.transition(index, Input::LeaveMergeQueue);
             }
         } else if self.cancel_at.is_none() {
             self.merge_next_group();
@@ -394,9 +400,9 @@ impl Scheduler {
 
     fn outlook(&self) -> Outlook {
         let has_jobs = !self.jobs.is_empty();
-        // An item that is to run alone has to start from all that can be committed before it.
-        let alone = !self.policy.commits_edits;
-        let can_launch = self.ready.due(OpenLanes { alone, ..self.open_lanes() }).is_some();
+        // Commits do not wait for an item that is to run alone, since that has to start from them.
+        let counted_lanes = OpenLanes { alone: !self.policy.commits_edits, ..self.open_lanes() };
+        let can_launch = self.ready.due(counted_lanes).is_some();
         Outlook {
             has_jobs,
             no_more_edits_coming: !has_jobs && (self.is_halted() || !can_launch),

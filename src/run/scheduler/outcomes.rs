@@ -15,7 +15,7 @@ use crate::store::ledger::Ledger;
 
 /// Whose outcome an item got from the job that has ended.
 #[derive(Clone, Copy, PartialEq)]
-enum Source {
+enum OutcomeOf {
     /// The item had the job to itself.
     OwnJob,
     /// The batch was answered, and the outcome is the item's own.
@@ -51,7 +51,7 @@ impl Scheduler {
 
     pub(super) fn on_launched(&mut self, leader: AttemptId, process: &Process) {
         for AttemptId { index, number: attempt } in self.members(leader) {
-            if self.advance(index, Input::Launch).is_some() {
+            if self.transition(index, Input::Launch).is_some() {
                 self.head_start.launched(index, self.now);
                 let joins = index != leader.index;
                 let launch = Launch { index, attempt, process: process.clone(), joins };
@@ -68,13 +68,13 @@ impl Scheduler {
         // The last goes first, since each is put at the front of the queue.
         for id in self.members(leader).into_iter().rev() {
             self.jobs.insert(id.index, job.clone());
-            if self.advance(id.index, Input::Withdraw).is_some() {
+            if self.transition(id.index, Input::Withdraw).is_some() {
                 continue;
             }
             if self.items[id.index].next_job == JobType::Review {
-                self.advance(id.index, Input::Cancel);
+                self.transition(id.index, Input::Cancel);
             } else {
-                self.end_attempt(id, Outcome::cancelled(), Source::OwnJob);
+                self.end_attempt(id, Outcome::cancelled(), OutcomeOf::OwnJob);
             }
         }
     }
@@ -96,7 +96,7 @@ impl Scheduler {
         let size = members.len();
         let seed = self.pace.jitter.u64(..);
         if size == 1 {
-            let source = if is_outage { Source::Outage } else { Source::OwnJob };
+            let source = if is_outage { OutcomeOf::Outage } else { OutcomeOf::OwnJob };
             return self.end_attempt(leader, whole, source);
         }
         let mut each = each.into_iter();
@@ -106,14 +106,14 @@ impl Scheduler {
             self.jobs.insert(id.index, job.clone());
             let is_first = position == 0;
             let (outcome, source) = match each.next() {
-                Some(own) => (own, Source::OwnAnswer),
+                Some(own) => (own, OutcomeOf::OwnAnswer),
                 // The batch's answer is left out, since it holds those of the other items too.
                 None => {
                     let failed = whole.failure().cloned().map(Outcome::failed);
                     let source = if is_outage {
-                        Source::Outage
+                        OutcomeOf::Outage
                     } else {
-                        Source::WholeBatch { size, is_first }
+                        OutcomeOf::WholeBatch { size, is_first }
                     };
                     (failed.unwrap_or_else(Outcome::cancelled), source)
                 }
@@ -130,10 +130,10 @@ impl Scheduler {
     }
 
     /// The result is recorded before its merge, so that a crash between them loses nothing.
-    fn end_attempt(&mut self, id: AttemptId, mut outcome: Outcome, source: Source) {
+    fn end_attempt(&mut self, id: AttemptId, mut outcome: Outcome, source: OutcomeOf) {
         let index = id.index;
         let is_lost = outcome.failure().is_some_and(|failure| failure.reason == Reason::WorkerLost);
-        if is_lost && self.advance(index, Input::LoseWorker).is_some() {
+        if is_lost && self.transition(index, Input::LoseWorker).is_some() {
             return;
         }
         if index < self.item_count {
@@ -142,14 +142,15 @@ impl Scheduler {
         let job = self.items[index].next_job;
         // A check that was cut short says nothing new about the stored result.
         if job == JobType::Recheck && outcome.verdict == Verdict::Cancelled {
-            self.advance(index, Input::Cancel);
+            self.transition(index, Input::Cancel);
             return;
         }
         self.spending.spent.add(outcome.usage);
         let input = self.input_for(index, &outcome, source);
         let left_batch = matches!(input, Input::LeaveBatch);
         let awaits_review = matches!(input, Input::AwaitReview);
-        let will_retry = matches!(self.advance(index, input), Some(State::Queued(_)));
+        let state = self.transition(index, input);
+        let will_retry = matches!(state, Some(State::Queued(_)));
         if awaits_review {
             outcome = reviews::awaiting_review(outcome);
         } else if job == JobType::Review {
@@ -159,7 +160,7 @@ impl Scheduler {
             index,
             attempt: id.number,
             will_retry,
-            amends: job != JobType::Attempt,
+            replaces_verdict: job != JobType::Attempt,
             reused: false,
             left_batch,
             escalation_level: self.items[index].profile.escalation_level as u8,
@@ -171,7 +172,12 @@ impl Scheduler {
     }
 
     /// What the outcome means for the item's life cycle. This also tells the pace of it.
-    fn input_for<'a>(&mut self, index: usize, outcome: &'a Outcome, source: Source) -> Input<'a> {
+    fn input_for<'a>(
+        &mut self,
+        index: usize,
+        outcome: &'a Outcome,
+        source: OutcomeOf,
+    ) -> Input<'a> {
         match &outcome.verdict {
             Verdict::Completed => {
                 self.pace.note_answer();
@@ -195,10 +201,10 @@ impl Scheduler {
         &mut self,
         index: usize,
         failure: &'a Failure,
-        source: Source,
+        source: OutcomeOf,
     ) -> Input<'a> {
         let is_cancelled = self.items[index].is_cancelled;
-        if source == Source::Outage && !is_cancelled {
+        if source == OutcomeOf::Outage && !is_cancelled {
             return Input::WaitForService;
         }
         if index >= self.item_count && failure.is_about_size() {
@@ -212,9 +218,11 @@ impl Scheduler {
         let is_batchs_fault = self.shrink_batch(index, failure, source);
         // A batch fails once, and what batching caused is put right by smaller batches.
         let is_due_to_batching = match source {
-            Source::OwnJob | Source::Outage => false,
-            Source::OwnAnswer => matches!(failure.reason, Reason::NoAnswer | Reason::InvalidResult),
-            Source::WholeBatch { is_first, .. } => !is_first || failure.is_about_size(),
+            OutcomeOf::OwnJob | OutcomeOf::Outage => false,
+            OutcomeOf::OwnAnswer => {
+                matches!(failure.reason, Reason::NoAnswer | Reason::InvalidResult)
+            }
+            OutcomeOf::WholeBatch { is_first, .. } => !is_first || failure.is_about_size(),
         };
         let may_retry = self.pace.on_failure(self.ended_job(index), failure, is_due_to_batching);
         if may_retry && is_batchs_fault {
@@ -225,14 +233,16 @@ impl Scheduler {
     }
 
     /// Has a failed item go on in a smaller batch, and says whether that costs it no attempt.
-    fn shrink_batch(&mut self, index: usize, failure: &Failure, source: Source) -> bool {
+    fn shrink_batch(&mut self, index: usize, failure: &Failure, source: OutcomeOf) -> bool {
         use Reason::*;
         let (size, is_free) = match (source, failure.reason) {
-            (Source::OwnJob | Source::Outage, _) => return false,
-            (Source::WholeBatch { .. }, Auth | Quota | RateLimited | WorkerLost) => return false,
-            (Source::OwnAnswer, reason) => (1, matches!(reason, NoAnswer | InvalidResult)),
+            (OutcomeOf::OwnJob | OutcomeOf::Outage, _) => return false,
+            (OutcomeOf::WholeBatch { .. }, Auth | Quota | RateLimited | WorkerLost) => {
+                return false;
+            }
+            (OutcomeOf::OwnAnswer, reason) => (1, matches!(reason, NoAnswer | InvalidResult)),
             // The batch's size, or one item in it, may be the cause. A broken agent is not worth the search.
-            (Source::WholeBatch { size, .. }, _) => {
+            (OutcomeOf::WholeBatch { size, .. }, _) => {
                 (size.div_ceil(2), failure.is_about_size() || !self.pace.breaker.is_tripped())
             }
         };
@@ -318,7 +328,7 @@ impl Scheduler {
         }
         if !queued.is_empty() {
             for &index in &queued {
-                self.advance(index, Input::Cancel);
+                self.transition(index, Input::Cancel);
             }
             self.ready.retain(|index| self.items[index].state != State::Settled);
             self.record(JournalEvent::ItemsCancelled { indexes: queued });
@@ -362,7 +372,8 @@ impl Scheduler {
             }
             _ => Input::LeaveMergeQueue,
         };
-        let will_retry = matches!(self.advance(index, input), Some(State::Queued(_)));
+        let state = self.transition(index, input);
+        let will_retry = matches!(state, Some(State::Queued(_)));
         if merged != MergeOutcome::Landed {
             self.instructions.push(Instruction::RecordLeftOut { index, merged, will_retry });
         }

@@ -74,12 +74,13 @@ pub enum JournalEvent {
         count: usize,
     },
     AttemptEnded(Box<AttemptEnd>),
-    /// `steps` is what the merge did to the user's files, which is what undo reverses.
+    /// `file_ops` is what the merge did to the user's files, which is what undo reverses.
     EditsApplied {
         merge: String,
         index: usize,
-        steps: Vec<FileChange>,
-        /// With this, the steps were made on a branch, and not in the user's files.
+        #[serde(rename = "steps")]
+        file_ops: Vec<FileChange>,
+        /// With this, the changes were made on a branch, and not in the user's files.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         commit: Option<Commit>,
         /// The merge has another item, whose record is the next. Without it, none of them landed.
@@ -404,8 +405,8 @@ pub struct AttemptEnd {
     #[serde(rename = "tried_again", default, skip_serializing_if = "is_default")]
     pub will_retry: bool,
     /// The attempt had ended before. This is a later verdict on its result, from a merge or a check.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub amends: bool,
+    #[serde(rename = "amends", default, skip_serializing_if = "is_default")]
+    pub replaces_verdict: bool,
     /// The result comes from the run that this one refreshes.
     #[serde(default, skip_serializing_if = "is_default")]
     pub reused: bool,

@@ -26,7 +26,7 @@ fn upgrade_failure(end: &mut AttemptEnd) {
     let has_changes = end.outcome.changes.is_some();
     let Verdict::Failed(failure) = &mut end.outcome.verdict else { return };
     // A merge conflict is a second verdict on an attempt, and was not always marked as one.
-    end.amends |= failure.reason == Reason::Conflict && has_changes;
+    end.replaces_verdict |= failure.reason == Reason::Conflict && has_changes;
     // Before failures had a cause, only their text told which program had timed out.
     if failure.reason == Reason::Timeout && failure.detail.starts_with("verify ") {
         failure.cause.get_or_insert(Cause::CheckTimeout);

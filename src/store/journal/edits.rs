@@ -61,9 +61,9 @@ impl Journal {
     }
 
     /// What that merge did to the user's files.
-    pub fn merge_steps(&self, applied: &AppliedEdits) -> Result<Vec<FileChange>, StoreError> {
+    pub fn file_ops_of(&self, applied: &AppliedEdits) -> Result<Vec<FileChange>, StoreError> {
         match self.event_at(Some(applied.merge_at))? {
-            Some(JournalEvent::EditsApplied { steps, .. }) => Ok(steps),
+            Some(JournalEvent::EditsApplied { file_ops, .. }) => Ok(file_ops),
             _ => Ok(Vec::new()),
         }
     }

@@ -296,13 +296,13 @@ impl Ledger {
         let own = self.running().and_then(|running| running.git_heads.get(&index).copied());
         let git_head = own.unwrap_or_else(|| self.provenance.git_head_id(&self.pass.git_head));
         let is_held = spec.hold || self.merges_at_end();
-        self.findings.is_stale |=
-            end.outcome.has_edits() && (end.amends || end.outcome.verdict == Verdict::Completed);
+        self.findings.is_stale |= end.outcome.has_edits()
+            && (end.replaces_verdict || end.outcome.verdict == Verdict::Completed);
         self.update(&[index], |item| {
             item.end_attempt(offset, &end, is_held);
             item.turn.origin.seconds += seconds.max(0.0);
             item.turn.origin.settings = Some(settings);
-            if !end.amends {
+            if !end.replaces_verdict {
                 item.turn.origin.git_head = git_head;
             }
         });

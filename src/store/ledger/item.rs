@@ -59,7 +59,7 @@ impl ItemState {
         if matches!(status, Status::Running | Status::Pending) {
             return None;
         }
-        let held = self.held_turn();
+        let held = self.earlier_held_turn();
         let has_passed = held.is_some() || status == Status::Completed;
         match held.or_else(|| self.last_editing_turn())?.edits {
             EditState::None => None,
@@ -133,8 +133,8 @@ impl ItemState {
         Some(&self.earlier[self.last_passed()?])
     }
 
-    /// The fallback turn, if its edits are waiting for `apply`.
-    pub fn held_turn(&self) -> Option<&Turn> {
+    /// While a follow-up has not passed, the turn before it whose edits are waiting for `apply`.
+    pub fn earlier_held_turn(&self) -> Option<&Turn> {
         let is_held =
             |turn: &&Turn| matches!(turn.edits, EditState::Saved(_) | EditState::Undone(_));
         self.fallback_turn().filter(is_held)
@@ -147,7 +147,7 @@ impl ItemState {
 
     /// The changes that a merge of this item would land.
     pub fn changes_to_merge(&self) -> Option<&ChangesRef> {
-        match self.held_turn() {
+        match self.earlier_held_turn() {
             Some(held) if matches!(self.status(), Status::Failed | Status::Cancelled) => {
                 held.unapplied_changes()
             }
@@ -178,7 +178,8 @@ impl ItemState {
 
     /// Whether the item has edits that the user has neither applied nor given up.
     pub fn has_unapplied_edits(&self) -> bool {
-        self.held_turn().is_some() || matches!(self.edits(), Some(Edits::Held | Edits::NotApplied))
+        self.earlier_held_turn().is_some()
+            || matches!(self.edits(), Some(Edits::Held | Edits::NotApplied))
     }
 
     pub fn is_discarded(&self) -> bool {
@@ -219,14 +220,14 @@ impl ItemState {
 
     pub(super) fn end_attempt(&mut self, offset: Offset, end: &AttemptEnd, is_held: bool) {
         let phase = Phase::after(end);
-        if !end.amends && phase != Phase::Cancelled {
+        if !end.replaces_verdict && phase != Phase::Cancelled {
             self.mark_sent();
         }
         if phase == Phase::Completed {
             // A disk that was full for a moment may have refused the record of the launch.
             self.attempts = self.attempts.max(end.attempt);
         }
-        if end.amends && is_held && phase.reason() == Some(Reason::Conflict) {
+        if end.replaces_verdict && is_held && phase.reason() == Some(Reason::Conflict) {
             // The whole patch passed, and can land once the user has cleared its way.
             self.drop_earlier_unapplied_edits();
         }
@@ -301,7 +302,7 @@ impl ItemState {
             return;
         }
         self.turn.prompt = Prompt::Task;
-        if let Some(passed) = self.held_turn().and(self.last_passed()) {
+        if let Some(passed) = self.earlier_held_turn().and(self.last_passed()) {
             self.earlier.truncate(passed + 1);
             self.turn.edits = EditState::None;
         }
@@ -352,10 +353,10 @@ impl ItemState {
     }
 
     pub(super) fn discard(&mut self) {
-        let had_held_turn = self.held_turn().is_some();
+        let had_earlier_held_turn = self.earlier_held_turn().is_some();
         if let Prompt::FollowUp(follow_up) = &mut self.turn.prompt {
             // If this follow-up is sent again, it must not count on the edits that were held.
-            follow_up.were_edits_discarded |= had_held_turn;
+            follow_up.were_edits_discarded |= had_earlier_held_turn;
             follow_up.is_sent = true;
         }
         self.drop_earlier_unapplied_edits();

@@ -80,7 +80,7 @@ pub enum Hold {
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum FailedCheck {
-    Rejected,
+    VerifyFailed,
     TimedOut,
     CouldNotRun,
     /// All else passed, and the reviewer has given no verdict.
@@ -197,7 +197,7 @@ impl FailedCheck {
             Reason::Rejected => Some(Self::RejectedByReviewer),
             _ if outcome.answer.is_empty() => None,
             Reason::VerifyFailed if failure.halts_run => Some(Self::CouldNotRun),
-            Reason::VerifyFailed => Some(Self::Rejected),
+            Reason::VerifyFailed => Some(Self::VerifyFailed),
             Reason::Timeout if failure.cause == Some(Cause::CheckTimeout) => Some(Self::TimedOut),
             _ => None,
         }

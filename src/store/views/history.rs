@@ -207,7 +207,7 @@ impl Fold {
 
     fn end(&mut self, offset: u64, time: Timestamp, end: &AttemptEnd) {
         let position = match self.latest.get(&end.index) {
-            Some(&at) if end.amends || self.attempts[at].status == Status::Running => at,
+            Some(&at) if end.replaces_verdict || self.attempts[at].status == Status::Running => at,
             _ => self.begin(AttemptId { index: end.index, number: end.attempt }, time, None),
         };
         let attempt = &mut self.attempts[position];

@@ -26,7 +26,7 @@ pub fn written_files(journal: &Journal) -> Result<HashMap<usize, Vec<WrittenFile
         }
     }
     for (index, applied) in journal.ledger.applied_edits() {
-        for step in journal.merge_steps(applied)? {
+        for step in journal.file_ops_of(applied)? {
             let old = step.old.map(|version| version.blob);
             let original = originals.entry(step.path.clone()).or_insert(old.clone());
             let file = written.entry((index, step.path.clone())).or_insert(WrittenFile {

@@ -24,7 +24,7 @@ use crate::domain::json::edit_texts;
 use crate::domain::mask::Masker;
 use crate::store::jsonl;
 use crate::sys::files;
-use crate::worker::capture::Capture;
+use crate::worker::masked_output::MaskedOutput;
 
 pub const COMMAND: &str = "__mcp-keeper";
 
@@ -91,7 +91,7 @@ fn serve_client(client: &UnixStream, servers: &Servers, masker: &Masker) -> io::
     std::thread::scope(|scope| {
         let (has_logged, log) = std::sync::mpsc::channel();
         std::thread::Builder::new().spawn_scoped(scope, move || {
-            let mut capture = Capture::new(masker, MAX_LOG_BYTES);
+            let mut capture = MaskedOutput::new(masker, MAX_LOG_BYTES);
             // After a read error, what was captured so far is all there is.
             let _ = io::copy(&mut stderr, &mut capture);
             has_logged.send(capture.finish().text)

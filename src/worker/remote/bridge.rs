@@ -181,19 +181,19 @@ impl Bridge {
                 send(source.root.join(&path), Path::new(NAMED_FILES).join(path));
             }
         }
-        let tree = match self.sent.iter().find(|(commit, _)| *commit == job.snapshot) {
+        let tree = match self.sent.iter().find(|(commit, _)| *commit == job.start_commit) {
             Some((_, tree)) => tree.clone(),
             None => {
-                let tree = source.tree_of(&job.snapshot)?;
+                let tree = source.tree_of(&job.start_commit)?;
                 if self.sent.iter().all(|(_, sent)| *sent != tree) {
                     let base = self.sent.last().map(|(_, tree)| tree.as_str());
                     send(source.pack(&tree, base)?, PACK.into());
                 }
-                self.sent.push((job.snapshot.clone(), tree.clone()));
+                self.sent.push((job.start_commit.clone(), tree.clone()));
                 tree
             }
         };
-        job.snapshot = tree;
+        job.start_commit = tree;
         let mut names = Vec::new();
         match &job.kind {
             JobKind::Item(item) => {

@@ -14,8 +14,8 @@ use crate::store::jsonl;
 use crate::sys::drain::Drain;
 use crate::sys::process;
 use crate::sys::tree::{Pipes, ProcessTree};
-use crate::worker::capture::Capture;
 use crate::worker::file_chunk;
+use crate::worker::masked_output::MaskedOutput;
 use crate::worker::protocol::ToWorker;
 
 const MAX_STDERR_BYTES: usize = 2000;
@@ -46,7 +46,7 @@ pub struct Link {
     launcher: ProcessTree,
     outbox: Option<mpsc::Sender<Outgoing>>,
     masker: &'static Masker,
-    stderr: Drain<Capture<'static>>,
+    stderr: Drain<MaskedOutput<'static>>,
 }
 
 impl Link {
@@ -80,7 +80,7 @@ impl Link {
             }
             deliver(Incoming::Closed(None));
         })?;
-        let stderr = Drain::start(stderr, Capture::new(masker, MAX_STDERR_BYTES))?;
+        let stderr = Drain::start(stderr, MaskedOutput::new(masker, MAX_STDERR_BYTES))?;
         Ok(Self { launcher, outbox: Some(outbox), masker, stderr })
     }
 
@@ -110,7 +110,7 @@ impl Link {
         });
         self.launcher.sweep();
         let mut kept = self.stderr.at_end(Duration::from_secs(1));
-        let said = std::mem::replace(&mut *kept, Capture::new(self.masker, 0)).finish().text;
+        let said = std::mem::replace(&mut *kept, MaskedOutput::new(self.masker, 0)).finish().text;
         (status.map_or("was ended".into(), process::describe_exit), said.trim().to_owned())
     }
 }

@@ -11,7 +11,7 @@ use crate::sys::files::{self, Durability};
 use crate::sys::process;
 use crate::worker::file_chunk::{self, Receiver};
 use crate::worker::protocol::{FromWorker, Job, Setup, report};
-use crate::workspace::snapshot::{Source, remove_if_unused};
+use crate::workspace::snapshot::{SnapshotInfo, remove_if_unused};
 use crate::workspace::{WorkspaceError, blobs};
 
 pub fn greet() -> io::Result<()> {
@@ -22,7 +22,7 @@ pub fn greet() -> io::Result<()> {
 pub struct NodeStore {
     dir: PathBuf,
     pub receiver: Receiver,
-    source: Option<Source>,
+    source: Option<SnapshotInfo>,
     /// The commit made here for each tree that was sent.
     commits: BTreeMap<String, String>,
 }
@@ -49,11 +49,11 @@ impl NodeStore {
     /// Turns the tree that the job names into a commit here.
     pub fn prepare(&mut self, job: &mut Job) -> Result<(), WorkspaceError> {
         let Some(source) = &self.source else { return Ok(()) };
-        if !self.commits.contains_key(&job.snapshot) {
-            let commit = source.receive(&self.dir.join(PACK), &job.snapshot)?;
-            self.commits.insert(job.snapshot.clone(), commit);
+        if !self.commits.contains_key(&job.start_commit) {
+            let commit = source.receive(&self.dir.join(PACK), &job.start_commit)?;
+            self.commits.insert(job.start_commit.clone(), commit);
         }
-        job.snapshot = self.commits[&job.snapshot].clone();
+        job.start_commit = self.commits[&job.start_commit].clone();
         Ok(())
     }
 

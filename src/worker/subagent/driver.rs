@@ -10,7 +10,7 @@ use crate::agent::spec::AgentSpec;
 use crate::domain::mask::Masker;
 use crate::domain::outcome::Usage;
 use crate::domain::text::one_line;
-use crate::worker::capture::Capture;
+use crate::worker::masked_output::MaskedOutput;
 use crate::worker::protocol::{JobEvent, notify};
 use crate::worker::reads::ReadTracker;
 use crate::worker::relay::{BudgetTracker, Relay};
@@ -27,8 +27,8 @@ pub struct Driver<'a> {
     is_over_budget: bool,
     spent: Usage,
     pub parser: Parser,
-    pub stdout: Capture<'a>,
-    pub stderr: Capture<'a>,
+    pub stdout: MaskedOutput<'a>,
+    pub stderr: MaskedOutput<'a>,
     pub relay: Option<Relay>,
     masker: &'a Masker,
     /// Each stream has its own tail, or one stream could split a key in the other.
@@ -57,8 +57,8 @@ impl<'a> Driver<'a> {
             is_over_budget: false,
             spent: Usage::default(),
             parser: Parser::new(agent.format),
-            stdout: Capture::new(masker, MAX_ANSWER_BYTES),
-            stderr: Capture::new(masker, MAX_STORED_STREAM_BYTES),
+            stdout: MaskedOutput::new(masker, MAX_ANSWER_BYTES),
+            stderr: MaskedOutput::new(masker, MAX_STORED_STREAM_BYTES),
             relay,
             masker,
             stdout_tail: LiveTail::new(masker),

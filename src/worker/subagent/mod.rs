@@ -14,8 +14,8 @@ use tracing::debug;
 use self::conversation::{CliFiles, Conversation};
 pub use self::driver::MAX_ANSWER_BYTES;
 use self::driver::{Driver, MAX_STORED_STREAM_BYTES};
-use super::capture::Capture;
 use super::confinement::Confinement;
+use super::masked_output::MaskedOutput;
 use super::mcp::Keeper;
 use super::protocol::{Finished, Job, JobEvent, JobKind, Resumption, notify};
 use super::reads::ReadTracker;
@@ -29,7 +29,7 @@ use crate::agent::pricing::Pricing;
 use crate::agent::provider::{estimate, response_tail};
 use crate::agent::spec::AgentSpec;
 use crate::agent::transcript::{Files, is_id};
-use crate::domain::head_tail::Captured;
+use crate::domain::head_tail::CapturedText;
 use crate::domain::mask::Masker;
 use crate::domain::outcome::{
     AnsweringModel, Cause, Failure, Outcome, Output, Reason, Usage, Verdict,
@@ -331,7 +331,7 @@ impl Subagent<'_> {
         }
         let args = [&self.agent.args_before[..], &launch.conversation.import].concat();
         let running = self.spawn(launch, &args)?;
-        let mut output = Capture::new(self.masker, MAX_STORED_STREAM_BYTES);
+        let mut output = MaskedOutput::new(self.masker, MAX_STORED_STREAM_BYTES);
         Ok(match supervisor.supervise(running, &[], self.timeout, &mut output)? {
             Ending::Exited(status) if !status.success() => {
                 let detail = with_tail("the import failed", &output.finish().text);
@@ -347,7 +347,7 @@ impl Subagent<'_> {
         launch: &Launch,
         earlier: Option<&Conversation>,
         parsed: &Parsed,
-        stdout: &Captured,
+        stdout: &CapturedText,
         reads: &Reads,
     ) -> Option<Conversation> {
         let tree = self.store?.tree.clone();

@@ -55,41 +55,68 @@ pub struct Diff {
     pub has_leftovers: bool,
 }
 
-impl Diff {
-    pub fn of(checkout: &Checkout, status: &Status) -> Result<Self> {
-        let mut added = Vec::new();
-        let mut packages = Vec::new();
-        let mut folders = Vec::new();
-        for top in &status.added {
-            added.extend(checkout.files_below(top, |dir| {
+/// What an attempt has added to the tree. A package folder counts as one path.
+#[derive(Default)]
+struct NewPaths {
+    files: Vec<PathBuf>,
+    packages: Vec<PathBuf>,
+    folders: Vec<PathBuf>,
+}
+
+impl NewPaths {
+    fn below(tops: &[PathBuf], checkout: &Checkout) -> Result<Self> {
+        let mut new = Self::default();
+        for top in tops {
+            new.files.extend(checkout.files_below(top, |dir| {
                 let is_packages = is_package_folder(&checkout.tree.join(dir));
-                let list = if is_packages { &mut packages } else { &mut folders };
+                let list = if is_packages { &mut new.packages } else { &mut new.folders };
                 list.push(dir.to_owned());
                 is_packages
             })?);
         }
-        let empty_in_project = &checkout.source.ignored.empty_folders;
-        let contents = added.iter().chain(&packages).chain(empty_in_project);
-        let needed: HashSet<_> = contents.flat_map(|path| path.ancestors()).collect();
-        let mut empty_folders = folders.clone();
-        empty_folders.retain(|dir| !needed.contains(dir.as_path()));
-        let is_kept = |path: &PathBuf| checkout.build_cache.holds(&checkout.tree, path);
-        added.retain(|path| !is_kept(path));
-        empty_folders.retain(|path| !is_kept(path));
-        let ignored = checkout.ignored_among(added.iter().chain(&packages).chain(&folders))?;
-        let ignored_folders = folders.into_iter().filter(|dir| ignored.contains(dir)).collect();
-        let is_gone = |dir: &&PathBuf| {
-            let found = checkout.tree.join(dir).symlink_metadata();
-            found.is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
-        };
-        empty_folders.extend(empty_in_project.iter().filter(is_gone).cloned());
-        let has_leftovers =
-            !(ignored.iter().all(is_kept) && packages.is_empty() && empty_folders.is_empty());
+        Ok(new)
+    }
+}
+
+/// The `folders` that hold none of `contents`, and that the project does not have either.
+fn empty_among<'a>(
+    folders: &[PathBuf],
+    contents: impl Iterator<Item = &'a PathBuf>,
+    checkout: &'a Checkout,
+) -> Vec<PathBuf> {
+    let contents = contents.chain(&checkout.source.ignored.empty_folders);
+    let in_use: HashSet<_> = contents.flat_map(|path| path.ancestors()).collect();
+    folders.iter().filter(|dir| !in_use.contains(dir.as_path())).cloned().collect()
+}
+
+/// The project's own empty folders that the attempt has removed.
+fn removed_empty_folders(checkout: &Checkout) -> impl Iterator<Item = PathBuf> {
+    let is_gone = |dir: &&PathBuf| {
+        let found = checkout.tree.join(dir).symlink_metadata();
+        found.is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
+    };
+    checkout.source.ignored.empty_folders.iter().filter(is_gone).cloned()
+}
+
+impl Diff {
+    pub fn of(checkout: &Checkout, status: &Status) -> Result<Self> {
+        let NewPaths { mut files, packages, folders } = NewPaths::below(&status.added, checkout)?;
+        let is_build_output = |path: &PathBuf| checkout.build_cache.holds(&checkout.tree, path);
+        let mut empty_folders = empty_among(&folders, files.iter().chain(&packages), checkout);
+        empty_folders.retain(|dir| !is_build_output(dir));
+        empty_folders.extend(removed_empty_folders(checkout));
+        files.retain(|file| !is_build_output(file));
+
+        let all_ignored = checkout.ignored_among(files.iter().chain(&packages).chain(&folders))?;
+        let is_ignored = |path: &PathBuf| all_ignored.contains(path);
+        let has_leftovers = !all_ignored.iter().all(is_build_output)
+            || !packages.is_empty()
+            || !empty_folders.is_empty();
         let is_hidden = |dir: &Path| dir.iter().any(|name| name.as_bytes().starts_with(b"."));
-        empty_folders.retain(|dir| !ignored.contains(dir) && !is_hidden(dir));
-        let (ignored_packages, packages) =
-            packages.into_iter().partition(|it| ignored.contains(it));
-        let (ignored, added): (_, Vec<_>) = added.into_iter().partition(|it| ignored.contains(it));
+        empty_folders.retain(|dir| !is_ignored(dir) && !is_hidden(dir));
+        let ignored_folders = folders.into_iter().filter(is_ignored).collect();
+        let (ignored_packages, packages) = packages.into_iter().partition(is_ignored);
+        let (ignored, added): (_, Vec<_>) = files.into_iter().partition(is_ignored);
 
         let mut originals = originals(checkout, status.touched.iter().chain(&status.removed))?;
         let mut edits = Vec::new();

@@ -3,10 +3,10 @@
 
 mod diff;
 mod encoding;
+mod ignored_files;
 mod outputs;
 mod patch;
 mod repair;
-mod unmerged;
 
 use std::collections::{BTreeSet, HashSet};
 use std::os::unix::ffi::OsStrExt;
@@ -14,8 +14,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use diff::{Content, Diff, Edit};
+use ignored_files::KeptFiles;
 use repair::Repairs;
-use unmerged::Unmerged;
 
 use super::blobs::{Blobs, PATCH_FOLDER};
 use super::build_artifacts::is_rebuildable;
@@ -40,7 +40,7 @@ pub struct Captured {
     /// A sentence on each changed file that cannot land as the subagent left it.
     pub damaged: Vec<String>,
     /// New ignored files, from the root, that land only if `verify` needs them.
-    pub possible_outputs: Vec<PathBuf>,
+    pub ignored_to_land_if_needed: Vec<PathBuf>,
     /// A credential's name, and the file that holds it.
     pub secret: Option<(String, String)>,
     pub warnings: Vec<String>,
@@ -63,14 +63,14 @@ pub struct Saver<'a> {
 #[derive(Default)]
 pub struct KnownFiles {
     /// The files that land even if git ignores them.
-    pub work: BTreeSet<PathBuf>,
+    pub must_land: BTreeSet<PathBuf>,
     /// The files that a check wrote, whose encoding and line ends are therefore meant.
     pub verbatim: BTreeSet<PathBuf>,
 }
 
 impl KnownFiles {
-    pub fn add_work(&mut self, checkout: &Checkout, edits: &[FileChange]) {
-        self.work.extend(edits.iter().map(|edit| checkout.source.prefix.join(&edit.path)));
+    pub fn add_edits(&mut self, checkout: &Checkout, edits: &[FileChange]) {
+        self.must_land.extend(edits.iter().map(|edit| checkout.source.prefix.join(&edit.path)));
     }
 }
 
@@ -79,16 +79,17 @@ impl Saver<'_> {
         let status = checkout.status()?;
         let mut diff = Diff::of(checkout, &status)?;
         let ignored = diff.ignored.clone();
-        let outputs = outputs::find(checkout, &diff, self.task, &self.known.work, self.protected)?;
-        diff.include(checkout, &outputs.certain)?;
-        checkout.source.add_outputs(outputs.certain.iter())?;
+        let outputs =
+            outputs::find(checkout, &diff, self.task, &self.known.must_land, self.protected)?;
+        diff.include(checkout, &outputs.to_land)?;
+        checkout.source.add_outputs(outputs.to_land.iter())?;
         let repairs = repair::repair(checkout, &mut diff.edits, self.task, &self.known.verbatim)?;
-        let Unmerged { stored, warnings, has_leftovers } =
-            unmerged::save(checkout, &diff, self.run_dir, self.masker, attempt)?;
+        let KeptFiles { stored, warnings, has_leftovers } =
+            ignored_files::save(checkout, &diff, self.run_dir, self.masker, attempt)?;
         let mut captured =
             Captured { warnings, has_leftovers, status, ignored, ..Captured::default() };
         captured.changes.ignored = stored;
-        captured.possible_outputs = outputs.possible;
+        captured.ignored_to_land_if_needed = outputs.to_land_if_needed;
         let text = "The task asks for no conversion, so these kept their encoding, byte order mark and line ends, which the subagent's tool had changed";
         let mut restored = checkout.names(&repairs.restored);
         for name in &mut restored {
@@ -134,15 +135,15 @@ impl Saver<'_> {
                 let path = edit.path.as_os_str().as_bytes();
                 patch.extend([b"# Left out, since it holds a credential: ", path, b"\n"].concat());
             }
-            match inside.filter(|inside| !self.protected.covers(inside)).map(Path::to_str) {
-                Some(Some(_)) => {
-                    match repairs.damaged.iter().find(|(path, _)| *path == edit.path) {
-                        Some((_, cause)) => captured.damaged.push(format!("{name} {cause}")),
-                        None => mergeable.push((name.clone(), edit)),
-                    }
-                }
-                Some(None) => return Err(Conflict::NotUtf8.at(&name)),
-                None => captured.forbidden.push(name.clone()),
+            let damage = repairs.damaged.iter().find(|(path, _)| *path == edit.path);
+            if inside.is_none_or(|inside| self.protected.covers(inside)) {
+                captured.forbidden.push(name.clone());
+            } else if inside.and_then(Path::to_str).is_none() {
+                return Err(Conflict::NotUtf8.at(&name));
+            } else if let Some((_, cause)) = damage {
+                captured.damaged.push(format!("{name} {cause}"));
+            } else {
+                mergeable.push((name.clone(), edit));
             }
             let slot = checkout.slot.as_os_str().as_bytes();
             if memchr::memmem::find(edit.new_bytes(), slot).is_some() {

@@ -24,9 +24,9 @@ const DOCUMENTS: &[&str] = &[
 #[derive(Default)]
 pub struct Outputs {
     /// The files that land.
-    pub certain: BTreeSet<PathBuf>,
+    pub to_land: BTreeSet<PathBuf>,
     /// The files that land only if `verify` needs them.
-    pub possible: Vec<PathBuf>,
+    pub to_land_if_needed: Vec<PathBuf>,
 }
 
 /// `known` are the paths that an earlier attempt or check has shown to be work.
@@ -38,10 +38,11 @@ pub fn find(
     protected: &Protected,
 ) -> Result<Outputs> {
     let tree = &checkout.tree;
-    let mut outputs = Outputs { certain: moved_files(checkout, diff)?, possible: Vec::new() };
+    let mut outputs =
+        Outputs { to_land: moved_files(checkout, diff)?, to_land_if_needed: Vec::new() };
     let (compiled, others): (Vec<_>, Vec<_>) =
         diff.ignored.iter().partition(|path| is_rebuildable(tree, path));
-    outputs.certain.extend(diff.ignored.iter().filter(|path| known.contains(*path)).cloned());
+    outputs.to_land.extend(diff.ignored.iter().filter(|path| known.contains(*path)).cloned());
     // An ignored folder with compiled files in it belongs to a build, whatever its name.
     let build_folders: HashSet<_> = compiled
         .iter()
@@ -54,7 +55,7 @@ pub fn find(
     let mut documents = Vec::new();
     for path in others {
         let Ok(inside) = path.strip_prefix(&checkout.source.prefix) else { continue };
-        if path.to_str().is_none() || outputs.certain.contains(path) || protected.covers(inside) {
+        if path.to_str().is_none() || outputs.to_land.contains(path) || protected.covers(inside) {
             continue;
         }
         let is_named = names_file(task, inside);
@@ -73,17 +74,17 @@ pub fn find(
                 || deleted_names.contains(&path.file_name())
         };
         if is_certain {
-            outputs.certain.insert(path.clone());
+            outputs.to_land.insert(path.clone());
         } else if is_sole_work {
             documents.push(path.clone());
         } else {
-            outputs.possible.push(path.clone());
+            outputs.to_land_if_needed.push(path.clone());
         }
     }
-    if documents.len() + outputs.possible.len() > MAX_UNNAMED_FILES {
-        outputs.possible.clear();
+    if documents.len() + outputs.to_land_if_needed.len() > MAX_UNNAMED_FILES {
+        outputs.to_land_if_needed.clear();
     } else {
-        outputs.certain.extend(documents);
+        outputs.to_land.extend(documents);
     }
     Ok(outputs)
 }
@@ -92,7 +93,7 @@ fn is_program(file: &Path) -> bool {
     file.metadata().is_ok_and(|metadata| metadata.mode() & 0o100 != 0) && is_binary(file)
 }
 
-/// The unmerged files that hold what the edits delete. No build would make those files again.
+/// The ignored files that hold what the edits delete. No build would make those files again.
 fn moved_files(checkout: &Checkout, diff: &Diff) -> Result<BTreeSet<PathBuf>> {
     let deleted: Vec<_> = diff.edits.iter().filter(|edit| edit.new.is_none()).collect();
     let mut lost: HashSet<_> = deleted.iter().copied().map(Edit::old_bytes).collect();

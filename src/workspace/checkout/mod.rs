@@ -2,6 +2,9 @@
 //!
 //! A checkout has two repositories. Ours, outside the tree, writes the snapshot's files. The
 //! subagent gets a clean one for each item, so nothing that it does with git reaches anyone else.
+//!
+//! `slot` is the checkout's whole folder. It holds `git`, which is our repository, and `tree`, which
+//! is the copy of the user's repository from its root. The project is `source.prefix` in that.
 
 mod build_cache;
 mod file_watch;
@@ -30,14 +33,14 @@ use super::disk::{self, remove_tree};
 use super::error::{Conflict, Result, WorkspaceError};
 use super::git::command::{Git, join_paths, split_paths};
 use super::merge::Merge;
-use super::snapshot::{SLOT_PREFIX, Source};
+use super::snapshot::{SLOT_PREFIX, SnapshotInfo};
 use super::toolchain::layout::Layout;
 use super::toolchain::parent_dirs;
 use crate::domain::changes::{FileChange, LINK_MODE};
 use crate::sys::files;
 
 pub struct Checkout {
-    pub source: Source,
+    pub source: SnapshotInfo,
     /// The folder that holds the tree and our repository.
     pub(super) slot: PathBuf,
     /// The copy of the source's root.
@@ -46,10 +49,10 @@ pub struct Checkout {
     commit: Option<String>,
     pub(super) inventory: Inventory,
     /// The snapshot's links that have another target in the checkout.
-    moved_links: BTreeSet<PathBuf>,
+    repointed_links: BTreeSet<PathBuf>,
     pub project_paths: ProjectPaths,
     /// The snapshot's files that name the project, and in the checkout name the checkout.
-    moved_files: BTreeSet<PathBuf>,
+    repointed_files: BTreeSet<PathBuf>,
     /// Paths that are neither cleaned away nor counted as edits.
     kept: BTreeSet<PathBuf>,
     /// What `[workspace] setup` made.
@@ -64,7 +67,7 @@ pub struct Checkout {
     pristine_git: Option<Pristine>,
     pub(super) build_cache: BuildCache,
     /// Whether the next reset keeps what builds have left.
-    pub keeps_builds: bool,
+    pub may_reuse_builds: bool,
     /// A status that is known to be current, which spares the next reset a scan.
     cached_status: Option<Status>,
     /// Until its changes are saved, the folder is not removed.
@@ -72,7 +75,7 @@ pub struct Checkout {
 }
 
 impl Checkout {
-    pub fn create(source: &Source, aliases: &[PathBuf]) -> Result<Self> {
+    pub fn create(source: &SnapshotInfo, aliases: &[PathBuf]) -> Result<Self> {
         let slot = tempfile::Builder::new().prefix(SLOT_PREFIX).tempdir_in(&source.work_dir);
         let slot = slot.map_err(WorkspaceError::at(&source.work_dir))?.keep();
         let tree = parent_dirs::tree_in(&slot, &source.root);
@@ -83,11 +86,11 @@ impl Checkout {
             inventory: Inventory::new(&tree, slot.join("clock")),
             project_paths: ProjectPaths::new(source, aliases, &slot, &tree)
                 .map_err(WorkspaceError::at(&slot))?,
-            moved_files: BTreeSet::new(),
+            repointed_files: BTreeSet::new(),
             slot,
             tree,
             commit: None,
-            moved_links: BTreeSet::new(),
+            repointed_links: BTreeSet::new(),
             kept: source.ignored.paths().cloned().chain(nested).chain([GIT_DIR.into()]).collect(),
             setup_output: Vec::new(),
             package_watch: None,
@@ -96,7 +99,7 @@ impl Checkout {
             parent_watch: ParentWatch::default(),
             pristine_git: None,
             build_cache: BuildCache::default(),
-            keeps_builds: false,
+            may_reuse_builds: false,
             cached_status: None,
             has_unsaved_work: false,
         };
@@ -120,24 +123,15 @@ impl Checkout {
         self.parent_watch.reset(&self.tree).map_err(WorkspaceError::at(&self.tree))?;
         let Status { touched, removed, added, .. } =
             self.cached_status.take().map_or_else(|| self.status(), Ok)?;
-        // Python would take a compiled module for current in the cases that `BuildCache` cannot see.
-        let may_stay = added.iter().filter(|it| self.keeps_builds && !it.ends_with("__pycache__"));
-        let ignored = self.ignored_among(may_stay)?;
-        let kept = self.build_cache.renew(&self.tree, ignored.into_iter());
-        for path in added.iter().filter(|path| !kept.contains(*path)).chain(&touched) {
-            remove_tree(&self.tree.join(path))?;
-        }
-        let mut new_sources = mem::take(&mut self.build_cache.edited);
-        new_sources.retain(|path| !self.has_file(path));
-        if self.build_cache.has_output_of(&new_sources) {
-            self.build_cache.drop_unverified(&self.tree)?;
-        }
+        self.remove_added_and_touched(&added, &touched)?;
+        self.drop_builds_of_removed_sources()?;
+        // The paths whose content changes now, which later builds have to notice.
         let mut changed: BTreeSet<_> = touched.iter().chain(&removed).cloned().collect();
-        // The commit is forgotten meanwhile, so that a failed reset is followed by a whole one.
         let mut written = [touched, removed].concat();
+        // The commit is forgotten meanwhile, so that a failed reset is followed by a whole one.
         if self.commit.take().as_deref() == Some(commit) {
             self.git()?.for_paths(&["checkout-index", "--force", "--index"], &written)?;
-            for path in written.iter().filter(|path| self.moved_files.contains(*path)) {
+            for path in written.iter().filter(|path| self.repointed_files.contains(*path)) {
                 self.point_at_checkout(path)?;
             }
         } else {
@@ -147,7 +141,7 @@ impl Checkout {
             self.outdate_builds(&changed)?;
             written.extend(changed);
         }
-        self.move_links(&written)
+        self.repoint_links(&written)
             .and_then(|()| self.inventory.record(&written))
             .and_then(|()| fs::create_dir_all(self.project()))
             .and_then(|()| self.source.ignored.provide(self.layout()))
@@ -159,10 +153,33 @@ impl Checkout {
         Ok(())
     }
 
+    /// Ignored files stay, if the next job may reuse what builds have left.
+    fn remove_added_and_touched(&mut self, added: &[PathBuf], touched: &[PathBuf]) -> Result<()> {
+        // Python would take a compiled module for current in the cases that `BuildCache` cannot see.
+        let may_stay =
+            added.iter().filter(|it| self.may_reuse_builds && !it.ends_with("__pycache__"));
+        let ignored = self.ignored_among(may_stay)?;
+        let build_output = self.build_cache.renew(&self.tree, ignored.into_iter());
+        for path in added.iter().filter(|path| !build_output.contains(*path)).chain(touched) {
+            remove_tree(&self.tree.join(path))?;
+        }
+        Ok(())
+    }
+
+    /// A source file that the last item made is gone now, and what was built from it must go too.
+    fn drop_builds_of_removed_sources(&mut self) -> Result<()> {
+        let mut removed_sources = mem::take(&mut self.build_cache.edited);
+        removed_sources.retain(|path| !self.has_file(path));
+        if self.build_cache.has_output_of(&removed_sources) {
+            self.build_cache.drop_unverified(&self.tree)?;
+        }
+        Ok(())
+    }
+
     /// Checks out another snapshot, and returns all of its paths. Those that differ are added to `changed`.
     fn switch_to(&mut self, commit: &str, changed: &mut BTreeSet<PathBuf>) -> Result<Vec<PathBuf>> {
-        let moved_files = mem::take(&mut self.moved_files);
-        for path in mem::take(&mut self.moved_links).iter().chain(&moved_files) {
+        let repointed_files = mem::take(&mut self.repointed_files);
+        for path in mem::take(&mut self.repointed_links).iter().chain(&repointed_files) {
             // Git writes a missing file again, whatever its index says. The file may be gone already.
             let _ = fs::remove_file(self.tree.join(path));
         }
@@ -171,10 +188,10 @@ impl Checkout {
         let entries = self.git()?.paths(&["ls-files", "--stage", "-z"])?;
         let files: Vec<_> = entries.iter().filter_map(|it| inventory::parse_entry(it)).collect();
         for (path, object) in &files {
-            let is_known = !moved_files.contains(path)
+            let is_known = !repointed_files.contains(path)
                 && self.inventory.object(path).is_some_and(|earlier| earlier.id == object.id);
             if !is_known && self.point_at_checkout(path)? {
-                self.moved_files.insert(path.clone());
+                self.repointed_files.insert(path.clone());
             }
         }
         if !self.build_cache.is_empty() {
@@ -207,7 +224,7 @@ impl Checkout {
             self.build_cache.make_room(&self.tree, path)?;
         }
         // The edits were made to the project's own text.
-        for path in paths.iter().filter(|path| self.moved_files.contains(*path)) {
+        for path in paths.iter().filter(|path| self.repointed_files.contains(*path)) {
             let file = self.tree.join(path);
             self.project_paths.point_at_project(&file).map_err(WorkspaceError::at(&file))?;
         }
@@ -216,8 +233,11 @@ impl Checkout {
         let merged = merge.add(edits).and_then(|_| merge.write_unguarded());
         for (path, edit) in paths.iter().zip(edits) {
             // A file that is gone may lie below what is now a link.
-            let was_written =
-                if merged.is_ok() { edit.new.is_some() } else { self.moved_files.contains(path) };
+            let was_written = if merged.is_ok() {
+                edit.new.is_some()
+            } else {
+                self.repointed_files.contains(path)
+            };
             if was_written {
                 self.point_at_checkout(path)?;
             }
@@ -285,7 +305,7 @@ impl Checkout {
     }
 
     /// A link that names the project would let reads and writes through to the original.
-    fn move_links(&mut self, written: &[PathBuf]) -> io::Result<()> {
+    fn repoint_links(&mut self, written: &[PathBuf]) -> io::Result<()> {
         for path in written {
             if self.inventory.object(path).is_some_and(|object| object.mode == LINK_MODE) {
                 let link = self.tree.join(path);
@@ -293,7 +313,7 @@ impl Checkout {
                 let moved = self.layout().link_target(path, &target);
                 if moved != target {
                     fs::remove_file(&link).and_then(|()| symlink(moved, &link))?;
-                    self.moved_links.insert(path.clone());
+                    self.repointed_links.insert(path.clone());
                 }
             }
         }
@@ -319,11 +339,11 @@ impl Checkout {
         remove_tree(&index)?;
         disk::copy_with_mtime(&self.store().join(INDEX), &index)
             .map_err(WorkspaceError::at(&index))?;
-        // Git would show the moved links as changed, and a stash or reset would point them back.
+        // Git would show the repointed links as changed, and a stash or reset would point them back.
         let skip = ["update-index", "--skip-worktree"];
-        Git::private(&git_dir, &self.tree)?.for_paths(&skip, &self.moved_links)?;
+        Git::private(&git_dir, &self.tree)?.for_paths(&skip, &self.repointed_links)?;
         let assume = ["update-index", "--assume-unchanged"];
-        Git::private(&git_dir, &self.tree)?.for_paths(&assume, &self.moved_files)?;
+        Git::private(&git_dir, &self.tree)?.for_paths(&assume, &self.repointed_files)?;
         for (path, nested) in &self.source.nested {
             let top = self.tree.join(path);
             let name = format!("{commit}:{}", path.display());
@@ -385,7 +405,7 @@ impl Checkout {
     }
 
     /// Puts back the ignored files that an earlier attempt left in the run's folder, where they fit.
-    pub fn restore_unmerged(&self, run_dir: &Path, stored: &[String]) {
+    pub fn restore_ignored_files(&self, run_dir: &Path, stored: &[String]) {
         for name in stored {
             let path: PathBuf = Path::new(name).iter().skip(2).collect();
             let full = self.tree.join(&path);
@@ -433,7 +453,7 @@ impl Checkout {
     }
 
     pub(super) fn layout(&self) -> Layout<'_> {
-        let Source { root, copy_root, is_on_node, .. } = &self.source;
+        let SnapshotInfo { root, copy_root, is_on_node, .. } = &self.source;
         Layout { root, tree: &self.tree, slot: &self.slot, copy_root, is_on_node: *is_on_node }
     }
 

@@ -8,7 +8,7 @@ use std::{env, fs, io};
 
 use crate::workspace::disk::{self, has_extension};
 use crate::workspace::relocate;
-use crate::workspace::snapshot::Source;
+use crate::workspace::snapshot::SnapshotInfo;
 
 /// A larger file is data, and no script or settings file.
 const MAX_BYTES: u64 = 1 << 20;
@@ -45,7 +45,12 @@ pub fn from_home(root: &Path) -> Vec<PathBuf> {
 
 impl ProjectPaths {
     /// `aliases` lead to the project through links.
-    pub fn new(source: &Source, aliases: &[PathBuf], slot: &Path, tree: &Path) -> io::Result<Self> {
+    pub fn new(
+        source: &SnapshotInfo,
+        aliases: &[PathBuf],
+        slot: &Path,
+        tree: &Path,
+    ) -> io::Result<Self> {
         let of_root = from_home(&source.root).into_iter().map(|path| (path, tree.to_owned()));
         let of_project = aliases.iter().map(|path| (path.clone(), tree.join(&source.prefix)));
         let mut spellings = vec![(source.root.clone(), tree.to_owned())];

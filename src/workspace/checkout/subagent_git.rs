@@ -9,7 +9,7 @@ use crate::workspace::disk::remove_tree;
 use crate::workspace::error::{Result, WorkspaceError};
 use crate::workspace::git::command::Git;
 use crate::workspace::git::repository::Repository;
-use crate::workspace::snapshot::Source;
+use crate::workspace::snapshot::SnapshotInfo;
 
 pub const GIT_DIR: &str = ".git";
 pub const INDEX: &str = "index";
@@ -26,7 +26,7 @@ pub struct Pristine {
 impl Pristine {
     /// Makes the repository at `git_dir`, with no index. It ignores the `kept` paths.
     pub fn create(
-        source: &Source,
+        source: &SnapshotInfo,
         git_dir: &Path,
         commit: &str,
         kept: &BTreeSet<PathBuf>,
@@ -46,7 +46,12 @@ impl Pristine {
 }
 
 /// Makes a submodule's repository at `top`, so that git run among its files sees its history.
-pub fn create_nested(source: &Source, nested: &Repository, top: &Path, tree: &str) -> Result<()> {
+pub fn create_nested(
+    source: &SnapshotInfo,
+    nested: &Repository,
+    top: &Path,
+    tree: &str,
+) -> Result<()> {
     let git_dir = top.join(GIT_DIR);
     remove_tree(&git_dir)?;
     let mut template = nested.template.reading_from(&source.store());

@@ -57,7 +57,7 @@ impl Checkout {
     pub fn point_changes_at_checkout(&self, status: &Status, changes: &[FileChange]) -> Result<()> {
         let written = changes.iter().filter(|change| change.new.is_some());
         let written = written.map(|change| self.source.prefix.join(&change.path));
-        let touched = status.touched.iter().filter(|path| self.moved_files.contains(*path));
+        let touched = status.touched.iter().filter(|path| self.repointed_files.contains(*path));
         written.chain(touched.cloned()).try_for_each(|path| self.point_at_checkout(&path).map(drop))
     }
 
@@ -75,7 +75,7 @@ impl Checkout {
     ) -> Result<Vec<PathBuf>> {
         let status = self.status()?;
         let others = status.touched.iter().chain(&status.removed);
-        for path in others.filter(|path| !self.moved_links.contains(*path)) {
+        for path in others.filter(|path| !self.repointed_links.contains(*path)) {
             let original = self.inventory.object(path).map(|object| object.id.clone());
             expected.entry(path.clone()).or_insert(original);
         }

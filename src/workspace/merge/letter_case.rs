@@ -37,9 +37,9 @@ impl<'a> Spellings<'a> {
         }
     }
 
-    pub fn add_planned(&mut self, steps: &[FileChange]) {
+    pub fn add_planned(&mut self, file_ops: &[FileChange]) {
         if self.ignores_case {
-            insert(&mut self.planned, steps);
+            insert(&mut self.planned, file_ops);
         }
     }
 

@@ -12,4 +12,4 @@ mod tree;
 mod undo;
 
 pub use plan::Merge;
-pub use tree::holds;
+pub use tree::has_version;

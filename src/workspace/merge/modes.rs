@@ -19,14 +19,14 @@ pub fn merged_mode(current: &Version, old: &Version, new: &Version) -> u32 {
 }
 
 /// A new file counts as a rename of the deleted file that has its content, or else its name.
-pub fn keep_across_renames(steps: &mut [FileChange]) {
+pub fn keep_across_renames(file_ops: &mut [FileChange]) {
     let mut deleted = HashMap::new();
-    for FileChange { path, old, .. } in steps.iter().filter(|step| step.new.is_none()) {
+    for FileChange { path, old, .. } in file_ops.iter().filter(|op| op.new.is_none()) {
         if let Some(old) = old.as_ref().filter(|old| !old.is_link()) {
             deleted.extend(rename_keys(path, old).map(|key| (key, old.clone())));
         }
     }
-    for FileChange { path, new, .. } in steps.iter_mut().filter(|step| step.old.is_none()) {
+    for FileChange { path, new, .. } in file_ops.iter_mut().filter(|op| op.old.is_none()) {
         if let Some(new) = new.as_mut().filter(|new| !new.is_link())
             && let Some(old) = rename_keys(path, new).iter().find_map(|key| deleted.get(key))
         {

@@ -19,9 +19,9 @@ pub struct Merge<'a> {
     /// For each path, what the tree has and what it is to have.
     pub(super) planned: BTreeMap<String, FileChange>,
     /// The changes that are in the tree or the plan, by path and then by item.
-    pub(super) landed: HashMap<String, BTreeMap<usize, Vec<FileChange>>>,
-    /// The paths that each item has in `landed`.
-    pub(super) landed_paths: HashMap<usize, BTreeSet<String>>,
+    pub(super) changes_by_path: HashMap<String, BTreeMap<usize, Vec<FileChange>>>,
+    /// The paths that each item has in `changes_by_path`.
+    pub(super) paths_by_item: HashMap<usize, BTreeSet<String>>,
     pub(super) spellings: Spellings<'a>,
     keeps_additions: bool,
     /// Blobs are cached, since each item that shares a file reads the other items' versions.
@@ -41,8 +41,8 @@ impl<'a> Merge<'a> {
         Self {
             tree: Tree { root, blobs: Blobs::of(run_dir) },
             planned: BTreeMap::new(),
-            landed: HashMap::new(),
-            landed_paths: HashMap::new(),
+            changes_by_path: HashMap::new(),
+            paths_by_item: HashMap::new(),
             spellings: Spellings::new(root),
             keeps_additions: false,
             text_cache: RefCell::default(),
@@ -52,9 +52,9 @@ impl<'a> Merge<'a> {
 
     /// Names the run's items that are in the tree, each with its own changes against its
     /// snapshot, so that blocks added at one place can be put in item order.
-    pub fn after(mut self, landed: Vec<(usize, Vec<FileChange>)>) -> Self {
-        for (index, changes) in landed {
-            self.record_landed(index, &changes);
+    pub fn with_landed_changes(mut self, others: Vec<(usize, Vec<FileChange>)>) -> Self {
+        for (index, changes) in others {
+            self.note_item_changes(index, &changes);
         }
         self
     }
@@ -65,9 +65,9 @@ impl<'a> Merge<'a> {
         Self { keeps_additions, ..self }
     }
 
-    /// Takes these changes for a part of the tree, which does not have them on disk.
+    /// Plans as if the tree already had these changes.
     pub fn assume(&mut self, changes: &[FileChange]) -> Result<()> {
-        self.steps_for(usize::MAX, changes).and_then(|steps| self.plan(steps)).map(drop)
+        self.file_ops_for(usize::MAX, changes).and_then(|file_ops| self.plan(file_ops)).map(drop)
     }
 
     /// Like `add_item`, for changes that come after every item's.
@@ -77,25 +77,31 @@ impl<'a> Merge<'a> {
 
     /// Adds an item's changes, all or none, and returns what they do to the tree as planned so far.
     pub fn add_item(&mut self, index: usize, changes: &[FileChange]) -> Result<Vec<FileChange>> {
-        let steps = self.steps_for(index, changes).and_then(|steps| self.plan(steps));
-        let steps = steps.inspect_err(|error| tracing::debug!(index, %error, "cannot merge"))?;
-        tracing::debug!(index, changes = changes.len(), steps = steps.len(), "planned a merge");
-        self.record_landed(index, changes);
-        Ok(steps)
+        let file_ops = self.file_ops_for(index, changes).and_then(|file_ops| self.plan(file_ops));
+        let file_ops =
+            file_ops.inspect_err(|error| tracing::debug!(index, %error, "cannot merge"))?;
+        tracing::debug!(
+            index,
+            changes = changes.len(),
+            file_ops = file_ops.len(),
+            "planned a merge"
+        );
+        self.note_item_changes(index, changes);
+        Ok(file_ops)
     }
 
-    fn record_landed(&mut self, index: usize, changes: &[FileChange]) {
+    fn note_item_changes(&mut self, index: usize, changes: &[FileChange]) {
         for change in changes {
-            let by_item = self.landed.entry(change.path.clone()).or_default();
+            let by_item = self.changes_by_path.entry(change.path.clone()).or_default();
             by_item.entry(index).or_default().push(change.clone());
-            self.landed_paths.entry(index).or_default().insert(change.path.clone());
+            self.paths_by_item.entry(index).or_default().insert(change.path.clone());
         }
     }
 
-    fn steps_for(&mut self, index: usize, changes: &[FileChange]) -> Result<Vec<FileChange>> {
+    fn file_ops_for(&mut self, index: usize, changes: &[FileChange]) -> Result<Vec<FileChange>> {
         let author = Author { index, keeps_additions: self.keeps_additions };
         self.spellings.set_incoming(changes);
-        let mut steps = Vec::new();
+        let mut file_ops = Vec::new();
         for change in changes {
             let path = change.path.clone();
             let old = self.current(&path)?;
@@ -107,41 +113,41 @@ impl<'a> Merge<'a> {
                 (Some(_), None) => Some(self.tree.removed_folders(change)),
                 _ => None,
             };
-            steps.push(FileChange { path, old, new, folders, nested: None });
+            file_ops.push(FileChange { path, old, new, folders, nested: None });
         }
-        modes::keep_across_renames(&mut steps);
-        Ok(steps)
+        modes::keep_across_renames(&mut file_ops);
+        Ok(file_ops)
     }
 
-    pub(super) fn plan(&mut self, mut steps: Vec<FileChange>) -> Result<Vec<FileChange>> {
-        steps.retain(|step| !is_same(step.old.as_ref(), step.new.as_ref()));
+    pub(super) fn plan(&mut self, mut file_ops: Vec<FileChange>) -> Result<Vec<FileChange>> {
+        file_ops.retain(|op| !is_same(op.old.as_ref(), op.new.as_ref()));
         let exists: BTreeMap<_, _> =
-            steps.iter().map(|step| (step.path.as_str(), step.new.is_some())).collect();
-        for step in steps.iter().filter(|step| step.new.is_some()) {
-            self.check_room(&step.path, &exists)?;
+            file_ops.iter().map(|op| (op.path.as_str(), op.new.is_some())).collect();
+        for op in file_ops.iter().filter(|op| op.new.is_some()) {
+            self.check_room(&op.path, &exists)?;
         }
-        self.spellings.add_planned(&steps);
-        for step in &steps {
+        self.spellings.add_planned(&file_ops);
+        for op in &file_ops {
             self.planned
-                .entry(step.path.clone())
+                .entry(op.path.clone())
                 .and_modify(|earlier| {
-                    earlier.new.clone_from(&step.new);
-                    earlier.folders = step.folders.clone().or(earlier.folders.take());
+                    earlier.new.clone_from(&op.new);
+                    earlier.folders = op.folders.clone().or(earlier.folders.take());
                 })
-                .or_insert_with(|| step.clone());
+                .or_insert_with(|| op.clone());
         }
-        Ok(steps)
+        Ok(file_ops)
     }
 
-    /// What the whole plan does to the tree.
-    pub fn steps(&self) -> Vec<FileChange> {
-        let steps = self.planned.values();
-        steps.filter(|step| !is_same(step.old.as_ref(), step.new.as_ref())).cloned().collect()
+    /// What the whole plan does to the tree: one write or deletion for each file.
+    pub fn file_ops(&self) -> Vec<FileChange> {
+        let file_ops = self.planned.values();
+        file_ops.filter(|op| !is_same(op.old.as_ref(), op.new.as_ref())).cloned().collect()
     }
 
     /// Writes the result with no record and no lock, which suits a private tree only.
     pub fn write_unguarded(&self) -> Result<()> {
-        self.tree.apply_all(&self.steps())
+        self.tree.apply_all(&self.file_ops())
     }
 
     /// The file at `path` as planned so far. A file that is read from the tree is stored, for undo.
@@ -170,7 +176,9 @@ impl<'a> Merge<'a> {
         let has_link = [old, current, new].into_iter().flatten().any(Version::is_link);
         let merge_text = |current| self.merge_text(change, current, author);
         match (old, current, new) {
+            // The tree has the change already.
             _ if is_same(current, new) => Ok(current.cloned()),
+            // Both sides still have the file, so its text and its mode are merged separately.
             (Some(old), Some(current), Some(new)) if !has_link => {
                 let blob = if current.blob == old.blob {
                     new.blob.clone()
@@ -181,7 +189,9 @@ impl<'a> Merge<'a> {
                 };
                 Ok(Some(Version::new(blob, merged_mode(current, old, new))))
             }
+            // The file is as the item found it, and is created, deleted or relinked.
             _ if is_same(current, old) => Ok(new.cloned()),
+            // Both sides created the file, and its git attributes say to keep the lines of both.
             (None, Some(current), Some(_))
                 if !has_link && author.is_some() && self.is_union(path)? =>
             {
@@ -231,7 +241,7 @@ impl<'a> Merge<'a> {
         read: impl FnOnce(&[Edit]) -> T,
     ) -> Result<T> {
         let mut texts = Vec::new();
-        for (&other, changes) in self.landed.get(path).into_iter().flatten() {
+        for (&other, changes) in self.changes_by_path.get(path).into_iter().flatten() {
             if other != index {
                 for change in changes {
                     texts.push((other, self.texts(change)?));
@@ -257,11 +267,11 @@ impl<'a> Merge<'a> {
         cached(&self.union_cache, path, || text::is_union(self.tree.root, path))
     }
 
-    /// Fails if something is in the way of a file at `path`. `adding` says which of the new steps'
+    /// Fails if something is in the way of a file at `path`. `adding` says which of the new operations'
     /// paths will exist.
     fn check_room(&self, path: &str, adding: &BTreeMap<&str, bool>) -> Result<()> {
         let will_exist = |path: &str| {
-            let planned = || self.planned.get(path).map(|step| step.new.is_some());
+            let planned = || self.planned.get(path).map(|op| op.new.is_some());
             adding.get(path).copied().or_else(planned)
         };
         let folder = format!("{path}/");

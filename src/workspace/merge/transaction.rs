@@ -1,8 +1,8 @@
 //! Writing a merge into the user's tree so that it happens whole or not at all.
 //!
-//! Under the project's lock, the intent is saved, then the files are replaced, then the run's
-//! journal records it, and last the intent is removed. Whoever takes the lock next and finds
-//! an intent rolls it back, unless the journal has it.
+//! Under the project's lock, a [`PendingMerge`] is saved, then the files are replaced, then the
+//! run's journal records the merge, and last the saved file is removed. Whoever takes the lock
+//! next and finds such a file rolls that merge back, unless the journal has it.
 
 use std::fs::{self, File};
 use std::io;
@@ -25,19 +25,21 @@ use crate::workspace::blobs::Blobs;
 use crate::workspace::disk;
 use crate::workspace::error::{Result, WorkspaceError};
 
-const INTENTS: &str = "merging";
+const PENDING_FOLDER: &str = "merging";
 
+/// The write-ahead record of a merge.
 #[derive(Serialize, Deserialize)]
-struct Intent {
+struct PendingMerge {
     id: String,
     project: PathBuf,
     run_dir: PathBuf,
-    steps: Vec<FileChange>,
+    #[serde(rename = "steps")]
+    file_ops: Vec<FileChange>,
 }
 
 pub struct ProjectLock {
     _held: Vec<File>,
-    intent_path: PathBuf,
+    pending_path: PathBuf,
 }
 
 /// How long a call that must answer within the wait budget may wait for the lock.
@@ -51,26 +53,26 @@ pub fn lock_project(project: &Path, state_dir: &Path, timeout: Duration) -> Resu
     let name = digest(project.as_os_str().as_bytes());
     let locker = Locker { project, since: Instant::now(), timeout };
     let held = locker.lock_folders(&state_dir.join("locks").join(&name))?;
-    for (path, intent) in intents(state_dir) {
-        if !intent.project.starts_with(project) && !project.starts_with(&intent.project) {
+    for (path, pending) in pending_merges(state_dir) {
+        if !pending.project.starts_with(project) && !project.starts_with(&pending.project) {
             continue;
         }
         // Two projects inside the one that crashed may both get here.
         let Ok(claim) = File::open(&path) else { continue };
         if let Err(error) = locker.wait_for(|| claim.try_lock())? {
-            tracing::debug!(%error, "settling an interrupted merge without a lock on its intent");
+            tracing::debug!(%error, "settling an interrupted merge without a lock on its record");
         }
         if path.exists() {
-            intent.keep_or_roll_back(intent.is_recorded()?, &path)?;
+            pending.keep_or_roll_back(pending.is_recorded()?, &path)?;
         }
     }
-    Ok(ProjectLock { _held: held, intent_path: state_dir.join(INTENTS).join(name) })
+    Ok(ProjectLock { _held: held, pending_path: state_dir.join(PENDING_FOLDER).join(name) })
 }
 
 /// Settles every project's interrupted merge. If there is none, this costs one look-up.
 pub fn recover(state_dir: &Path) {
-    for (_, intent) in intents(state_dir).filter(|(_, intent)| intent.project.is_dir()) {
-        match lock_project(&intent.project, state_dir, Duration::ZERO) {
+    for (_, pending) in pending_merges(state_dir).filter(|(_, pending)| pending.project.is_dir()) {
+        match lock_project(&pending.project, state_dir, Duration::ZERO) {
             // Whoever holds the lock is merging, or has settled it.
             Ok(_) | Err(WorkspaceError::Busy(_)) => {}
             Err(error) => tracing::warn!("cannot roll back an interrupted merge: {error}"),
@@ -78,34 +80,37 @@ pub fn recover(state_dir: &Path) {
     }
 }
 
-fn intents(state_dir: &Path) -> impl Iterator<Item = (PathBuf, Intent)> {
-    let paths = disk::entries(&state_dir.join(INTENTS)).map(|entry| entry.path());
+fn pending_merges(state_dir: &Path) -> impl Iterator<Item = (PathBuf, PendingMerge)> {
+    let paths = disk::entries(&state_dir.join(PENDING_FOLDER)).map(|entry| entry.path());
     paths.filter_map(|path| {
-        let intent = serde_json::from_slice(&fs::read(&path).ok()?).ok()?;
-        Some((path, intent))
+        let pending = serde_json::from_slice(&fs::read(&path).ok()?).ok()?;
+        Some((path, pending))
     })
 }
 
 impl ProjectLock {
     /// Changes the tree. On an error the tree is rolled back, now or at the next lock.
     pub fn write(self, merge: &Merge, run_dir: &Path) -> Result<Written> {
-        let intent = Intent {
+        let pending = PendingMerge {
             id: uuid::Uuid::new_v4().to_string(),
             project: merge.tree.root.to_owned(),
             run_dir: run_dir.to_owned(),
-            steps: merge.steps(),
+            file_ops: merge.file_ops(),
         };
-        tracing::debug!(merge = intent.id, files = intent.steps.len(), "writing a merge");
-        let path = &self.intent_path;
-        let json = serde_json::to_vec(&intent)
+        tracing::debug!(merge = pending.id, files = pending.file_ops.len(), "writing a merge");
+        let path = &self.pending_path;
+        let json = serde_json::to_vec(&pending)
             .map_err(io::Error::from)
             .map_err(WorkspaceError::at(path))?;
         merge.tree.blobs.sync()?;
         disk::store(path, &json, files::PRIVATE, Durability::Synced)?;
         disk::sync_folder(files::parent(path))?;
-        let written = Written { lock: self, intent };
-        match merge.tree.apply_all(&written.intent.steps) {
-            Ok(()) => Ok(written),
+        let written = Written { lock: self, pending };
+        match merge.tree.apply_all(&written.pending.file_ops) {
+            Ok(()) => {
+                merge.tree.sync_folders(&written.pending.file_ops);
+                Ok(written)
+            }
             Err(error) => written.keep_or_roll_back(false).and(Err(error)),
         }
     }
@@ -114,21 +119,21 @@ impl ProjectLock {
 /// A merge that is in the tree and not yet in the journal. It holds the project's lock.
 pub struct Written {
     lock: ProjectLock,
-    intent: Intent,
+    pending: PendingMerge,
 }
 
 impl Written {
     pub fn id(&self) -> &str {
-        &self.intent.id
+        &self.pending.id
     }
 
     /// Keeps the merge if its record is on disk, and otherwise takes it back.
     pub fn keep_or_roll_back(self, is_recorded: bool) -> Result<()> {
-        self.intent.keep_or_roll_back(is_recorded, &self.lock.intent_path)
+        self.pending.keep_or_roll_back(is_recorded, &self.lock.pending_path)
     }
 }
 
-impl Intent {
+impl PendingMerge {
     fn keep_or_roll_back(&self, is_recorded: bool, saved_at: &Path) -> Result<()> {
         tracing::debug!(merge = self.id, is_rolled_back = !is_recorded, "settling a merge");
         if !is_recorded {
@@ -150,13 +155,13 @@ impl Intent {
     /// A file that the user has changed since is left as it is.
     fn roll_back(&self) -> Result<()> {
         let tree = Tree { root: &self.project, blobs: Blobs::of(&self.run_dir) };
-        for step in &self.steps {
-            tree.clean_up(step);
+        for op in &self.file_ops {
+            tree.clean_up(op);
         }
-        // Retracing the steps needs no more disk than taking them did.
-        for step in Tree::in_order(&self.steps).rev().map(FileChange::reversed) {
-            if tree.holds(&step.path, step.old.as_ref()).unwrap_or(false) {
-                match tree.apply(&step) {
+        // Reversing the operations needs no more disk than they did.
+        for op in Tree::in_order(&self.file_ops).rev().map(FileChange::reversed) {
+            if tree.has_version(&op.path, op.old.as_ref()).unwrap_or(false) {
+                match tree.apply(&op) {
                     Ok(()) | Err(WorkspaceError::Conflict(..)) => {}
                     Err(error) => return Err(error),
                 }

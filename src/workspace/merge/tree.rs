@@ -1,5 +1,7 @@
 //! Reading and replacing single files in a working tree, never through a link.
 
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
@@ -14,16 +16,16 @@ use crate::domain::digest;
 use crate::sys::files;
 use crate::sys::names::{self, CaseResolver};
 use crate::workspace::blobs::Blobs;
-use crate::workspace::disk::{content_of, may_be_merged};
+use crate::workspace::disk::{content_of, may_be_merged, sync_folder};
 use crate::workspace::error::{Conflict, Result, WorkspaceError};
 
 /// Whether the file at `path` under `root` is `version`.
-pub fn holds(root: &Path, path: &str, version: Option<&Version>) -> bool {
+pub fn has_version(root: &Path, path: &str, version: Option<&Version>) -> bool {
     let is_spelled_otherwise = || {
         names::ignores_case(root)
             && CaseResolver::default().as_stored(root, path.as_ref()) != Path::new(path)
     };
-    Tree { root, blobs: Blobs::of(root) }.holds(path, version).unwrap_or(false)
+    Tree { root, blobs: Blobs::of(root) }.has_version(path, version).unwrap_or(false)
         || (version.is_none() && is_spelled_otherwise())
 }
 
@@ -60,7 +62,7 @@ impl Tree<'_> {
         Ok(Some((Version { blob: digest(&bytes), mode, owner: owner_of(&metadata) }, bytes)))
     }
 
-    pub fn holds(&self, path: &str, version: Option<&Version>) -> Result<bool> {
+    pub fn has_version(&self, path: &str, version: Option<&Version>) -> Result<bool> {
         Ok(is_same(self.read(path)?.map(|(version, _)| version).as_ref(), version))
     }
 
@@ -86,49 +88,62 @@ impl Tree<'_> {
         folders_above(&change.path).take(change.folder_count()).map(describe).collect()
     }
 
-    /// Deletions go first, so that a file can take a folder's place or the reverse. Then come the
-    /// files that know a removed folder's mode, before another makes that folder.
-    pub fn in_order(steps: &[FileChange]) -> impl DoubleEndedIterator<Item = &FileChange> {
-        let mut ordered: Vec<_> = steps.iter().collect();
-        ordered.sort_by_key(|step| {
-            let known = step.folders.iter().flatten().filter(|folder| folder.mode.is_some());
-            step.new.as_ref().map(|_| std::cmp::Reverse(known.count()))
+    /// Deletions go first, so that a file can take a folder's place or the reverse. Of the writes,
+    /// those that restore a folder's mode come before any other could make that folder.
+    pub fn in_order(file_ops: &[FileChange]) -> impl DoubleEndedIterator<Item = &FileChange> {
+        let mut ordered: Vec<_> = file_ops.iter().collect();
+        ordered.sort_by_key(|op| {
+            let is_write = op.new.is_some();
+            let restored = op.folders.iter().flatten().filter(|folder| folder.mode.is_some());
+            (is_write, Reverse(if is_write { restored.count() } else { 0 }))
         });
         ordered.into_iter()
     }
 
-    pub fn apply_all(&self, steps: &[FileChange]) -> Result<()> {
-        Self::in_order(steps).try_for_each(|step| self.apply(step))?;
+    pub fn apply_all(&self, file_ops: &[FileChange]) -> Result<()> {
+        Self::in_order(file_ops).try_for_each(|op| self.apply(op))?;
         // One item may remove a folder whose last file another item deletes afterwards.
-        for step in steps.iter().filter(|step| step.new.is_none()) {
-            self.clean_up(step);
+        for op in file_ops.iter().filter(|op| op.new.is_none()) {
+            self.clean_up(op);
         }
         Ok(())
     }
 
+    /// Makes the renames and deletions durable, so that a power cut cannot undo a merge that the
+    /// journal has.
+    pub fn sync_folders(&self, file_ops: &[FileChange]) {
+        let above = file_ops.iter().flat_map(|op| Path::new(&op.path).ancestors().skip(1));
+        for folder in above.collect::<BTreeSet<_>>() {
+            // A deletion may have taken the folder along, and some file systems cannot sync one.
+            if let Err(error) = sync_folder(&self.root.join(folder)) {
+                tracing::debug!(%error, "cannot sync a folder after a merge");
+            }
+        }
+    }
+
     /// The file is always whole: the old one, or the new one.
-    pub fn apply(&self, step: &FileChange) -> Result<()> {
-        let full = self.root.join(&step.path);
-        if let Some(version) = &step.new {
-            if self.blocking_parent(&step.path).is_some() {
-                return Err(Conflict::ParentNotFolder.at(&step.path));
+    pub fn apply(&self, op: &FileChange) -> Result<()> {
+        let full = self.root.join(&op.path);
+        if let Some(version) = &op.new {
+            if self.blocking_parent(&op.path).is_some() {
+                return Err(Conflict::ParentNotFolder.at(&op.path));
             }
             let bytes = self.blobs.get(&version.blob)?;
-            make_folders(&full, step.folders.as_deref().unwrap_or_default())
+            make_folders(&full, op.folders.as_deref().unwrap_or_default())
                 .and_then(|()| self.stage(&full, version, &bytes))
                 .map_err(WorkspaceError::at(&full))?;
         }
         // The file is checked at the last moment, since the user's editor does not take our lock.
-        if !self.holds(&step.path, step.old.as_ref())? {
-            return Err(Conflict::ChangedDuringMerge.at(&step.path));
+        if !self.has_version(&op.path, op.old.as_ref())? {
+            return Err(Conflict::ChangedDuringMerge.at(&op.path));
         }
-        let done = if step.new.is_some() {
+        let done = if op.new.is_some() {
             remove_empty_folders(&full).and_then(|()| fs::rename(self.staged_beside(&full), &full))
         } else {
             fs::remove_file(&full)
         };
         done.map_err(WorkspaceError::at(&full))?;
-        self.clean_up(step);
+        self.clean_up(op);
         Ok(())
     }
 
@@ -159,14 +174,14 @@ impl Tree<'_> {
         file.sync_data()
     }
 
-    /// Removes a staged file beside the step's, and those of its folders that are left empty.
-    pub fn clean_up(&self, step: &FileChange) {
-        if self.blocking_parent(&step.path).is_some() {
+    /// Removes a staged file beside the operation's, and those of its folders that are left empty.
+    pub fn clean_up(&self, op: &FileChange) {
+        if self.blocking_parent(&op.path).is_some() {
             return;
         }
         // There is usually no staged file to remove.
-        let _ = fs::remove_file(self.staged_beside(&self.root.join(&step.path)));
-        for dir in folders_above(&step.path).take(step.folder_count()) {
+        let _ = fs::remove_file(self.staged_beside(&self.root.join(&op.path)));
+        for dir in folders_above(&op.path).take(op.folder_count()) {
             let removed = fs::remove_dir(self.root.join(dir));
             if removed.is_err_and(|error| error.kind() != io::ErrorKind::NotFound) {
                 break;

@@ -19,41 +19,45 @@ enum Feature {
 }
 
 impl Merge<'_> {
-    /// Reverses the `steps` by which an item landed, all or none. `after` must have named the item.
-    pub fn revert(&mut self, index: usize, steps: &[FileChange]) -> Result<()> {
-        let mut reversed: Vec<_> = steps.iter().map(FileChange::reversed).collect();
+    /// Reverses the `file_ops` by which an item landed, all or none. `with_landed_changes` must have named the item.
+    pub fn revert(&mut self, index: usize, file_ops: &[FileChange]) -> Result<()> {
+        let mut reversed: Vec<_> = file_ops.iter().map(FileChange::reversed).collect();
         self.spellings.set_incoming(&reversed);
-        for (step, undo) in steps.iter().zip(&mut reversed) {
-            let current = self.current(&step.path)?;
-            undo.new = match self.without_blocks(index, step, current.as_ref())? {
+        for (op, undo) in file_ops.iter().zip(&mut reversed) {
+            let current = self.current(&op.path)?;
+            undo.new = match self.without_blocks(index, op, current.as_ref())? {
                 Some(version) => version,
                 None => self.merged(undo, current.as_ref(), None)?,
             };
             undo.old = current;
         }
         self.plan(reversed)?;
-        for step in steps {
-            self.landed.entry(step.path.clone()).or_default().remove(&index);
+        for op in file_ops {
+            self.changes_by_path.entry(op.path.clone()).or_default().remove(&index);
         }
-        tracing::debug!(index, steps = steps.len(), "planned an undo");
+        tracing::debug!(index, file_ops = file_ops.len(), "planned an undo");
         Ok(())
     }
 
     /// A file in which the plan removes an edit that item `index` made too. That item landed
-    /// second, so its `steps` lack the edit.
-    pub fn lost_shared_edit(&self, index: usize, steps: &[FileChange]) -> Result<Option<String>> {
-        let steps: HashMap<_, _> = steps.iter().map(|step| (&step.path, step)).collect();
-        for path in self.landed_paths.get(&index).into_iter().flatten() {
+    /// second, so its `file_ops` lack the edit.
+    pub fn lost_shared_edit(
+        &self,
+        index: usize,
+        file_ops: &[FileChange],
+    ) -> Result<Option<String>> {
+        let file_ops: HashMap<_, _> = file_ops.iter().map(|op| (&op.path, op)).collect();
+        for path in self.paths_by_item.get(&index).into_iter().flatten() {
             let Some(planned) = self.planned.get(path) else { continue };
             let Some(own) = self.change_of(index, path) else { continue };
             let mut shared = HashMap::new();
             self.count_features(&mut shared, own)?;
-            if let Some(step) = steps.get(path) {
-                self.count_features(&mut shared, &step.reversed())?;
+            if let Some(op) = file_ops.get(path) {
+                self.count_features(&mut shared, &op.reversed())?;
             }
             shared.retain(|_, count| *count != 0);
             // Lines that were only moved are not counted.
-            if shared.is_empty() && steps.contains_key(path) {
+            if shared.is_empty() && file_ops.contains_key(path) {
                 continue;
             }
             let mut undone = HashMap::new();
@@ -89,7 +93,7 @@ impl Merge<'_> {
     }
 
     fn change_of(&self, index: usize, path: &str) -> Option<&FileChange> {
-        self.landed.get(path)?.get(&index)?.first()
+        self.changes_by_path.get(path)?.get(&index)?.first()
     }
 
     /// Whether `to` has all of an item's change.
@@ -122,11 +126,11 @@ impl Merge<'_> {
     fn without_blocks(
         &self,
         index: usize,
-        step: &FileChange,
+        op: &FileChange,
         current: Option<&Version>,
     ) -> Result<Option<Option<Version>>> {
         let (Some(own), Some(current), Some(landed)) =
-            (self.change_of(index, &step.path), current, &step.new)
+            (self.change_of(index, &op.path), current, &op.new)
         else {
             return Ok(None);
         };
@@ -136,24 +140,24 @@ impl Merge<'_> {
             return Ok(None);
         }
         // A new file that has grown since is the user's to remove, unless other items share it.
-        let is_shared = self.landed[&step.path].values().flatten().nth(1).is_some();
-        let was_created_alone = !is_shared && step.old.is_none();
-        if own.old.is_none() && (was_created_alone || !self.is_union(&step.path)?) {
+        let is_shared = self.changes_by_path[&op.path].values().flatten().nth(1).is_some();
+        let was_created_alone = !is_shared && op.old.is_none();
+        if own.old.is_none() && (was_created_alone || !self.is_union(&op.path)?) {
             return Ok(None);
         }
         let [old, new] = self.texts(own)?;
         let now = self.text(Some(current))?;
-        let before = self.text(step.old.as_ref())?;
+        let before = self.text(op.old.as_ref())?;
         let edit = Edit { index, old: &old, new: &new };
         let withdraw = |others: &[Edit]| additions::withdraw(&now, edit, &before, others);
-        let Some(rest) = self.with_other_edits(&step.path, index, withdraw)? else {
+        let Some(rest) = self.with_other_edits(&op.path, index, withdraw)? else {
             return Ok(None);
         };
         let Some(text) = text::merge_rest(&rest, false)? else { return Ok(None) };
         if text.is_empty() && own.old.is_none() {
             return Ok(Some(None));
         }
-        let mode = merged_mode(current, landed, step.old.as_ref().unwrap_or(landed));
+        let mode = merged_mode(current, landed, op.old.as_ref().unwrap_or(landed));
         Ok(Some(Some(Version::new(self.tree.blobs.put(&text)?, mode))))
     }
 }

@@ -11,7 +11,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use absent::Absent;
-pub use source::{NAMED_FILES, Source};
+pub use source::{NAMED_FILES, SnapshotInfo};
 pub use work_dir::{SLOT_PREFIX, checkouts_in, remove_if_unused, sweep};
 
 use super::blobs::Blobs;
@@ -32,7 +32,7 @@ use crate::domain::changes::FileChange;
 use crate::sys::names::{self, CaseResolver};
 
 pub struct Snapshot {
-    pub source: Source,
+    pub source: SnapshotInfo,
     /// The latest snapshot, as the user's HEAD or a commit on top of it.
     pub commit: String,
     /// The tree of `commit`.
@@ -70,7 +70,7 @@ impl Snapshot {
                 || (!path.is_dir() && settings.is_credential_file(path))
         };
         let mut snapshot = Self {
-            source: Source {
+            source: SnapshotInfo {
                 root: root.clone(),
                 prefix: prefix.to_owned(),
                 work_dir: work_dir.clone(),
@@ -125,7 +125,7 @@ impl Snapshot {
 
     fn take_commit(&mut self, commit: &str) -> Result<()> {
         self.listing = self.list()?;
-        let Source { root, work_dir, repository, .. } = &mut self.source;
+        let SnapshotInfo { root, work_dir, repository, .. } = &mut self.source;
         repository.set_head(root, commit)?;
         let base = BaseTree::check_out(root, commit, work_dir)?;
         let (submodules, mut files): (Vec<_>, Vec<_>) =
@@ -243,7 +243,7 @@ impl Snapshot {
     /// The project's files that differ from the first snapshot.
     pub fn changed_since_first(&mut self) -> Result<Vec<PathBuf>> {
         self.refresh()?;
-        let Source { first_commit, prefix, .. } = &self.source;
+        let SnapshotInfo { first_commit, prefix, .. } = &self.source;
         let args = ["diff-tree", "-r", "-z", "--name-only", first_commit, &self.commit];
         let changed = self.git()?.paths(&args)?;
         Ok(changed.iter().filter_map(|path| Some(path.strip_prefix(prefix).ok()?.into())).collect())

@@ -27,7 +27,7 @@ const OUTPUTS: &str = "outputs";
 
 /// What a worker needs to make a checkout.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Source {
+pub struct SnapshotInfo {
     /// The repository's top, or the project if there is no repository.
     pub root: PathBuf,
     /// The project, relative to the root.
@@ -52,7 +52,7 @@ pub struct Source {
     pub is_on_node: bool,
 }
 
-impl Source {
+impl SnapshotInfo {
     pub fn store(&self) -> PathBuf {
         self.work_dir.join("snapshot.git")
     }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::source::Source;
+use super::source::SnapshotInfo;
 use crate::sys::files;
 use crate::workspace::disk::has_extension;
 use crate::workspace::error::warn_about;
@@ -18,7 +18,7 @@ const CODE: &[&str] = &[
 /// Where a `package.json` says what to load.
 const ENTRY_POINTS: [&str; 4] = ["main", "module", "exports", "bin"];
 
-pub fn add(warnings: &mut Vec<String>, source: &Source, listing: &Listing) {
+pub fn add(warnings: &mut Vec<String>, source: &SnapshotInfo, listing: &Listing) {
     let provided: HashSet<_> = source.ignored.paths().map(PathBuf::as_path).collect();
     let is_absent = |path: &&PathBuf| !path.ancestors().any(|top| provided.contains(top));
     let is_needed = |path: &&PathBuf| {

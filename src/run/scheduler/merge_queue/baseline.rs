@@ -8,7 +8,7 @@ use crate::domain::outcome::Failure;
 pub enum Baseline {
     /// The check passed, or there is none to make.
     #[default]
-    Clear,
+    NotFailing,
     /// Nothing is launched until the check has ended.
     Due,
     Failing(Failure),
@@ -21,7 +21,7 @@ impl Baseline {
     pub fn failure(&self) -> Option<&Failure> {
         match self {
             Self::Failing(failure) => Some(failure),
-            Self::Clear | Self::Due | Self::Mended(_) => None,
+            Self::NotFailing | Self::Due | Self::Mended(_) => None,
         }
     }
 

@@ -1,4 +1,4 @@
-//! Cutting a set that has passed into commits. Edits that are known to pass only together share
+//! Splitting a set that has passed into commits. Edits that are known to pass only together share
 //! one, so that a history can be bisected.
 //!
 //! Each check may take minutes. So every commit of a short set is checked, and of a long one
@@ -11,7 +11,7 @@ use super::{Check, Step};
 const LONGEST_CHECKED_IN_FULL: usize = 8;
 
 #[derive(Serialize, Deserialize)]
-pub struct Cutting {
+pub struct CommitSplitter {
     /// The items that are not yet committed, in the order that they passed. Together they pass.
     rest: Vec<usize>,
     /// How many of them are to be tried as the next commit.
@@ -20,7 +20,7 @@ pub struct Cutting {
     has_passed_alone: bool,
 }
 
-impl Cutting {
+impl CommitSplitter {
     pub fn new(items: Vec<usize>) -> Self {
         Self { rest: items, length: 1, has_passed_alone: false }
     }

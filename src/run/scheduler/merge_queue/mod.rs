@@ -15,7 +15,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use self::baseline::Baseline;
-use self::commits::Cutting;
+use self::commits::CommitSplitter;
 use self::search::Search;
 use super::lifecycle::Policy;
 use crate::domain::check::CheckReport;
@@ -120,7 +120,8 @@ pub struct MergeQueue {
     /// The step that the last result calls for.
     upcoming: Option<Step>,
     search: Option<Search>,
-    cutting: Option<Cutting>,
+    /// Only with `branch`: this splits a set that has passed into commits.
+    splitter: Option<CommitSplitter>,
     /// Absent if edits go to the user's tree.
     branches: Option<Branches>,
     /// Edits are merged one item at a time, since sets of them fail for no fault of any item.
@@ -162,14 +163,18 @@ impl MergeQueue {
             branches: policy.commits_edits.then(Branches::default),
             is_apply,
             has_landed,
-            baseline: if policy.gate == Gate::VerifyAll { Baseline::Due } else { Baseline::Clear },
+            baseline: if policy.gate == Gate::VerifyAll {
+                Baseline::Due
+            } else {
+                Baseline::NotFailing
+            },
             ..Self::default()
         }
     }
 
     /// A run with `hold` ends each pass with a check of its held edits. One that has begun no longer counts.
     pub fn schedule_held_edits_check(&mut self) {
-        if self.gate.has_command() {
+        if self.gate.is_verify_command() {
             self.held_edits_check = EndCheckState::Due;
         }
     }
@@ -230,10 +235,10 @@ impl MergeQueue {
         if let Some(step) = self.upcoming.take() {
             return Some(step);
         }
-        if let Some(step) = self.cutting.as_ref().and_then(Cutting::next_step) {
+        if let Some(step) = self.splitter.as_ref().and_then(CommitSplitter::next_step) {
             return Some(step);
         }
-        self.cutting = None;
+        self.splitter = None;
         if let Some(search) = &mut self.search {
             return Some(Step::Check(search.next_part().map_or(Check::WithoutEdits, Check::Edits)));
         }
@@ -273,7 +278,7 @@ impl MergeQueue {
         if takes_everything {
             self.awaiting_more_edits.clear();
         } else if self.baseline.failure().is_some() {
-            // A check that is red already would fail each set but the last.
+            // The baseline fails, so all edits wait to be checked together.
             self.awaiting_more_edits.clone_from(&self.items);
         }
         let candidates = self.items.difference(&self.awaiting_more_edits).copied();
@@ -312,7 +317,7 @@ impl MergeQueue {
         }
         self.awaiting_more_edits.remove(&index);
         self.upcoming = None;
-        self.cutting = None;
+        self.splitter = None;
         self.search = None;
         true
     }
@@ -320,7 +325,7 @@ impl MergeQueue {
     /// Gives up on every step that is not under way.
     pub fn close(&mut self) -> Vec<usize> {
         if self.awaits_baseline() {
-            self.baseline = Baseline::Clear;
+            self.baseline = Baseline::NotFailing;
         }
         self.held_edits_check = EndCheckState::NotWanted;
         self.survey = EndCheckState::NotWanted;

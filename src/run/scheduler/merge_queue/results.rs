@@ -1,7 +1,7 @@
 //! What the result of a check or a merge means for the items in the queue.
 
 use super::baseline::Baseline;
-use super::commits::Cutting;
+use super::commits::CommitSplitter;
 use super::search::Search;
 use super::{
     Check, CheckResult, EndCheckState, MergeOutcome, MergeQueue, Outlook, QueueAction, Step,
@@ -72,7 +72,7 @@ impl MergeQueue {
         let Some(Step::Merge { items, has_passed_gate, .. }) = self.current.take() else {
             return Vec::new();
         };
-        let cutting = self.cutting.take();
+        let splitter = self.splitter.take();
         let all_are = |merged: MergeOutcome| results.iter().all(|(_, own)| *own == merged);
         if !has_passed_gate {
             // The write failed, and one item's files may be the cause.
@@ -91,9 +91,9 @@ impl MergeQueue {
         self.baseline.mend();
         let search = self.search.take();
         let mut actions = self.take_out(results);
-        if let Some(mut cutting) = cutting {
-            cutting.committed(items.len());
-            self.cutting = Some(cutting);
+        if let Some(mut splitter) = splitter {
+            splitter.committed(items.len());
+            self.splitter = Some(splitter);
         }
         if let Some(mut search) = search {
             search.landed(&items);
@@ -104,24 +104,24 @@ impl MergeQueue {
             }
         }
         let has_failed_branch = self.branches.as_ref().is_some_and(|it| it.has_failed_one);
-        if self.gate.has_command() && !has_failed_branch {
+        if self.gate.is_verify_command() && !has_failed_branch {
             actions.push(self.passed("with every applied edit"));
         }
         actions
     }
 
     fn on_edits_passed(&mut self, items: Vec<usize>) {
-        let is_one_commit = self.cutting.is_some()
+        let is_one_commit = self.splitter.is_some()
             || self.search.as_ref().is_some_and(Search::is_trying_failed_items);
         // Under any other gate, each item has passed alone.
         if let Some(branches) = &self.branches
             && self.gate == Gate::VerifyAll
-            && self.cutting.is_none()
+            && self.splitter.is_none()
             && self.search.is_none()
         {
             let in_order =
                 branches.order.iter().copied().filter(|index| items.binary_search(index).is_ok());
-            self.cutting = Some(Cutting::new(in_order.collect()));
+            self.splitter = Some(CommitSplitter::new(in_order.collect()));
         } else {
             self.upcoming = Some(Step::Merge { items, has_passed_gate: true, is_one_commit });
         }
@@ -147,7 +147,7 @@ impl MergeQueue {
     }
 
     fn on_baseline(&mut self, checked: CheckResult) -> Vec<QueueAction> {
-        self.baseline = Baseline::Clear;
+        self.baseline = Baseline::NotFailing;
         match checked {
             CheckResult::Passed if self.held_edits_check == EndCheckState::Due => Vec::new(),
             CheckResult::Passed | CheckResult::NothingToCheck | CheckResult::LeftOut(_) => {
@@ -207,8 +207,8 @@ impl MergeQueue {
         failure: Failure,
         outlook: Outlook,
     ) -> Vec<QueueAction> {
-        if let Some(cutting) = &mut self.cutting {
-            cutting.failed();
+        if let Some(splitter) = &mut self.splitter {
+            splitter.failed();
             return Vec::new();
         }
         let is_everything = outlook.no_more_edits_coming
@@ -307,7 +307,7 @@ impl MergeQueue {
     /// Any search is over, since the set that it was about has changed.
     fn take_out(&mut self, results: Vec<(usize, MergeOutcome)>) -> Vec<QueueAction> {
         self.search = None;
-        self.cutting = None;
+        self.splitter = None;
         let (stay, leave): (Vec<_>, Vec<_>) =
             results.into_iter().partition(|(_, merged)| *merged == MergeOutcome::StaysQueued);
         if !leave.is_empty() {

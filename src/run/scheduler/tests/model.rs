@@ -49,9 +49,13 @@ fn random_command(rng: &mut Rng, total: usize) -> Command {
         Retry if one_in(rng, 4) => overrides.verify = Some("check".into()),
         _ => {}
     }
-    let mut only = Vec::from_iter(0..total);
-    only.retain(|_| one_in(rng, 3));
-    Command { action, overrides, only, force: false }
+    Command { action, overrides, only: some_of(rng, total), force: false }
+}
+
+fn some_of(rng: &mut Rng, total: usize) -> Vec<usize> {
+    let mut indexes = Vec::from_iter(0..total);
+    indexes.retain(|_| one_in(rng, 3));
+    indexes
 }
 
 fn failure(reason: Reason) -> Failure {
@@ -153,7 +157,8 @@ fn counts_add_up_and_no_completed_item_runs_twice_in_ten_thousand_orders() {
         let profile =
             Profile { batch_size, max_escalation_level: rng.usize(..2), ..Profile::default() };
         let total = rng.usize(1..8);
-        let mut world = World::new(policy, profile, total);
+        let pilot = if one_in(rng, 4) { some_of(rng, total) } else { Vec::new() };
+        let mut world = World::with_pilot(policy, profile, total, &pilot);
         for _ in 0..4 {
             let mut steps = 0;
             while !world.has_ended() {
@@ -227,29 +232,50 @@ fn end_step_as_fated(world: &mut World, seed: u64) {
     });
 }
 
+/// Does the next thing that is due, and leaves the `sentinel` item running. Returns false if
+/// there was nothing to do.
+fn step_as_fated(world: &mut World, seed: u64, sentinel: Option<usize>) -> bool {
+    if world.has_ended() {
+        return false;
+    }
+    let running = world.running.iter().map(|job| job.id).find(|id| Some(id.index) != sentinel);
+    if let Some(&Start { id, job, .. }) = world.assigned.first() {
+        match job {
+            JobType::Recheck => world.finish(id, edited()),
+            _ => _ = world.launch(0),
+        }
+    } else if let Some(id) = running {
+        finish_as_fated(world, seed, id);
+    } else if world.step.is_some() {
+        end_step_as_fated(world, seed);
+    } else {
+        match world.scheduler.next_action(world.now) {
+            Next::WaitUntil(due) => world.now = due,
+            Next::Wait => return false,
+            Next::Launch | Next::Done => {}
+        }
+        world.send(SchedulerEvent::CapacityGranted);
+    }
+    true
+}
+
 /// Runs until nothing is left, or only the `sentinel` item is.
 fn settle(world: &mut World, seed: u64, sentinel: Option<usize>) {
     for _ in 0..MAX_STEPS {
-        if world.has_ended() {
+        if !step_as_fated(world, seed, sentinel) {
             return;
         }
-        let running = world.running.iter().map(|job| job.id).find(|id| Some(id.index) != sentinel);
-        if let Some(&Start { id, job, .. }) = world.assigned.first() {
-            match job {
-                JobType::Recheck => world.finish(id, edited()),
-                _ => _ = world.launch(0),
-            }
-        } else if let Some(id) = running {
-            finish_as_fated(world, seed, id);
-        } else if world.step.is_some() {
-            end_step_as_fated(world, seed);
-        } else {
-            match world.scheduler.next_action(world.now) {
-                Next::WaitUntil(due) => world.now = due,
-                Next::Wait => return,
-                Next::Launch | Next::Done => {}
-            }
-            world.send(SchedulerEvent::CapacityGranted);
+    }
+}
+
+/// Leaves the run with edits that passed, and whose merge was interrupted.
+fn cancel_during_a_check(world: &mut World, seed: u64) {
+    let last_item = world.ledger.items.len() - 1;
+    while step_as_fated(world, seed, None) {
+        if matches!(world.step, Some(Step::Check(Check::Edits(_)))) && world.launches(last_item) > 0
+        {
+            world.command(&Command { action: Action::Cancel, ..Command::default() });
+            return;
         }
     }
 }
@@ -262,15 +288,27 @@ fn a_command_has_the_same_result_on_a_live_run_as_on_an_ended_one() {
         // The last item is there to keep one of the two runs live, in a slot of its own.
         let sentinel = rng.usize(1..6);
         policy.max_parallel += 1;
-        let mut live = World::new(policy, Profile::default(), sentinel + 1);
-        let mut ended = World::new(policy, Profile::default(), sentinel + 1);
+        let mut pilot = Vec::new();
+        if one_in(rng, 3) {
+            pilot = some_of(rng, sentinel);
+            pilot.push(sentinel);
+        }
+        let is_cancelled = one_in(rng, 4);
+        let [mut live, mut ended] = [(); 2].map(|()| {
+            let mut world = World::with_pilot(policy, Profile::default(), sentinel + 1, &pilot);
+            if is_cancelled {
+                cancel_during_a_check(&mut world, seed);
+            }
+            world
+        });
         let overrides = TaskSpec { task: Some("wait".into()), ..TaskSpec::default() };
         let keep_live =
             Command { action: Action::Continue, overrides, only: vec![sentinel], force: false };
         for _ in 0..6 {
             let mut command = random_command(rng, sentinel);
-            // Without `only`, these would reach the sentinel.
-            if matches!(command.action, Action::Cancel | Action::Continue)
+            // Without `only`, the first two would reach the sentinel, and `detach` is meant to
+            // leave a live pass with the items that it has.
+            if matches!(command.action, Action::Cancel | Action::Continue | Action::Detach)
                 && command.only.is_empty()
             {
                 command.only.push(0);

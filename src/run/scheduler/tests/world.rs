@@ -75,6 +75,12 @@ fn members(job: &Start) -> impl Iterator<Item = AttemptId> {
 
 impl World {
     pub fn new(policy: Policy, profile: Profile, total: usize) -> Self {
+        Self::with_pilot(policy, profile, total, &[])
+    }
+
+    /// The first pass is for the items in `only`, or for all if that is empty.
+    pub fn with_pilot(policy: Policy, profile: Profile, total: usize, only: &[usize]) -> Self {
+        let to_launch = selected(only, total);
         let ledger = Ledger::default();
         let mut world = Self {
             scheduler: Scheduler::new(policy, PassKind::Items, &ledger, Backlog::default(), 0),
@@ -85,17 +91,21 @@ impl World {
             step: None,
             profile,
             records: 0,
-            truth: GroundTruth { asked_for: (0..total).collect(), ..GroundTruth::default() },
+            truth: GroundTruth {
+                asked_for: to_launch.iter().copied().collect(),
+                ..GroundTruth::default()
+            },
         };
         world.record(JournalEvent::RunCreated(Header { total, ..Header::default() }));
         (0..total)
             .for_each(|index| world.record(JournalEvent::Item { index, item: Item::default() }));
         let spec = TaskSpec { edit: true, hold: policy.holds_edits, ..TaskSpec::default() };
-        world.record(JournalEvent::PassStarted(Box::new(Pass { spec, ..Pass::default() })));
-        world.start(
-            &PassItems { to_launch: (0..total).collect(), ..PassItems::default() },
-            PassKind::Items,
-        );
+        world.record(JournalEvent::PassStarted(Box::new(Pass {
+            spec,
+            only: only.to_vec(),
+            ..Pass::default()
+        })));
+        world.start(&PassItems { to_launch, ..PassItems::default() }, PassKind::Items);
         world
     }
 
@@ -127,16 +137,17 @@ impl World {
                 self.send(SchedulerEvent::Stop(StopReason::Cancelled))
             }
             Effect::Cancel => self.send(SchedulerEvent::Cancel(command.only.clone())),
-            Effect::None if command.action == Action::Detach => {
-                let handed_over = serde_json::to_vec(&self.scheduler).unwrap();
-                self.scheduler = serde_json::from_slice(&handed_over).unwrap();
-                self.scheduler.pace.jitter.seed(self.records);
-                self.record(JournalEvent::Detached { pid: 1 });
-                self.send(SchedulerEvent::Detached);
-            }
             effect => {
                 assert!(matches!(effect, Effect::None | Effect::Refresh), "it needs an ended run")
             }
+        }
+        self.scheduler.note_items_outside(&self.ledger);
+        if command.action == Action::Detach {
+            let handed_over = serde_json::to_vec(&self.scheduler).unwrap();
+            self.scheduler = serde_json::from_slice(&handed_over).unwrap();
+            self.scheduler.pace.jitter.seed(self.records);
+            self.record(JournalEvent::Detached { pid: 1 });
+            self.send(SchedulerEvent::Detached);
         }
         true
     }
@@ -243,7 +254,7 @@ impl World {
                     let end = AttemptEnd {
                         index,
                         will_retry,
-                        amends: true,
+                        replaces_verdict: true,
                         outcome,
                         ..Default::default()
                     };
@@ -404,7 +415,7 @@ impl World {
             self.record(JournalEvent::EditsApplied {
                 merge,
                 index,
-                steps: Vec::new(),
+                file_ops: Vec::new(),
                 has_more,
                 is_forced: false,
                 commit: None,

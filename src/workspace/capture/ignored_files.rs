@@ -20,7 +20,7 @@ const MAX_BYTES: u64 = 16 << 20;
 /// A warning names a folder that has more files than this, and not the files.
 const MAX_NAMED_IN_FOLDER: usize = 3;
 
-pub struct Unmerged {
+pub struct KeptFiles {
     /// The paths of the copies, from the run's folder.
     pub stored: Vec<String>,
     pub warnings: Vec<String>,
@@ -34,7 +34,7 @@ pub fn save(
     run_dir: &Path,
     masker: &Masker,
     attempt: &str,
-) -> Result<Unmerged> {
+) -> Result<KeptFiles> {
     let tree = &checkout.tree;
     let mut changed = checkout.changed_packages();
     let copies = checkout.copy_watch.changed(tree);
@@ -97,7 +97,7 @@ pub fn save(
         }
         warn_about(&mut warnings, &text, &names);
     }
-    Ok(Unmerged { stored, warnings, has_leftovers })
+    Ok(KeptFiles { stored, warnings, has_leftovers })
 }
 
 fn top_of(path: &Path) -> &Path {
