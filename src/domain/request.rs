@@ -254,6 +254,11 @@ impl TaskSpec {
         }
     }
 
+    /// Whether an item's edits have the same checks of their own to pass under both.
+    pub fn has_same_item_checks(&self, other: &Self) -> bool {
+        self.verify == other.verify && self.review == other.review && self.protect == other.protect
+    }
+
     pub fn items_per_subagent(&self) -> usize {
         self.batch_size.unwrap_or(1).max(1)
     }

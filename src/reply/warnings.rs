@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use crate::domain::changes::Edits;
 use crate::domain::text::{counted, list, ranges, shorten};
 use crate::domain::wire_name;
 use crate::store::StoreError;
@@ -35,6 +36,14 @@ pub fn to_show(
         }
     }
     all.extend(ledger.hold_cause().map(|cause| format!("Edits that passed are held: {cause}.")));
+    let behind_follow_up = ledger
+        .indexes_where(|item| item.failure_reason().is_some() && item.edits() == Some(Edits::Held));
+    if !behind_follow_up.is_empty() && !ledger.pass.spec.hold {
+        all.push(format!(
+            "The earlier edits of these items are held, since a follow-up failed before they landed: {}.",
+            indexes(&behind_follow_up)
+        ));
+    }
     let owed = ledger.indexes_where(|item| item.is_owed_follow_up());
     if !owed.is_empty() {
         all.push(format!(

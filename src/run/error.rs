@@ -26,8 +26,8 @@ pub enum RunError {
     OtherAccount { agent: String, before: String, here: String },
     #[error("the run {run_id} is still running, and {obstacle}")]
     StillRunning { run_id: String, obstacle: &'static str },
-    #[error("item {index} has not ended, so it takes no follow-up yet")]
-    UnderWay { run_id: String, index: usize },
+    #[error("item {index} has not ended, so it {consequence} yet")]
+    UnderWay { run_id: String, index: usize, consequence: &'static str },
     #[error("item {index} was never launched, so there is nothing to follow up")]
     NeverLaunched { run_id: String, index: usize },
     #[error("item {index} was undone, and a follow-up would land its edits again")]
@@ -84,7 +84,7 @@ impl From<RunError> for Refusal {
             RunError::Export(error) => return error.into(),
             RunError::Workspace(error) => return error.into(),
             RunError::Internal(cause) => return Self::internal(cause),
-            RunError::UnderWay { ref run_id, index } => {
+            RunError::UnderWay { ref run_id, index, .. } => {
                 let fix = format!(
                     r#"Wait for it with {{"run_id":"{run_id}"}}, or stop it with {{"run_id":"{run_id}","action":"cancel","only":[{index}]}}. Then send this again."#
                 );

@@ -38,6 +38,7 @@ mod findings;
 mod findings_recovery;
 mod follow_ups;
 mod formats;
+mod held_back;
 mod held_edits;
 mod held_keys;
 mod hidden_secrets;

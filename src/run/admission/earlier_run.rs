@@ -16,6 +16,9 @@ use crate::store::live::awaited::Awaited;
 use crate::store::live::mailbox::Control;
 use crate::store::views::export;
 
+const LANDED_FIRST: &str =
+    "Some edits landed before they could be discarded. \"undo\" takes them back.";
+
 pub fn admit_command(
     context: &Context,
     journal: Journal,
@@ -85,7 +88,13 @@ fn route(context: &Context, journal: Journal, command: &Command) -> Result<Admit
             act_on_live_run(context, journal, command, pass_items.only, until, note)
         }
         Effect::Discard(only) if is_live => {
-            act_on_live_run(context, journal, command, only, Until::Now, note)
+            let mut admitted =
+                act_on_live_run(context, journal, command, only.clone(), Until::Now, note)?;
+            let items = &admitted.run.journal().ledger.items;
+            if !only.iter().all(|index| items[*index].is_discarded()) {
+                admitted.note = Some(LANDED_FIRST.into());
+            }
+            Ok(admitted)
         }
         // The run has ended here: `decide` refuses `Summarise`, `Apply` and `Undo` on a live one.
         Effect::Launch(_)
@@ -154,14 +163,14 @@ fn act_on_ended_run(
                 command.overrides.branch.as_ref().or(journal.ledger.pass.spec.branch.as_ref());
             if (goes_through_gate && !command.force) || branch.is_some() {
                 let pass = pass::open_apply_pass(context, journal, indexes, command)?;
-                return Ok(Admitted::new_pass(pass, None));
+                return Ok(Admitted::new_pass(pass, note));
             }
-            note = Some(apply::apply(
-                &mut journal,
-                context.settings,
-                &indexes,
-                command.ignores_head_change(),
-            )?);
+            let ignores_head_change = command.ignores_head_change();
+            let done = apply::apply(&mut journal, context.settings, &indexes, ignores_head_change)?;
+            note = Some(match note {
+                Some(left_out) => format!("{done} {left_out}"),
+                None => done,
+            });
         }
         Effect::Undo(indexes) => note = Some(undo::undo(&mut journal, context.settings, indexes)?),
         _ => {}

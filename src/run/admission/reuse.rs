@@ -51,6 +51,7 @@ impl<'a> Reuse<'a> {
         for index in 0..self.earlier.ledger.items.len() {
             let Some(mut item) = self.reusable_item(index, plan)? else { continue };
             let written = self.written.get(&index).map_or(&[][..], Vec::as_slice);
+            let is_on_branch = self.earlier.ledger.items[index].branch().is_some();
             let is_in_tree = written.iter().all(|file| {
                 let (run, own) = &file.origin;
                 let read_origin = || Journal::read(&self.earlier.dir.with_file_name(run)).ok();
@@ -62,8 +63,12 @@ impl<'a> Reuse<'a> {
                 };
                 let state = origin.and_then(|origin| origin.ledger.items.get(*own));
                 let read = || content_of(&header.project.join(&file.path));
-                state.is_none_or(ItemState::has_applied_edits)
-                    && is_still_in(file, contents.entry(&file.path).or_insert_with(read))
+                let content = contents.entry(&file.path).or_insert_with(read);
+                if is_on_branch {
+                    // Only the very content shows that the user has merged the branch.
+                    return *content == file.blob;
+                }
+                state.is_none_or(ItemState::has_applied_edits) && is_still_in(file, content)
             });
             let mut is_edited = false;
             for file in &mut item.files {
@@ -126,9 +131,12 @@ impl<'a> Reuse<'a> {
     fn reusable_item(&self, index: usize, plan: &Plan) -> Result<Option<Item>, StoreError> {
         let ledger = &self.earlier.ledger;
         let state = &ledger.items[index];
-        // Edits that are not in the tree belong to the earlier run, which alone can apply them.
+        // Held edits belong to the earlier run, which alone can apply them.
         let is_done = state.status() == Status::Completed
-            && matches!(state.edits(), None | Some(Edits::Applied | Edits::Unchanged));
+            && matches!(
+                state.edits(),
+                None | Some(Edits::Applied | Edits::Committed | Edits::Unchanged)
+            );
         let (true, Some(settings)) = (is_done, ledger.settings_of(index)) else { return Ok(None) };
         let item = self.earlier.item(index)?;
         let spec = ledger.spec_for(index).into_owned().overridden_by(self.overrides.clone());

@@ -4,7 +4,7 @@ use super::{Decision, Effect};
 use crate::domain::changes::Edits;
 use crate::domain::outcome::Reason;
 use crate::domain::request::Command;
-use crate::domain::text::counted;
+use crate::domain::text::{counted, list, ranges};
 use crate::plan;
 use crate::run::RunError;
 use crate::store::event::JournalEvent;
@@ -12,7 +12,7 @@ use crate::store::ledger::{ItemState, Ledger};
 
 pub fn apply(ledger: &Ledger, command: &Command) -> Result<Decision, RunError> {
     let is_named = !command.only.is_empty();
-    let indexes = select(ledger, command, |item| match item.edits() {
+    let mut indexes = select(ledger, command, |item| match item.edits() {
         Some(Edits::Held | Edits::Undone) => true,
         // An item that conflicted had passed its checks, and the user may have cleared the way since.
         Some(Edits::NotApplied) => {
@@ -20,16 +20,41 @@ pub fn apply(ledger: &Ledger, command: &Command) -> Result<Decision, RunError> {
         }
         _ => false,
     })?;
+    let mut note = None;
+    if !is_named && !command.force {
+        let doubtful: Vec<_> =
+            indexes.extract_if(.., |index| has_failed_a_later_check(ledger, *index)).collect();
+        if !doubtful.is_empty() {
+            note = Some(format!(
+                "These items stay held, since a follow-up failed a check that their earlier edits never had: {}. Name them in `only` to land those edits even so.",
+                list(&ranges(&doubtful), 150)
+            ));
+        }
+    }
     if indexes.is_empty() && !ledger.is_running() {
-        return Ok(Decision::only_note("No item had edits to apply, so no file was changed."));
+        let nothing = "No item had edits to apply, so no file was changed.";
+        return Ok(Decision::only_note(note.as_deref().unwrap_or(nothing)));
     }
     let mut falling_back = indexes.clone();
     falling_back.retain(|index| ledger.items[*index].earlier_held_turn().is_some());
-    let mut decision = Decision::only_effect(Effect::Apply(indexes));
+    let mut decision = Decision { note, ..Decision::only_effect(Effect::Apply(indexes)) };
     if !falling_back.is_empty() {
         decision.records.push(JournalEvent::FollowUpsDropped { indexes: falling_back });
     }
     Ok(decision)
+}
+
+/// The follow-up's edits include the held ones, so those may be the very edits that failed.
+fn has_failed_a_later_check(ledger: &Ledger, index: usize) -> bool {
+    let item = &ledger.items[index];
+    let passed_under =
+        item.earlier_held_turn().and_then(|turn| ledger.provenance.settings(turn.origin));
+    let has_failed_check = matches!(
+        item.failure_reason(),
+        Some(Reason::VerifyFailed | Reason::Rejected | Reason::ProtectedPath)
+    );
+    has_failed_check
+        && passed_under.is_some_and(|it| !it.spec.has_same_item_checks(&ledger.spec_for(index)))
 }
 
 pub fn undo(ledger: &Ledger, command: &Command) -> Result<Decision, RunError> {
@@ -42,7 +67,15 @@ pub fn undo(ledger: &Ledger, command: &Command) -> Result<Decision, RunError> {
     Ok(Decision::only_effect(Effect::Undo(indexes)))
 }
 
-pub fn discard(ledger: &Ledger, command: &Command) -> Result<Decision, RunError> {
+pub fn discard(run_id: &str, ledger: &Ledger, command: &Command) -> Result<Decision, RunError> {
+    // The edits of such an item would land after the caller was told that there were none.
+    if let Some(&index) = command.only.iter().find(|index| ledger.is_under_way(**index)) {
+        return Err(RunError::UnderWay {
+            run_id: run_id.to_owned(),
+            index,
+            consequence: "has no edits to discard",
+        });
+    }
     let indexes = select(ledger, command, |item| {
         matches!(item.edits(), Some(Edits::Held | Edits::Undone | Edits::NotApplied))
     })?;

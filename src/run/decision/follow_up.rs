@@ -54,7 +54,7 @@ fn obstacle(run_id: &str, ledger: &Ledger, index: usize, is_named: bool) -> Opti
     let item = &ledger.items[index];
     let run_id = run_id.to_owned();
     if ledger.is_under_way(index) {
-        Some(RunError::UnderWay { run_id, index })
+        Some(RunError::UnderWay { run_id, index, consequence: "takes no follow-up" })
     } else if item.edits() == Some(Edits::Undone) && !is_named {
         // The follow-up would land the undone edits again.
         Some(RunError::Undone { run_id, index })

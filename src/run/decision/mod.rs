@@ -137,7 +137,7 @@ pub fn decide(run_id: &str, ledger: &Ledger, command: &Command) -> Result<Decisi
         Action::Cancel => Decision::only_effect(Effect::Cancel),
         Action::Apply => edits::apply(ledger, command)?,
         Action::Undo => edits::undo(ledger, command)?,
-        Action::Discard => edits::discard(ledger, command)?,
+        Action::Discard => edits::discard(run_id, ledger, command)?,
         Action::Refresh => Decision::only_effect(Effect::Refresh),
     };
     if ledger.is_running()

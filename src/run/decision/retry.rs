@@ -1,6 +1,8 @@
 //! `retry`, `detach` and resuming: three ways to run the items that have not completed.
 
 use super::{Decision, Effect, PassItems, changes_spec, summary};
+use crate::domain::changes::Edits;
+use crate::domain::counts::Status;
 use crate::domain::outcome::Reason;
 use crate::domain::request::{Command, TaskSpec, is_selected};
 use crate::run::RunError;
@@ -46,7 +48,7 @@ pub fn retry(run_id: &str, ledger: &Ledger, command: &Command) -> Result<Decisio
     }
     let mut pass_items = select_items(ledger, only, overrides, Mode::Retry);
     let rechecks = pass_items.to_launch.iter().filter(|at| needs_recheck(ledger, **at, overrides));
-    pass_items.to_recheck = rechecks.copied().collect();
+    pass_items.to_recheck.extend(rechecks.copied().collect::<Vec<_>>());
     pass_items.to_review.retain(|index| !pass_items.to_recheck.contains(index));
     let has_no_item = pass_items.indexes().next().is_none();
     if has_no_item && ledger.is_running() && !changes_spec(ledger, only, overrides) {
@@ -83,7 +85,8 @@ pub fn detach(ledger: &Ledger, Command { only, overrides, .. }: &Command) -> Dec
             return Decision::default();
         }
     }
-    let owes_rounds = pass_items.merges_at_end && ledger.was_cut_short();
+    let owes_rounds =
+        pass_items.merges_at_end && (ledger.was_cut_short() || ledger.counts().pending > 0);
     if pass_items.is_empty() && !owes_rounds && !ledger.is_running() {
         return Decision::only_note("The run had ended, so there was nothing to detach.");
     }
@@ -120,8 +123,15 @@ fn select_items(ledger: &Ledger, only: &[usize], overrides: &TaskSpec, mode: Mod
     }
     let takes_cancelled = mode == Mode::Retry || (mode == Mode::Detach && !only.is_empty());
     let merges_at_once = !merges_at_end && !ledger.pass.spec.hold && !overrides.hold;
+    // The user may have changed the files since the run stopped. A round that was cut short goes on as it was.
+    let awaits_survey =
+        ledger.findings_command().is_some() && !ledger.is_running() && !ledger.was_cut_short();
     for (index, item) in ledger.items.iter().enumerate() {
         if !is_selected(only, index) || (item.was_cancelled_by_name() && !takes_cancelled) {
+            continue;
+        }
+        // The pass's first survey queues such an item, if its file still has findings.
+        if awaits_survey && item.status() == Status::Pending {
             continue;
         }
         // Another item's edits have fixed this one's findings, so it runs only if it is named.
@@ -137,6 +147,9 @@ fn select_items(ledger: &Ledger, only: &[usize], overrides: &TaskSpec, mode: Mod
             if needs_review_alone(ledger, index, overrides) {
                 pass_items.to_review.insert(index);
             }
+        } else if holds_edits_with_other_checks(ledger, index, overrides) {
+            pass_items.to_launch.push(index);
+            pass_items.to_recheck.insert(index);
         } else if merges_at_once && merge_was_interrupted(item, ledger) {
             pass_items.to_merge.push(index);
         }
@@ -154,6 +167,15 @@ fn select_items(ledger: &Ledger, only: &[usize], overrides: &TaskSpec, mode: Mod
 /// A failed item whose edits were forced in counts, since it would make them a second time.
 fn is_done(item: &ItemState) -> bool {
     item.turn.phase == Phase::Completed || item.turn.is_applied()
+}
+
+/// Edits that have not landed have to pass the checks that the item has now.
+fn holds_edits_with_other_checks(ledger: &Ledger, index: usize, overrides: &TaskSpec) -> bool {
+    if ledger.items[index].status_and_edits() != (Status::Completed, Some(Edits::Held)) {
+        return false;
+    }
+    let now = ledger.spec_for(index).into_owned().overridden_by(overrides.clone());
+    ledger.settings_of(index).is_some_and(|passed| !passed.spec.has_same_item_checks(&now))
 }
 
 fn merge_was_interrupted(item: &ItemState, ledger: &Ledger) -> bool {

@@ -11,6 +11,7 @@ use crate::domain::item::Item;
 use crate::domain::outcome::{Failure, Outcome, Reason};
 use crate::domain::request::TaskSpec;
 use crate::domain::template;
+use crate::domain::text::list;
 use crate::plan::content::{self, NoFile};
 use crate::plan::placeholders::Placeholders;
 use crate::plan::review::MAX_REVIEWED_BYTES;
@@ -26,6 +27,7 @@ use crate::worker::protocol::{
     BatchJob, CheckJob, CheckName, ItemJob, ItemsCommandJob, Job, JobKind, Member, Prompt,
     Resumption,
 };
+use crate::workspace::protect::Protected;
 
 #[derive(Debug, thiserror::Error)]
 pub enum JobError {
@@ -39,12 +41,19 @@ pub enum JobError {
     TooLargeToReview(usize),
     #[error(transparent)]
     NoFile(#[from] NoFile),
+    #[error("protect is not a pattern for this item: {0}")]
+    Pattern(#[from] globset::Error),
+    #[error("it changed protected files, so none of its edits were applied\nLeave these as they were: {}", list(.0, 1000))]
+    Protected(Vec<String>),
 }
 
 impl From<JobError> for Failure {
     fn from(error: JobError) -> Self {
         match error {
             JobError::NoFile(_) => Self::declined(Reason::Unreadable, error.to_string()),
+            JobError::Pattern(_) | JobError::Protected(_) => {
+                Self::new(Reason::ProtectedPath, error.to_string())
+            }
             _ => Self::new(Reason::SpawnError, error.to_string()),
         }
     }
@@ -62,17 +71,7 @@ pub fn for_start(start: &Start, plan: &Plan, journal: &Journal) -> Result<Job, J
     placeholders.check_values(&spec, &item)?;
     let (agent, model) = escalate(placeholders.agent_and_model(&spec, &item), start, plan);
     let kind = if start.job == JobType::Recheck {
-        JobKind::Check(CheckJob {
-            name: CheckName::Verify,
-            script: spec
-                .verify
-                .as_ref()
-                .map(|command| verify::script(command, &placeholders, &item)),
-            stdin: last_outcome(journal, id.index)?.checked_text(),
-            task: prompt::for_item(&spec, &placeholders, &item),
-            edits: journal.changes_at(journal.ledger.items[id.index].latest_changes())?.files,
-            items_command: items_command_job(&journal.ledger, Some(&item)),
-        })
+        JobKind::Check(recheck(id.index, &item, journal)?)
     } else if start.with.is_empty() {
         JobKind::Item(attempt(start, &item, &agent, model, plan, journal)?.into())
     } else {
@@ -80,6 +79,29 @@ pub fn for_start(start: &Start, plan: &Plan, journal: &Journal) -> Result<Job, J
     };
     let timeout = spec.timeout_seconds.map(Duration::from_secs);
     Ok(Job { id, agent, timeout, kind, ..Job::default() })
+}
+
+/// The item's own checks, on its stored answer and edits.
+fn recheck(index: usize, item: &Item, journal: &Journal) -> Result<CheckJob, JobError> {
+    let ledger = &journal.ledger;
+    let spec = ledger.spec_for(index);
+    let placeholders = Placeholders::new(&ledger.header.columns);
+    let changes = journal.changes_at(ledger.items[index].latest_changes())?;
+    let patterns = protect_patterns(&spec, &placeholders, item);
+    let protected = Protected::new(&patterns, &ledger.header.project)?;
+    let mut forbidden = changes.paths;
+    forbidden.retain(|path| protected.covers(path.as_ref()));
+    if !forbidden.is_empty() {
+        return Err(JobError::Protected(forbidden));
+    }
+    Ok(CheckJob {
+        name: CheckName::Verify,
+        script: spec.verify.as_ref().map(|command| verify::script(command, &placeholders, item)),
+        stdin: last_outcome(journal, index)?.checked_text(),
+        task: prompt::for_item(&spec, &placeholders, item),
+        edits: changes.files,
+        items_command: items_command_job(ledger, Some(item)),
+    })
 }
 
 /// One subagent's share of `combine`.
@@ -242,6 +264,12 @@ fn conversation_to_resume(
     Ok(stored.map(|conversation| Resumption { conversation, message }))
 }
 
+fn protect_patterns(spec: &TaskSpec, placeholders: &Placeholders, item: &Item) -> Vec<String> {
+    // A value names a file as it is spelled, whatever it would mean in a pattern.
+    let escaped = |name: &str| Some(globset::escape(&placeholders.value(name, item)?).into());
+    spec.protect.iter().map(|pattern| template::fill(pattern, escaped)).collect()
+}
+
 /// The patterns of `protect`, and the scripts and tests that the item's checks run by name.
 fn protected_paths(
     index: usize,
@@ -251,13 +279,7 @@ fn protected_paths(
     ledger: &Ledger,
 ) -> Vec<String> {
     let placeholders = Placeholders::new(&ledger.header.columns);
-    // A value names a file as it is spelled, whatever it would mean in a pattern.
-    let fill = |pattern: &String| {
-        template::fill(pattern, |name| {
-            Some(globset::escape(&placeholders.value(name, item)?).into())
-        })
-    };
-    let mut patterns: Vec<_> = spec.protect.iter().map(fill).collect();
+    let mut patterns = protect_patterns(spec, &placeholders, item);
     if !spec.edit {
         return patterns;
     }

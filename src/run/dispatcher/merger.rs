@@ -17,7 +17,7 @@ use crate::run::landing::snapshot::{Base, SharedSnapshot};
 use crate::run::scheduler::{PassKind, Policy, Start};
 use crate::store::StoreError;
 use crate::store::journal::Journal;
-use crate::store::ledger::Ledger;
+use crate::store::ledger::{Hold, Ledger};
 use crate::workspace::WorkspaceError;
 use crate::workspace::snapshot::{Retired, Snapshot, remove_if_unused};
 
@@ -160,10 +160,18 @@ impl Merger {
 
     /// The items whose edits are to land now, in the groups that land together. The last is next.
     pub fn groups(&self, journal: &Journal) -> Result<Vec<Vec<usize>>, StoreError> {
-        let items = match self.kind {
-            PassKind::Items => journal.ledger.accumulated(),
+        let ledger = &journal.ledger;
+        let mut items = match self.kind {
+            PassKind::Items => ledger.accumulated(),
             PassKind::Apply { .. } => self.state.items_to_apply.clone(),
         };
+        // A pass for some items lands theirs alone. Fixes of findings were surveyed as a whole.
+        if self.kind == PassKind::Items && !self.has_rounds(ledger) {
+            items.retain(|index| {
+                ledger.pass.covers(*index)
+                    || matches!(ledger.items[*index].hold(), Some(Hold::UntilNextPass(_)))
+            });
+        }
         let mut groups = match &self.namer {
             Some(namer) => commit::by_branch(journal, namer, items)?,
             None => vec![items],

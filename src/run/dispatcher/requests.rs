@@ -15,6 +15,8 @@ pub enum Answer {
     Detach,
     /// The pass was not set up for those items, and the caller has to wait for it to end.
     Decline,
+    /// These items' edits are in the merge queue. The command is tried again once they are out of it.
+    WithdrawFirst(Vec<usize>),
     /// The command is tried again at the next tick, until its request expires.
     NotYet,
 }
@@ -41,6 +43,13 @@ pub fn answer(command: &Command, journal: &Journal, plan: &Plan, scheduler: &Sch
         }
         if !scheduler.takes_items() {
             return Answer::NotYet;
+        }
+    }
+    if let Effect::Discard(indexes) = &decision.effect {
+        let queued: Vec<_> =
+            indexes.iter().copied().filter(|at| !scheduler.is_settled(*at)).collect();
+        if !queued.is_empty() {
+            return Answer::WithdrawFirst(queued);
         }
     }
     if !decision.effect.items(&command).all(|index| scheduler.is_settled(index)) {

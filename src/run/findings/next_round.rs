@@ -66,9 +66,16 @@ pub fn next_round(
             let has_changed = given.ids(index, file)? != survey.findings.in_file(file);
             let has_clashed = clashed.binary_search(&index).is_ok();
             if state.status() == Status::Completed && !has_clashed {
-                // What a caller has taken back is not paid for again unasked.
-                needs_item =
-                    has_changed || !matches!(state.edits(), Some(Edits::Undone | Edits::Discarded));
+                // What a caller has taken back is paid for again only after a further call.
+                let is_taken_back = matches!(state.edits(), Some(Edits::Undone | Edits::Discarded));
+                let is_asked_for = ledger.findings.is_restarted && ledger.pass.covers(index);
+                needs_item = has_changed || !is_taken_back || is_asked_for;
+                // A pass for named items launches no further ones, so the item itself runs again.
+                if is_taken_back && is_asked_for && !ledger.pass.only.is_empty() && goes_on {
+                    needs_item = false;
+                    survey.due.push(index);
+                    records.push(JournalEvent::ItemFound { index, item: item.clone() });
+                }
             } else {
                 needs_item = false;
                 let may_reopen = !state.was_cancelled_by_name() && state.fallback_turn().is_none();

@@ -97,8 +97,8 @@ pub enum SchedulerEvent {
     Cancel(Vec<usize>),
     /// A caller wants these settled items to run again.
     Requeue(Vec<QueuedItem>),
-    /// The edits of a settled item were dropped.
-    Discarded,
+    /// The edits of a settled item were discarded, or are not to land after all.
+    EditsWithdrawn,
     /// The pass has a new owner, which waits a spent account out.
     Detached,
     QuotaReset,

@@ -37,6 +37,7 @@ pub use self::messages::{
     Backlog, Ending, FirstJob, Instruction, Next, NextRound, PassKind, QueuedItem, SchedulerEvent,
     Start,
 };
+pub use self::outcomes::cancelled_after_passing;
 use self::pace::Pace;
 use self::ready_queue::{OpenLanes, ReadyQueue};
 pub use self::spending::JobClass;
@@ -187,7 +188,7 @@ impl Scheduler {
             }
             SchedulerEvent::Cancel(indexes) => self.cancel(indexes),
             SchedulerEvent::Requeue(items) => self.requeue(items),
-            SchedulerEvent::Discarded => {
+            SchedulerEvent::EditsWithdrawn => {
                 self.merges.outdate_held_edits_check();
                 self.outdate_survey_if_any();
             }

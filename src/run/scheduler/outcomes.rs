@@ -13,6 +13,11 @@ use crate::domain::outcome::{Failure, Outcome, Reason, Usage, Verdict};
 use crate::store::event::{AttemptEnd, JournalEvent, Launch, Process};
 use crate::store::ledger::Ledger;
 
+/// Why the item's edits are held.
+pub fn cancelled_after_passing(index: usize) -> String {
+    format!("item {index} was cancelled after it passed")
+}
+
 /// Whose outcome an item got from the job that has ended.
 #[derive(Clone, Copy, PartialEq)]
 enum OutcomeOf {
@@ -312,6 +317,13 @@ impl Scheduler {
 
     /// Each item is stopped in the way that suits its state, and the run goes on.
     pub(super) fn cancel(&mut self, mut indexes: Vec<usize>) {
+        // An `apply` to several branches has the later ones' items waiting here.
+        if let Some(Ending { groups, .. }) = &mut self.ending {
+            for group in groups.iter_mut() {
+                group.retain(|index| indexes.binary_search(index).is_err());
+            }
+            groups.retain(|group| !group.is_empty());
+        }
         indexes.retain(|index| *index < self.item_count && !self.is_settled(*index));
         let is_queued = |index: &usize| matches!(self.items[*index].state, State::Queued(_));
         let (queued, busy): (Vec<_>, Vec<_>) = indexes.into_iter().partition(is_queued);
@@ -347,7 +359,7 @@ impl Scheduler {
 
     fn hold_cancelled(&mut self, index: usize) {
         if self.merges.withdraw(index) {
-            let cause = format!("item {index} was cancelled after it passed");
+            let cause = cancelled_after_passing(index);
             self.leave_merge_queue(index, MergeOutcome::HeldUntilApply(cause));
         }
     }

@@ -13,6 +13,7 @@ use super::{Ledger, PassState, Receipt, Running};
 use crate::domain::counts::StopReason;
 use crate::domain::is_default;
 use crate::domain::outcome::{Usage, Verdict};
+use crate::domain::request::TaskSpec;
 use crate::store::event::{AttemptEnd, Inheritance, JournalEvent, Launch, Pass, Record, Survey};
 
 impl Ledger {
@@ -93,6 +94,8 @@ impl Ledger {
                     self.merges.outdate_check("Edits were discarded since the last check.");
                 }
                 self.findings.is_stale = true;
+                // The call that began this pass did not ask for these files to be fixed again.
+                self.findings.is_restarted = false;
                 self.update(&indexes, ItemState::discard);
             }
             JournalEvent::Checked(report) => self.merges.check = report,
@@ -291,7 +294,14 @@ impl Ledger {
         self.add_usage(index, reviewer, if is_unknown { None } else { Some(end.outcome.usage) });
 
         let seconds = launched.map_or(0.0, |at| self.updated.duration_since(at).as_secs_f32());
-        let spec = self.spec_for(index).into_owned();
+        let mut spec = self.spec_for(index).into_owned();
+        if end.replaces_verdict
+            && let Some(earlier) = self.settings_of(index)
+        {
+            // The answer is still to the question that was asked then, whatever is asked now.
+            let TaskSpec { task, agent, model, result_schema, .. } = earlier.spec.clone();
+            spec = TaskSpec { task, agent, model, result_schema, ..spec };
+        }
         let settings = self.provenance.settings_id(&spec, &self.pass.setups);
         let own = self.running().and_then(|running| running.git_heads.get(&index).copied());
         let git_head = own.unwrap_or_else(|| self.provenance.git_head_id(&self.pass.git_head));

@@ -131,7 +131,7 @@ impl World {
             }
             Effect::Discard(_) => {
                 decision.records.into_iter().for_each(|record| self.record(record));
-                self.send(SchedulerEvent::Discarded);
+                self.send(SchedulerEvent::EditsWithdrawn);
             }
             Effect::Cancel if command.only.is_empty() => {
                 self.send(SchedulerEvent::Stop(StopReason::Cancelled))
@@ -230,6 +230,20 @@ impl World {
         if let JournalEvent::FollowedUp { indexes, .. } = &event {
             self.truth.followed_up.extend(indexes);
         }
+        // Held edits that are checked again stand until that check fails, or the item is cancelled.
+        match &event {
+            JournalEvent::AttemptEnded(end)
+                if end.replaces_verdict && end.outcome.failure().is_some() =>
+            {
+                self.truth.passed.remove(&end.index);
+            }
+            JournalEvent::ItemsCancelled { indexes } => {
+                let is_rechecked = |index: &usize| !self.truth.followed_up.contains(index);
+                let cancelled: Vec<_> = indexes.iter().copied().filter(is_rechecked).collect();
+                self.truth.passed.retain(|index| !cancelled.contains(index));
+            }
+            _ => {}
+        }
         self.records += 1;
         self.ledger
             .apply(self.records, event::Record { v: 1, ts: jiff::Timestamp::UNIX_EPOCH, event });
@@ -284,7 +298,9 @@ impl World {
             let is_busy = others.iter().any(|other| members(other).any(|id| id.index == index));
             assert!(!is_busy, "an item runs twice at once");
             assert!(
-                !passed.contains(&index) || followed_up.contains(&index),
+                !passed.contains(&index)
+                    || followed_up.contains(&index)
+                    || job.job == JobType::Recheck,
                 "a completed item runs"
             );
             assert!(
@@ -476,7 +492,9 @@ impl World {
                 _ if !ledger.is_running() => true,
                 State::Running => phase == Phase::Running,
                 State::Merging => phase == Phase::Merging,
-                State::Queued(_) | State::Assigned => !phase.has_passed(),
+                State::Queued(_) | State::Assigned => {
+                    !phase.has_passed() || self.scheduler.items[index].next_job == JobType::Recheck
+                }
                 State::Settled => !matches!(phase, Phase::Running | Phase::Retrying(_)),
             };
             assert!(agrees, "the scheduler and the ledger disagree");
