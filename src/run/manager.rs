@@ -151,7 +151,8 @@ impl Runs {
             }
             AdmittedRun::Existing(journal) if detaches => self.await_detach(journal, None).await?,
             AdmittedRun::Existing(journal) => self.ticket_for(journal, until),
-            AdmittedRun::Cancel(journal, control) => {
+            AdmittedRun::ToStop(journal) => {
+                let control = Control::Stop(StopReason::Cancelled);
                 tell_owner(&journal.dir, self.handle_of(&journal.dir).as_ref(), control)?;
                 self.ticket_for(journal, until)
             }

@@ -138,10 +138,60 @@ fn held_edits_that_a_follow_ups_own_check_failed_land_only_by_name() {
 
     let applied = server.call(action("apply", json!({})));
 
-    assert_mentions(&applied.text, &["stay held", "`only`"]);
+    assert_mentions(&applied.text, &["were not applied", "`only`"]);
     assert_eq!(project.sh("ls"), "b\nkept\n");
     server.call(action("apply", json!({"only": [0]})));
     assert_eq!(project.sh("ls"), "a\nb\nkept\n");
+}
+
+#[test]
+fn edits_whose_new_check_was_cut_short_land_only_once_they_pass_it() {
+    let project = project();
+    project.script("suite", "mark checking; gate go");
+    let mut server = project.serve();
+    server.call(editing(&["touch a"], json!({"hold": true})));
+    let retry = server.start(action("retry", json!({"verify": "suite {{item}}"})));
+    project.wait_for_marks("checking", 1);
+    server.call(action("cancel", json!({})));
+    server.reply(retry);
+
+    assert_eq!(server.call(action("apply", json!({}))).edits(), ["held"]);
+
+    project.open("go");
+    server.call(action("retry", json!({})));
+    assert_eq!(server.call(action("apply", json!({}))).edits(), ["applied"]);
+    assert_eq!(project.launches(), [0]);
+}
+
+#[test]
+fn a_cancel_by_name_holds_edits_on_a_stopped_run_too_whatever_check_a_retry_brings() {
+    let project = cancelled_with_one_passed();
+    let mut server = project.serve();
+    server.call(action("cancel", json!({"only": [0]})));
+
+    let reply = server.call(action("retry", json!({"protect": ["kept"]})));
+
+    assert_eq!(on_branch(&project), "b kept ");
+    assert_eq!(reply.item(0)["edits"], "held");
+}
+
+#[test]
+fn a_file_whose_fix_is_cancelled_after_it_passed_gets_no_second_subagent() {
+    let project = checked(&[("a.txt", "ONE\n"), ("b.txt", "ONE\n")]);
+    let mut server = project.serve();
+    let task = format!("[ {{{{item}}}} = a.txt ] || {{ mark on; gate go; }}; {FIX}");
+    let call = server.start(fixing(&task, json!({})));
+    project.wait_for_marks("on", 1);
+    wait_for_first_item(&project);
+
+    project.cli(&["cancel", "last", "--only", "0"]).expect_code(0);
+
+    project.open("go");
+    server.reply(call);
+    assert_eq!(
+        (project.sh("cat a.txt b.txt"), project.launches()),
+        ("ONE\nfixed\n".into(), vec![0, 1])
+    );
 }
 
 #[test]

@@ -3,7 +3,6 @@
 use super::ask_owner::{OwnerReply, ask_owner};
 use super::{Admitted, AdmittedRun, Context, pass, refresh, repeat};
 use crate::domain::Access;
-use crate::domain::counts::StopReason;
 use crate::domain::request::{Action, Command};
 use crate::plan;
 use crate::run::RunError;
@@ -13,7 +12,6 @@ use crate::run::landing::{apply, undo};
 use crate::run::ticket::Until;
 use crate::store::journal::{Journal, OwnedJournal};
 use crate::store::live::awaited::Awaited;
-use crate::store::live::mailbox::Control;
 use crate::store::views::export;
 
 const LANDED_FIRST: &str =
@@ -75,7 +73,14 @@ fn route(context: &Context, journal: Journal, command: &Command) -> Result<Admit
             Ok(Admitted::existing(journal, note))
         }
         Effect::None => Ok(Admitted { until: Until::Now, ..Admitted::existing(journal, note) }),
-        Effect::Cancel => Ok(cancel(journal, &command.only)),
+        Effect::Cancel { .. } if command.only.is_empty() => {
+            Ok(Admitted { run: AdmittedRun::ToStop(journal), until: Until::RunEnds, note })
+        }
+        Effect::Cancel { .. } if is_live => {
+            let until = Until::ItemsEnd(command.only.as_slice().into());
+            act_on_live_run(context, journal, command, command.only.clone(), until, note)
+        }
+        Effect::Cancel { waiting } if waiting.is_empty() => Ok(Admitted::existing(journal, note)),
         Effect::Refresh => refresh::refresh(context, journal, command),
         Effect::Launch(pass_items) if is_live => {
             // This process may lack the run's credentials, and then leaves the message to the owner.
@@ -98,6 +103,7 @@ fn route(context: &Context, journal: Journal, command: &Command) -> Result<Admit
         }
         // The run has ended here: `decide` refuses `Summarise`, `Apply` and `Undo` on a live one.
         Effect::Launch(_)
+        | Effect::Cancel { .. }
         | Effect::Discard(_)
         | Effect::Summarise
         | Effect::Apply(_)
@@ -118,15 +124,6 @@ fn act_on_live_run(
         OwnerReply::Accepted => Ok(Admitted { until, ..Admitted::existing(journal, note) }),
         OwnerReply::RunEnded => act_on_ended_run(context, journal, command),
     }
-}
-
-fn cancel(journal: Journal, only: &[usize]) -> Admitted {
-    let (control, until) = if only.is_empty() {
-        (Control::Stop(StopReason::Cancelled), Until::RunEnds)
-    } else {
-        (Control::Cancel(only.to_vec()), Until::ItemsEnd(only.into()))
-    };
-    Admitted { run: AdmittedRun::Cancel(journal, control), until, note: None }
 }
 
 /// The command is decided again under the lock, since another may have come first.

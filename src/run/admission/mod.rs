@@ -22,7 +22,6 @@ use super::ticket::Until;
 use crate::agent::catalog::Catalog;
 use crate::config::Settings;
 use crate::store::journal::Journal;
-use crate::store::live::mailbox::Control;
 use crate::store::runs::RunStore;
 
 pub struct Context<'a> {
@@ -44,8 +43,8 @@ pub enum AdmittedRun {
     NewPass(Box<OpenPass>),
     /// The run is live or has ended, and the caller only waits for it.
     Existing(Journal),
-    /// The caller sends this to the run's owner, and then waits.
-    Cancel(Journal, Control),
+    /// The caller tells the run's owner to cancel all of it, and then waits.
+    ToStop(Journal),
 }
 
 impl Admitted {
@@ -71,7 +70,7 @@ impl AdmittedRun {
     fn journal(&self) -> &Journal {
         match self {
             Self::NewPass(pass) => &pass.journal,
-            Self::Existing(journal) | Self::Cancel(journal, _) => journal,
+            Self::Existing(journal) | Self::ToStop(journal) => journal,
         }
     }
 }

@@ -1,12 +1,14 @@
-//! `apply`, `undo` and `discard`: which items' edits each is about.
+//! `apply`, `undo`, `discard` and `cancel`: which items' edits each is about.
 
 use super::{Decision, Effect};
 use crate::domain::changes::Edits;
+use crate::domain::counts::Status;
 use crate::domain::outcome::Reason;
 use crate::domain::request::Command;
 use crate::domain::text::{counted, list, ranges};
 use crate::plan;
 use crate::run::RunError;
+use crate::run::scheduler::cancelled_after_passing;
 use crate::store::event::JournalEvent;
 use crate::store::ledger::{ItemState, Ledger};
 
@@ -22,12 +24,12 @@ pub fn apply(ledger: &Ledger, command: &Command) -> Result<Decision, RunError> {
     })?;
     let mut note = None;
     if !is_named && !command.force {
-        let doubtful: Vec<_> =
-            indexes.extract_if(.., |index| has_failed_a_later_check(ledger, *index)).collect();
-        if !doubtful.is_empty() {
+        let unchecked: Vec<_> =
+            indexes.extract_if(.., |index| lacks_a_later_check(ledger, *index)).collect();
+        if !unchecked.is_empty() {
             note = Some(format!(
-                "These items stay held, since a follow-up failed a check that their earlier edits never had: {}. Name them in `only` to land those edits even so.",
-                list(&ranges(&doubtful), 150)
+                "The edits of these items were not applied, since they have not passed a check that was sent later: {}. Name them in `only` to land them even so.",
+                list(&ranges(&unchecked), 150)
             ));
         }
     }
@@ -44,17 +46,32 @@ pub fn apply(ledger: &Ledger, command: &Command) -> Result<Decision, RunError> {
     Ok(decision)
 }
 
-/// The follow-up's edits include the held ones, so those may be the very edits that failed.
-fn has_failed_a_later_check(ledger: &Ledger, index: usize) -> bool {
+/// Whether the edits that would land passed under other checks than the item has now.
+fn lacks_a_later_check(ledger: &Ledger, index: usize) -> bool {
     let item = &ledger.items[index];
-    let passed_under =
-        item.earlier_held_turn().and_then(|turn| ledger.provenance.settings(turn.origin));
-    let has_failed_check = matches!(
-        item.failure_reason(),
-        Some(Reason::VerifyFailed | Reason::Rejected | Reason::ProtectedPath)
-    );
-    has_failed_check
-        && passed_under.is_some_and(|it| !it.spec.has_same_item_checks(&ledger.spec_for(index)))
+    let turn = item.earlier_held_turn().unwrap_or(&item.turn);
+    let passed_under = ledger.provenance.settings(turn.origin);
+    passed_under.is_some_and(|it| !it.spec.has_same_item_checks(&ledger.spec_for(index)))
+}
+
+/// The effect names the items that have ended, and whose edits would still land with no `apply`.
+pub fn cancel(ledger: &Ledger, command: &Command) -> Decision {
+    let would_land = |item: &ItemState| {
+        item.status_and_edits() == (Status::Completed, Some(Edits::Held))
+            && !item.was_cancelled_by_name()
+            && !ledger.pass.spec.hold
+    };
+    let mut waiting = command.only.clone();
+    waiting.retain(|index| would_land(&ledger.items[*index]));
+    let mut records = Vec::new();
+    if !waiting.is_empty() {
+        records.push(JournalEvent::CancelAsked { indexes: waiting.clone() });
+    }
+    for &index in &waiting {
+        let cause = cancelled_after_passing(index);
+        records.push(JournalEvent::EditsHeld { index, cause, until_next_pass: false });
+    }
+    Decision { records, effect: Effect::Cancel { waiting }, note: None }
 }
 
 pub fn undo(ledger: &Ledger, command: &Command) -> Result<Decision, RunError> {

@@ -38,8 +38,11 @@ pub enum Effect {
     Launch(Box<PassItems>),
     /// Make a summary of the stored results, and run no item.
     Summarise,
-    /// Stop the items that the command names, or else the whole run.
-    Cancel,
+    /// Stop the items that the command names, or else the whole run. The records hold the edits
+    /// of those that were `waiting` to land.
+    Cancel {
+        waiting: Vec<usize>,
+    },
     Apply(Vec<usize>),
     Undo(Vec<usize>),
     /// The records say it all, but a live run has to check its held edits again.
@@ -97,8 +100,12 @@ impl Effect {
     /// The items that must be at rest before a live run carries this out.
     pub fn items<'a>(&'a self, command: &'a Command) -> impl Iterator<Item = usize> {
         let to_launch = if let Self::Launch(items) = self { &items.to_launch[..] } else { &[] };
-        // A `detach` may name items that are under way, and leaves those as they are.
-        let named = if command.action == Action::Detach { &[] } else { &command.only[..] };
+        // These two may well name items that are under way.
+        let named = if matches!(command.action, Action::Detach | Action::Cancel) {
+            &[]
+        } else {
+            &command.only[..]
+        };
         named.iter().chain(to_launch).copied()
     }
 }
@@ -134,7 +141,7 @@ pub fn decide(run_id: &str, ledger: &Ledger, command: &Command) -> Result<Decisi
         Action::Retry => retry::retry(run_id, ledger, command)?,
         Action::Detach => retry::detach(ledger, command),
         Action::Continue => follow_up::follow_up(run_id, ledger, command)?,
-        Action::Cancel => Decision::only_effect(Effect::Cancel),
+        Action::Cancel => edits::cancel(ledger, command),
         Action::Apply => edits::apply(ledger, command)?,
         Action::Undo => edits::undo(ledger, command)?,
         Action::Discard => edits::discard(run_id, ledger, command)?,

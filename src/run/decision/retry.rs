@@ -171,7 +171,11 @@ fn is_done(item: &ItemState) -> bool {
 
 /// Edits that have not landed have to pass the checks that the item has now.
 fn holds_edits_with_other_checks(ledger: &Ledger, index: usize, overrides: &TaskSpec) -> bool {
-    if ledger.items[index].status_and_edits() != (Status::Completed, Some(Edits::Held)) {
+    let item = &ledger.items[index];
+    // Edits that pass a new check go on to land, which a cancel has ruled out.
+    if item.status_and_edits() != (Status::Completed, Some(Edits::Held))
+        || item.was_cancelled_by_name()
+    {
         return false;
     }
     let now = ledger.spec_for(index).into_owned().overridden_by(overrides.clone());

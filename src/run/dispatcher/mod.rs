@@ -46,15 +46,12 @@ use self::workers::Workers;
 use super::decision::{Decision, Effect, PassItems};
 use super::gate::Gate;
 use super::landing::merge_set;
-use super::scheduler::{
-    Instruction, Next, PassKind, Scheduler, SchedulerEvent, cancelled_after_passing,
-};
+use super::scheduler::{Instruction, Next, PassKind, Scheduler, SchedulerEvent};
 use super::worker_handle::JobControl;
 use super::{RunError, blocking};
 use crate::config::Settings;
 use crate::domain::counts::StopReason;
 use crate::domain::refusal::Refusal;
-use crate::domain::request::is_selected;
 use crate::plan::{Plan, paths};
 use crate::store::StoreError;
 use crate::store::call_log::{CallEvent, CallLog};
@@ -368,7 +365,6 @@ impl Dispatcher {
             Control::Abandoned => SchedulerEvent::Abandoned,
             Control::Joined => SchedulerEvent::Rejoined,
             Control::Stop(reason) => SchedulerEvent::Stop(reason),
-            Control::Cancel(indexes) => return self.cancel(indexes),
             Control::Request(request) => return self.requests.push(*request),
         };
         self.tell_scheduler(event);
@@ -385,37 +381,25 @@ impl Dispatcher {
                 match effect {
                     Effect::Launch(pass_items) => self.requeue(&pass_items),
                     Effect::Discard(_) => self.tell_scheduler(SchedulerEvent::EditsWithdrawn),
+                    Effect::Cancel { waiting } => {
+                        if !waiting.is_empty() {
+                            self.tell_scheduler(SchedulerEvent::EditsWithdrawn);
+                        }
+                        self.tell_scheduler(SchedulerEvent::Cancel(request.command.only));
+                    }
                     _ => {}
                 }
                 self.scheduler.note_items_outside(&self.recorder.journal().ledger);
                 self.record(JournalEvent::Acknowledged { request: request.id });
             }
             Answer::WithdrawFirst(indexes) => {
-                self.cancel(indexes);
+                self.tell_scheduler(SchedulerEvent::Cancel(indexes));
                 self.requests.push(request);
             }
             Answer::Decline => self.record(JournalEvent::Declined { request: request.id }),
             Answer::Detach if self.departure.is_none() => handover::begin(self, request.id),
             Answer::Detach | Answer::NotYet => self.requests.push(request),
         }
-    }
-
-    /// Edits that have accumulated are in no queue of the scheduler's, so they are held here.
-    fn cancel(&mut self, indexes: Vec<usize>) {
-        let mut accumulated = Vec::new();
-        if self.scheduler.policy.merges_at_end && !self.scheduler.policy.holds_edits {
-            accumulated = self.recorder.journal().ledger.accumulated();
-            accumulated.retain(|at| is_selected(&indexes, *at) && self.scheduler.is_settled(*at));
-        }
-        if !accumulated.is_empty() {
-            self.record(JournalEvent::CancelAsked { indexes: accumulated.clone() });
-            for index in accumulated {
-                let cause = cancelled_after_passing(index);
-                self.record(JournalEvent::EditsHeld { index, cause, until_next_pass: false });
-            }
-            self.tell_scheduler(SchedulerEvent::EditsWithdrawn);
-        }
-        self.tell_scheduler(SchedulerEvent::Cancel(indexes));
     }
 
     fn requeue(&mut self, pass_items: &PassItems) {

@@ -45,7 +45,7 @@ pub fn answer(command: &Command, journal: &Journal, plan: &Plan, scheduler: &Sch
             return Answer::NotYet;
         }
     }
-    if let Effect::Discard(indexes) = &decision.effect {
+    if let Effect::Discard(indexes) | Effect::Cancel { waiting: indexes } = &decision.effect {
         let queued: Vec<_> =
             indexes.iter().copied().filter(|at| !scheduler.is_settled(*at)).collect();
         if !queued.is_empty() {

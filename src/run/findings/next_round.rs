@@ -69,7 +69,9 @@ pub fn next_round(
                 // What a caller has taken back is paid for again only after a further call.
                 let is_taken_back = matches!(state.edits(), Some(Edits::Undone | Edits::Discarded));
                 let is_asked_for = ledger.findings.is_restarted && ledger.pass.covers(index);
-                needs_item = has_changed || !is_taken_back || is_asked_for;
+                let is_left_alone =
+                    state.was_cancelled_by_name() || (is_taken_back && !is_asked_for);
+                needs_item = has_changed || !is_left_alone;
                 // A pass for named items launches no further ones, so the item itself runs again.
                 if is_taken_back && is_asked_for && !ledger.pass.only.is_empty() && goes_on {
                     needs_item = false;

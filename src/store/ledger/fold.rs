@@ -53,7 +53,10 @@ impl Ledger {
                 self.update(&indexes, ItemState::return_to_last_passed)
             }
             JournalEvent::ItemsCancelled { indexes } => self.update(&indexes, |item| {
-                item.turn.phase = Phase::Cancelled;
+                // An item that was queued only to be checked again keeps its result.
+                if item.turn.phase != Phase::Completed {
+                    item.turn.phase = Phase::Cancelled;
+                }
                 item.turn.intent = Some(Intent::Cancelled);
             }),
             JournalEvent::CancelAsked { indexes } => {

@@ -1,4 +1,4 @@
-//! Reaching a run's owner through the run's folder. Commands always go this way, and a cancel does
+//! Reaching a run's owner through the run's folder. Commands always go this way, and a stop does
 //! if the owner is another process.
 //!
 //! A follow-up may hold a key that only the owner can recognise, so nothing stays here once it has
@@ -32,7 +32,6 @@ pub enum Control {
     /// The host cancelled the call: a timeout or the user's Esc, which look the same.
     Abandoned,
     Stop(StopReason),
-    Cancel(Vec<usize>),
     Request(Box<OwnerRequest>),
 }
 

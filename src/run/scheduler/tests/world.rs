@@ -133,10 +133,13 @@ impl World {
                 decision.records.into_iter().for_each(|record| self.record(record));
                 self.send(SchedulerEvent::EditsWithdrawn);
             }
-            Effect::Cancel if command.only.is_empty() => {
+            Effect::Cancel { .. } if command.only.is_empty() => {
                 self.send(SchedulerEvent::Stop(StopReason::Cancelled))
             }
-            Effect::Cancel => self.send(SchedulerEvent::Cancel(command.only.clone())),
+            Effect::Cancel { .. } => {
+                decision.records.into_iter().for_each(|record| self.record(record));
+                self.send(SchedulerEvent::Cancel(command.only.clone()));
+            }
             effect => {
                 assert!(matches!(effect, Effect::None | Effect::Refresh), "it needs an ended run")
             }
@@ -230,19 +233,12 @@ impl World {
         if let JournalEvent::FollowedUp { indexes, .. } = &event {
             self.truth.followed_up.extend(indexes);
         }
-        // Held edits that are checked again stand until that check fails, or the item is cancelled.
-        match &event {
-            JournalEvent::AttemptEnded(end)
-                if end.replaces_verdict && end.outcome.failure().is_some() =>
-            {
-                self.truth.passed.remove(&end.index);
-            }
-            JournalEvent::ItemsCancelled { indexes } => {
-                let is_rechecked = |index: &usize| !self.truth.followed_up.contains(index);
-                let cancelled: Vec<_> = indexes.iter().copied().filter(is_rechecked).collect();
-                self.truth.passed.retain(|index| !cancelled.contains(index));
-            }
-            _ => {}
+        // Held edits that are checked again stand until that check fails.
+        if let JournalEvent::AttemptEnded(end) = &event
+            && end.replaces_verdict
+            && end.outcome.failure().is_some()
+        {
+            self.truth.passed.remove(&end.index);
         }
         self.records += 1;
         self.ledger
