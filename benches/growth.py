@@ -201,6 +201,17 @@ def retry_by_name(bench: Bench) -> None:
     expect(reply, completed=bench.count)
 
 
+def retry_with_own_schema(bench: Bench) -> None:
+    """Sends a schema that grows with the items, for each of them by name, and cancels the run."""
+    schema = json.dumps({"enum": item_names(bench)})
+    only = list(range(1, bench.count))
+    arguments = {"action": "retry", "only": only, "agent": "sleeper", "result_schema": schema}
+    with bench.serve() as client:
+        client.begin_call(harness.TOOL, {"run_id": "last", **arguments})
+        harness.wait_until("a launch", (bench.project / "arrived").exists)
+        expect(client.call({"run_id": "last", "action": "cancel"}), completed=1)
+
+
 def refresh(bench: Bench) -> None:
     expect(bench.call({"run_id": "last", "action": "refresh"}), reused=bench.count)
 
@@ -281,6 +292,7 @@ CASES = {
     "pilot": Case(1_000, inline_pilot),
     "retry": Case("pilot", act("retry")),
     "retry-only": Case("pilot", retry_by_name),
+    "retry-own-schema": Case("pilot", retry_with_own_schema),
     "detach": Case("pilot", detach),
     "cancel-only": Case("inline", cancel_by_name),
     "wait": Case("retry", act("wait")),

@@ -148,7 +148,7 @@ pub fn commit_message(journal: &Journal, indexes: &[usize]) -> Result<String, St
         let item = journal.item(index)?;
         let spec = ledger.spec_for(index);
         let label = one_line(&item.text(&ledger.header.columns), SUBJECT_ITEM_BYTES);
-        subjects.push(subject(&spec, &placeholders, &item, &label));
+        subjects.push(subject(spec, &placeholders, &item, &label));
         trailers += &format!("Parallel-Item: {index} {label}\n");
         let state = &ledger.items[index];
         let answerer = journal.last_attempt(index)?.and_then(|end| end.outcome.answered_by);

@@ -70,7 +70,7 @@ impl Tally {
                 let counts = tally.counts.entry(short(name)).or_default();
                 *counts.entry(short(&label)).or_default() += 1;
                 if let Some(column) = placeholders.source_column(name)
-                    && !placeholders.shows(&ledger.spec_for(index), column)
+                    && !placeholders.shows(ledger.spec_for(index), column)
                 {
                     tally.compare(index, name, &journal.item(index)?, column, value, &label);
                 }

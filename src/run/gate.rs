@@ -37,7 +37,7 @@ impl Gate {
         let Some(first) = indexes.next() else { return Self::None };
         let spec = ledger.spec_for(first);
         let is_shared = indexes.all(|index| ledger.spec_for(index).verify == spec.verify);
-        if is_shared { Self::of(&spec, ledger) } else { Self::None }
+        if is_shared { Self::of(spec, ledger) } else { Self::None }
     }
 
     fn of(spec: &TaskSpec, ledger: &Ledger) -> Self {

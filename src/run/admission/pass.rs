@@ -1,6 +1,8 @@
 //! Opening a pass: planning it, taking its snapshot, and recording its start. The plan is
 //! checked first, so a call with wrong arguments leaves no record.
 
+use std::collections::HashMap;
+
 use super::{Context, accounts, branches};
 use crate::agent::spec::AgentSpec;
 use crate::domain::Access;
@@ -175,12 +177,13 @@ pub fn plan_for(
     // The first group has the run's own spec, and may have no items.
     let mut groups = vec![(ledger.pass.spec.clone(), Vec::new())];
     let accumulated = if pass_items.merges_at_end { ledger.accumulated() } else { Vec::new() };
+    let mut group_of = HashMap::from([(None, 0)]);
     for index in pass_items.indexes().chain(accumulated) {
-        let own = ledger.spec_for(index);
-        match groups.iter_mut().find(|(spec, _)| *spec == *own) {
-            Some((_, indexes)) => indexes.push(index),
-            None => groups.push((own.into_owned(), vec![index])),
-        }
+        let group = *group_of.entry(ledger.items[index].overrides).or_insert_with(|| {
+            groups.push((ledger.spec_for(index).clone(), Vec::new()));
+            groups.len() - 1
+        });
+        groups[group].1.push(index);
     }
     // Further items are planned as any one of the run's is.
     if pass_items.merges_at_end && ledger.findings_command().is_some() && groups[0].1.is_empty() {

@@ -139,7 +139,7 @@ impl<'a> Reuse<'a> {
             );
         let (true, Some(settings)) = (is_done, ledger.settings_of(index)) else { return Ok(None) };
         let item = self.earlier.item(index)?;
-        let spec = ledger.spec_for(index).into_owned().overridden_by(self.overrides.clone());
+        let spec = ledger.spec_for(index).clone().overridden_by(self.overrides.clone());
         let (own, _) = Placeholders::new(&ledger.header.columns).agent_and_model(&spec, &item);
         let is_unchanged = |agent: &str| {
             let before = settings.agent_digests.get(agent);
@@ -157,7 +157,8 @@ impl<'a> Reuse<'a> {
         let state = &ledger.items[old];
         let written = self.written.get(&old).cloned().unwrap_or_default();
         let mut own = Inheritance { index, written, ..Inheritance::default() };
-        if let Some(overrides) = state.overrides.clone() {
+        if let Some(id) = state.overrides {
+            let overrides = ledger.overrides.get(id).clone();
             own.overrides = overrides.overridden_by(self.overrides.clone().item_part());
         }
         if ledger.pass.agents.len() > 1

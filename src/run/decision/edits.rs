@@ -51,7 +51,7 @@ fn lacks_a_later_check(ledger: &Ledger, index: usize) -> bool {
     let item = &ledger.items[index];
     let turn = item.earlier_held_turn().unwrap_or(&item.turn);
     let passed_under = ledger.provenance.settings(turn.origin);
-    passed_under.is_some_and(|it| !it.spec.has_same_item_checks(&ledger.spec_for(index)))
+    passed_under.is_some_and(|it| !it.spec.has_same_item_checks(ledger.spec_for(index)))
 }
 
 /// The effect names the items that have ended, and whose edits would still land with no `apply`.

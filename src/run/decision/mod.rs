@@ -10,7 +10,7 @@ pub mod ignored;
 mod retry;
 mod summary;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 pub use self::retry::resume;
 use super::RunError;
@@ -170,10 +170,14 @@ fn why_run_must_end_first(effect: &Effect, ledger: &Ledger) -> Option<&'static s
 
 /// Whether the overrides differ from the stored arguments. Agents often send those again unchanged.
 fn changes_spec(ledger: &Ledger, only: &[usize], overrides: &TaskSpec) -> bool {
-    let changes = |index| {
+    if *overrides == TaskSpec::default() {
+        return false;
+    }
+    // Items with the same overrides of their own have the same spec, which may be large.
+    let mut compared = HashSet::new();
+    plan::selected(only, ledger.items.len()).into_iter().any(|index| {
         let spec = ledger.spec_for(index);
-        spec.clone().into_owned().overridden_by(overrides.clone()) != *spec
-    };
-    *overrides != TaskSpec::default()
-        && plan::selected(only, ledger.items.len()).into_iter().any(changes)
+        compared.insert(ledger.items[index].overrides)
+            && spec.clone().overridden_by(overrides.clone()) != *spec
+    })
 }

@@ -178,7 +178,7 @@ fn holds_edits_with_other_checks(ledger: &Ledger, index: usize, overrides: &Task
     {
         return false;
     }
-    let now = ledger.spec_for(index).into_owned().overridden_by(overrides.clone());
+    let now = ledger.spec_for(index).clone().overridden_by(overrides.clone());
     ledger.settings_of(index).is_some_and(|passed| !passed.spec.has_same_item_checks(&now))
 }
 
@@ -200,7 +200,7 @@ fn failed_check(ledger: &Ledger, index: usize, overrides: &TaskSpec) -> Option<F
     }
     let question =
         |it: TaskSpec| (it.task, it.agent, it.model, it.result_schema, it.protect, it.edit);
-    let stored = ledger.spec_for(index).into_owned();
+    let stored = ledger.spec_for(index).clone();
     let overridden = stored.clone().overridden_by(overrides.clone());
     (question(stored) == question(overridden)).then_some(failed)
 }

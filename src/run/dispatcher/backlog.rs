@@ -83,15 +83,15 @@ pub fn queued_items(
             first_job = FirstJob::Escalation(failure.map(Box::new));
         } else if item.turn_count() == 1 && spec.items_per_subagent() > 1 {
             let item = journal.item(index)?;
-            let agent = plan.agents.get(&placeholders.agent_and_model(&spec, &item).0);
-            let own = content::for_agent(&spec, agent, &placeholders, &item);
+            let agent = plan.agents.get(&placeholders.agent_and_model(spec, &item).0);
+            let own = content::for_agent(spec, agent, &placeholders, &item);
             let mut bytes = prompt::batch_line(&own, &placeholders, index, &item).len() as u64;
             if own.task.as_ref().is_some_and(|task| placeholders.names_content(task)) {
                 bytes += item.file_bytes().min(MAX_ITEM_BYTES as u64);
             }
             profile.bytes = bytes as u32;
             profile.batch_bytes =
-                MAX_ITEM_BYTES.saturating_sub(prompt::batch_preamble(&spec).len()) as u32;
+                MAX_ITEM_BYTES.saturating_sub(prompt::batch_preamble(spec).len()) as u32;
             profile.batch_size = spec.items_per_subagent();
             let spec_id = specs.iter().position(|known| *known == spec).unwrap_or_else(|| {
                 specs.push(spec);
@@ -133,7 +133,7 @@ pub fn record_file_stamps(
 
 pub fn agent_and_model_of(journal: &Journal, index: usize) -> Result<AgentAndModel, StoreError> {
     let placeholders = Placeholders::new(&journal.ledger.header.columns);
-    Ok(placeholders.agent_and_model(&journal.ledger.spec_for(index), &journal.item(index)?))
+    Ok(placeholders.agent_and_model(journal.ledger.spec_for(index), &journal.item(index)?))
 }
 
 fn profile_of(journal: &Journal, plan: &Plan, index: usize) -> Result<Profile, StoreError> {
@@ -219,7 +219,7 @@ fn warms_cache(journal: &Journal, plan: &Plan, queue: &[QueuedItem]) -> Result<b
     }
     // A remote subagent may first wait for a node, and the others' nodes would be asked for too late.
     Ok(plan.agents.get(&agent_and_model_of(journal, first.index)?.0).is_some_and(|agent| {
-        let is_long = !agent.is_builtin() || layout::common_bytes(&spec) >= SHORTEST_CACHED_TASK;
+        let is_long = !agent.is_builtin() || layout::common_bytes(spec) >= SHORTEST_CACHED_TASK;
         agent.preset.is_some() && !agent.is_remote() && is_long
     }))
 }

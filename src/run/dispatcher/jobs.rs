@@ -1,6 +1,5 @@
 //! What a worker is asked to do.
 
-use std::borrow::Cow;
 use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
@@ -68,8 +67,8 @@ pub fn for_start(start: &Start, plan: &Plan, journal: &Journal) -> Result<Job, J
     let spec = journal.ledger.spec_for(id.index);
     let item = journal.item(id.index)?;
     let placeholders = Placeholders::new(&journal.ledger.header.columns);
-    placeholders.check_values(&spec, &item)?;
-    let (agent, model) = escalate(placeholders.agent_and_model(&spec, &item), start, plan);
+    placeholders.check_values(spec, &item)?;
+    let (agent, model) = escalate(placeholders.agent_and_model(spec, &item), start, plan);
     let kind = if start.job == JobType::Recheck {
         JobKind::Check(recheck(id.index, &item, journal)?)
     } else if start.with.is_empty() {
@@ -87,7 +86,7 @@ fn recheck(index: usize, item: &Item, journal: &Journal) -> Result<CheckJob, Job
     let spec = ledger.spec_for(index);
     let placeholders = Placeholders::new(&ledger.header.columns);
     let changes = journal.changes_at(ledger.items[index].latest_changes())?;
-    let patterns = protect_patterns(&spec, &placeholders, item);
+    let patterns = protect_patterns(spec, &placeholders, item);
     let protected = Protected::new(&patterns, &ledger.header.project)?;
     let mut forbidden = changes.paths;
     forbidden.retain(|path| protected.covers(path.as_ref()));
@@ -98,7 +97,7 @@ fn recheck(index: usize, item: &Item, journal: &Journal) -> Result<CheckJob, Job
         name: CheckName::Verify,
         script: spec.verify.as_ref().map(|command| verify::script(command, &placeholders, item)),
         stdin: last_outcome(journal, index)?.checked_text(),
-        task: prompt::for_item(&spec, &placeholders, item),
+        task: prompt::for_item(spec, &placeholders, item),
         edits: changes.files,
         items_command: items_command_job(ledger, Some(item)),
     })
@@ -122,14 +121,14 @@ fn batch(
 ) -> Result<BatchJob, JobError> {
     let spec = journal.ledger.spec_for(start.id.index);
     let placeholders = Placeholders::new(&journal.ledger.header.columns);
-    let mut text = prompt::batch_preamble(&spec);
+    let mut text = prompt::batch_preamble(spec);
     let shared_bytes = text.len();
     let mut members = Vec::new();
     let mut documents = Vec::new();
     for &id in [&start.id].into_iter().chain(&start.with) {
         let item = journal.item(id.index)?;
-        placeholders.check_values(&spec, &item)?;
-        let spec = content::for_agent(&spec, agent, &placeholders, &item);
+        placeholders.check_values(spec, &item)?;
+        let spec = content::for_agent(spec, agent, &placeholders, &item);
         documents.extend(content::files(&spec.task, &placeholders, &item)?);
         text += &prompt::batch_line(&spec, &placeholders, id.index, &item);
         let verify =
@@ -167,7 +166,7 @@ fn attempt(
     let state = &ledger.items[id.index];
     let spec = ledger.spec_for(id.index);
     let placeholders = Placeholders::new(&ledger.header.columns);
-    let spec = content::for_agent(&spec, plan.agents.get(agent), &placeholders, item);
+    let spec = content::for_agent(spec, plan.agents.get(agent), &placeholders, item);
     let mut follow_ups = conversation::exchanges(journal, id.index)?;
     let asked = spec.task.iter().chain(follow_ups.iter().map(|exchange| &exchange.message));
     let documents = content::files(asked, &placeholders, item)?;
@@ -317,10 +316,10 @@ fn failed_a_check(outcome: &Outcome) -> bool {
 }
 
 /// The spec that has the gate's command: the run's own, if the run has a gate, and else the item's.
-pub fn gate_spec(ledger: &Ledger, index: usize) -> Cow<'_, TaskSpec> {
+pub fn gate_spec(ledger: &Ledger, index: usize) -> &TaskSpec {
     match Gate::of_run(ledger) {
         Gate::None => ledger.spec_for(index),
-        Gate::Verify | Gate::VerifyAll | Gate::Findings => Cow::Borrowed(&ledger.pass.spec),
+        Gate::Verify | Gate::VerifyAll | Gate::Findings => &ledger.pass.spec,
     }
 }
 
@@ -346,7 +345,7 @@ pub fn gate_check(
     let item = journal.item(index)?;
     let spec = ledger.spec_for(index);
     let placeholders = Placeholders::new(&ledger.header.columns);
-    let (mut agent, _) = placeholders.agent_and_model(&spec, &item);
+    let (mut agent, _) = placeholders.agent_and_model(spec, &item);
     if !plan.agents.contains_key(&agent) {
         agent = plan.agents.keys().next().cloned().unwrap_or_default();
     }
@@ -367,7 +366,7 @@ pub fn gate_check(
     {
         script.programs.clear();
     }
-    let task = prompt::for_item(&spec, &placeholders, &item);
+    let task = prompt::for_item(spec, &placeholders, &item);
     let items_command = if commands.items_command { items_command_job(ledger, None) } else { None };
     Ok(Job {
         id: AttemptId { index, number: ledger.items[index].attempts },

@@ -23,10 +23,10 @@ pub fn job(id: AttemptId, plan: &Plan, journal: &Journal) -> Result<Job, JobErro
     let spec = ledger.spec_for(id.index);
     let placeholders = Placeholders::new(&ledger.header.columns);
     let item = journal.item(id.index)?;
-    let author = placeholders.agent_and_model(&spec, &item);
+    let author = placeholders.agent_and_model(spec, &item);
     let (agent, model) = plan.roles.reviewer_of(author);
     let model = model.or_else(|| default_model(plan, &agent));
-    let spec = content::for_agent(&spec, plan.agents.get(&agent), &placeholders, &item);
+    let spec = content::for_agent(spec, plan.agents.get(&agent), &placeholders, &item);
     let text = review::prompt(journal, id.index, &spec, &authored)?;
     let follow_ups = conversation::exchanges(journal, id.index)?;
     let asked = spec.task.iter().chain(&spec.review).chain(follow_ups.iter().map(|it| &it.message));

@@ -206,6 +206,12 @@ impl Ledger {
         pass.warnings.iter().for_each(|text| self.warnings.add_general(text));
         // Nothing turns `hold` off, so edits that were to be held never land unasked.
         pass.spec.hold |= self.pass.spec.hold;
+        if pass.spec != self.pass.spec {
+            self.overrides.on_new_run_spec(&pass.spec);
+        }
+        if pass.spec != self.pass.spec || pass.setups != self.pass.setups {
+            self.settings_ids.clear();
+        }
         self.pass = pass;
     }
 
@@ -214,14 +220,19 @@ impl Ledger {
         if is_default(&new) {
             return;
         }
+        let mut replacements = HashMap::new();
         for (_, item) in self.items.iter_mut().enumerate().filter(|(at, _)| pass.covers(*at)) {
             if new.task.is_some() {
                 item.restart_conversation();
             }
             // What is sent for all items is in the run's spec, and only has to replace their own.
             if !pass.only.is_empty() || item.overrides.is_some() {
-                let own = item.overrides.take().unwrap_or_default();
-                item.overrides = Some(Box::new(own.overridden_by(new.clone())));
+                let id = replacements.entry(item.overrides).or_insert_with(|| {
+                    let own = item.overrides.map(|id| self.overrides.get(id).clone());
+                    let own = own.unwrap_or_default().overridden_by(new.clone());
+                    self.overrides.add(own, &self.pass.spec)
+                });
+                item.overrides = Some(*id);
             }
         }
     }
@@ -241,7 +252,7 @@ impl Ledger {
         item.turn.origin.agent = agent;
         item.records.inheritance = Some(offset);
         if !is_default(&inheritance.overrides) {
-            item.overrides = Some(Box::new(inheritance.overrides));
+            item.overrides = Some(self.overrides.add(inheritance.overrides, &self.pass.spec));
         }
     }
 
@@ -297,18 +308,10 @@ impl Ledger {
         self.add_usage(index, reviewer, if is_unknown { None } else { Some(end.outcome.usage) });
 
         let seconds = launched.map_or(0.0, |at| self.updated.duration_since(at).as_secs_f32());
-        let mut spec = self.spec_for(index).into_owned();
-        if end.replaces_verdict
-            && let Some(earlier) = self.settings_of(index)
-        {
-            // The answer is still to the question that was asked then, whatever is asked now.
-            let TaskSpec { task, agent, model, result_schema, .. } = earlier.spec.clone();
-            spec = TaskSpec { task, agent, model, result_schema, ..spec };
-        }
-        let settings = self.provenance.settings_id(&spec, &self.pass.setups);
+        let settings = self.settings_id(index, end.replaces_verdict);
         let own = self.running().and_then(|running| running.git_heads.get(&index).copied());
         let git_head = own.unwrap_or_else(|| self.provenance.git_head_id(&self.pass.git_head));
-        let is_held = spec.hold || self.merges_at_end();
+        let is_held = self.pass.spec.hold || self.merges_at_end();
         self.findings.is_stale |= end.outcome.has_edits()
             && (end.replaces_verdict || end.outcome.verdict == Verdict::Completed);
         self.update(&[index], |item| {
@@ -340,6 +343,22 @@ impl Ledger {
         for warning in end.outcome.warnings {
             self.warnings.add(is_item.then_some(index), &warning);
         }
+    }
+
+    /// The id of the settings under which the item has got its result.
+    fn settings_id(&mut self, index: usize, replaces_verdict: bool) -> u32 {
+        let overrides = self.items.get(index).and_then(|item| item.overrides);
+        if replaces_verdict && let Some(earlier) = self.settings_of(index) {
+            // The answer is still to the question that was asked then, whatever is asked now.
+            let TaskSpec { task, agent, model, result_schema, .. } = earlier.spec.clone();
+            let spec =
+                TaskSpec { task, agent, model, result_schema, ..self.spec_for(index).clone() };
+            return self.provenance.settings_id(&spec, &self.pass.setups);
+        }
+        *self.settings_ids.entry(overrides).or_insert_with(|| {
+            let spec = overrides.map_or(&self.pass.spec, |id| self.overrides.spec(id));
+            self.provenance.settings_id(spec, &self.pass.setups)
+        })
     }
 
     fn add_usage(&mut self, index: usize, reviewer: Option<u32>, usage: Option<Usage>) {

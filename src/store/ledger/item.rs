@@ -5,6 +5,7 @@ use std::iter::once;
 use std::mem;
 use std::sync::Arc;
 
+use super::overrides::OverridesId;
 use super::turn::{
     AppliedEdits, ChangesRef, EditState, FailedCheck, FollowUp, Hold, Intent, Offset, Phase,
     Prompt, Turn,
@@ -13,7 +14,6 @@ use super::usage::UsageTotal;
 use crate::domain::changes::{Changes, Edits};
 use crate::domain::counts::Status;
 use crate::domain::outcome::Reason;
-use crate::domain::request::ItemOverrides;
 use crate::store::event::AttemptEnd;
 
 #[derive(Debug, Clone, Default)]
@@ -26,7 +26,7 @@ pub struct ItemState {
     /// The number of processes launched for the item, over all its turns.
     pub attempts: u32,
     pub usage: UsageTotal,
-    pub overrides: Option<Box<ItemOverrides>>,
+    pub overrides: Option<OverridesId>,
     pub records: ItemRecords,
 }
 

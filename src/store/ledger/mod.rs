@@ -5,13 +5,13 @@ mod findings;
 mod fold;
 mod item;
 mod merges;
+mod overrides;
 mod provenance;
 mod summary;
 mod turn;
 mod usage;
 mod warnings;
 
-use std::borrow::Cow;
 use std::collections::HashMap;
 
 use jiff::Timestamp;
@@ -19,6 +19,7 @@ use jiff::Timestamp;
 use self::findings::FindingsState;
 pub use self::item::{ItemState, StatusAndEdits};
 use self::merges::Merges;
+use self::overrides::{Overrides, OverridesId};
 pub use self::provenance::{Provenance, TaskSettings};
 pub use self::summary::{SummaryState, SummaryStep};
 pub use self::turn::{AppliedEdits, ChangesRef, FailedCheck, Hold, Offset, Phase, Prompt};
@@ -41,7 +42,11 @@ pub struct Ledger {
     pub summary: SummaryState,
     pub merges: Merges,
     pub findings: FindingsState,
+    pub overrides: Overrides,
     pub provenance: Provenance,
+    /// The id in `provenance` of the settings that go with an item's overrides, as things stand.
+    /// Comparing a large schema for each record would take longer than all else.
+    settings_ids: HashMap<Option<OverridesId>, u32>,
     pub usage: UsageTotal,
     /// The number of processes started.
     subagents: usize,
@@ -168,10 +173,10 @@ impl Ledger {
     }
 
     /// The run's spec, with any overrides that retries have sent for this item alone.
-    pub fn spec_for(&self, index: usize) -> Cow<'_, TaskSpec> {
-        match self.items.get(index).and_then(|item| item.overrides.clone()) {
-            Some(own) => Cow::Owned(self.pass.spec.clone().overridden_by((*own).into())),
-            None => Cow::Borrowed(&self.pass.spec),
+    pub fn spec_for(&self, index: usize) -> &TaskSpec {
+        match self.items.get(index).and_then(|item| item.overrides) {
+            Some(id) => self.overrides.spec(id),
+            None => &self.pass.spec,
         }
     }
 
@@ -182,12 +187,15 @@ impl Ledger {
 
     /// Whether the item completed a task, or fitted a schema, that has since been replaced.
     pub fn answers_earlier_task(&self, index: usize) -> bool {
+        let item = &self.items[index];
+        let present_id = self.settings_ids.get(&item.overrides).copied();
+        if item.status() != Status::Completed || item.turn.origin.settings == present_id {
+            return false;
+        }
         let now = self.spec_for(index);
-        let differs = |TaskSettings { spec, .. }: &TaskSettings| {
+        self.settings_of(index).is_some_and(|TaskSettings { spec, .. }| {
             spec.task != now.task || spec.result_schema != now.result_schema
-        };
-        self.items[index].status() == Status::Completed
-            && self.settings_of(index).is_some_and(differs)
+        })
     }
 
     /// Whether the item is running, or waits for a launch in a pass that is.

@@ -214,8 +214,11 @@ impl<'a> Merge<'a> {
         if change.old.as_ref().is_some_and(|old| !self.tree.blobs.path(&old.blob).exists()) {
             return Err(Conflict::BaseNotStored.at(&change.path));
         }
-        let current = self.text(Some(current))?;
-        let [old, new] = self.texts(change)?;
+        // Items share the old text, but these two differ for each, so caching them would only take memory.
+        let current = self.tree.blobs.get(&current.blob)?;
+        let new = change.new.as_ref().map(|new| self.tree.blobs.get(&new.blob)).transpose()?;
+        let new = new.unwrap_or_default();
+        let old = self.text(change.old.as_ref())?;
         let is_union = author.is_some() && self.is_union(&change.path)?;
         let rest = match author {
             Some(Author { index, keeps_additions }) if is_union || keeps_additions => {

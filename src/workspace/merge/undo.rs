@@ -146,8 +146,10 @@ impl Merge<'_> {
             return Ok(None);
         }
         let [old, new] = self.texts(own)?;
-        let now = self.text(Some(current))?;
-        let before = self.text(op.old.as_ref())?;
+        // No other item needs these two texts, so they are not cached.
+        let now = self.tree.blobs.get(&current.blob)?;
+        let before = op.old.as_ref().map(|old| self.tree.blobs.get(&old.blob)).transpose()?;
+        let before = before.unwrap_or_default();
         let edit = Edit { index, old: &old, new: &new };
         let withdraw = |others: &[Edit]| additions::withdraw(&now, edit, &before, others);
         let Some(rest) = self.with_other_edits(&op.path, index, withdraw)? else {
