@@ -203,7 +203,7 @@ def retry_by_name(bench: Bench) -> None:
 
 def retry_with_own_schema(bench: Bench) -> None:
     """Sends a schema that grows with the items, for each of them by name, and cancels the run."""
-    schema = json.dumps({"enum": item_names(bench)})
+    schema = json.dumps({"enum": list(range(bench.count))}, separators=(",", ":"))
     only = list(range(1, bench.count))
     arguments = {"action": "retry", "only": only, "agent": "sleeper", "result_schema": schema}
     with bench.serve() as client:
