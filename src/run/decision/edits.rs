@@ -54,7 +54,8 @@ fn lacks_a_later_check(ledger: &Ledger, index: usize) -> bool {
     passed_under.is_some_and(|it| !it.spec.has_same_item_checks(ledger.spec_for(index)))
 }
 
-/// The effect names the items that have ended, and whose edits would still land with no `apply`.
+/// The scheduler stops the items that are under way. Of those that have passed, this holds the
+/// edits that would otherwise land later.
 pub fn cancel(ledger: &Ledger, command: &Command) -> Decision {
     let would_land = |item: &ItemState| {
         item.status_and_edits() == (Status::Completed, Some(Edits::Held))

@@ -48,7 +48,7 @@ pub fn retry(run_id: &str, ledger: &Ledger, command: &Command) -> Result<Decisio
     }
     let mut pass_items = select_items(ledger, only, overrides, Mode::Retry);
     let rechecks = pass_items.to_launch.iter().filter(|at| needs_recheck(ledger, **at, overrides));
-    pass_items.to_recheck.extend(rechecks.copied().collect::<Vec<_>>());
+    pass_items.to_recheck.extend(rechecks);
     pass_items.to_review.retain(|index| !pass_items.to_recheck.contains(index));
     let has_no_item = pass_items.indexes().next().is_none();
     if has_no_item && ledger.is_running() && !changes_spec(ledger, only, overrides) {
@@ -130,8 +130,9 @@ fn select_items(ledger: &Ledger, only: &[usize], overrides: &TaskSpec, mode: Mod
         if !is_selected(only, index) || (item.was_cancelled_by_name() && !takes_cancelled) {
             continue;
         }
-        // The pass's first survey queues such an item, if its file still has findings.
-        if awaits_survey && item.status() == Status::Pending {
+        // The pass's first survey queues such an item, if its file still has findings. One with
+        // overrides of its own is listed now, since the plan may need another agent for it.
+        if awaits_survey && item.status() == Status::Pending && item.overrides.is_none() {
             continue;
         }
         // Another item's edits have fixed this one's findings, so it runs only if it is named.

@@ -296,7 +296,8 @@ impl Merger {
         // A pass for some items leaves the others pending, as does a run that has outgrown its limit.
         due.retain(|index| ledger.pass.covers(*index));
         let item_limit = self.settings.limits.item_limit(&ledger.pass.spec);
-        if ledger.pass.only.is_empty() && ledger.items.len() > item_limit {
+        let asked_for = if ledger.pass.only.is_empty() { ledger.items.len() } else { due.len() };
+        if asked_for > item_limit {
             due.clear();
         }
         let due = PassItems { to_launch: due, ..PassItems::default() };
