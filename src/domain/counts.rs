@@ -34,6 +34,13 @@ pub enum StopReason {
     RepeatedFailure,
 }
 
+impl StopReason {
+    /// Whether the run was stopped from outside, which kills the attempts that are under way.
+    pub fn is_from_outside(self) -> bool {
+        matches!(self, Self::Cancelled | Self::Interrupted)
+    }
+}
+
 /// `total` is the sum of the five statuses. `launched` counts items, not attempts.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counts {

@@ -2,7 +2,6 @@
 
 use super::{Decision, Effect};
 use crate::domain::changes::Edits;
-use crate::domain::counts::Status;
 use crate::domain::outcome::Reason;
 use crate::domain::request::Command;
 use crate::domain::text::{counted, list, ranges};
@@ -57,11 +56,7 @@ fn lacks_a_later_check(ledger: &Ledger, index: usize) -> bool {
 /// The scheduler stops the items that are under way. Of those that have passed, this holds the
 /// edits that would otherwise land later.
 pub fn cancel(ledger: &Ledger, command: &Command) -> Decision {
-    let would_land = |item: &ItemState| {
-        item.status_and_edits() == (Status::Completed, Some(Edits::Held))
-            && !item.was_cancelled_by_name()
-            && !ledger.pass.spec.hold
-    };
+    let would_land = |item: &ItemState| item.has_edits_waiting() && !ledger.pass.spec.hold;
     let mut waiting = command.only.clone();
     waiting.retain(|index| would_land(&ledger.items[*index]));
     let mut records = Vec::new();

@@ -1,7 +1,6 @@
 //! `retry`, `detach` and resuming: three ways to run the items that have not completed.
 
 use super::{Decision, Effect, PassItems, changes_spec, summary};
-use crate::domain::changes::Edits;
 use crate::domain::counts::Status;
 use crate::domain::outcome::Reason;
 use crate::domain::request::{Command, TaskSpec, is_selected};
@@ -172,11 +171,8 @@ fn is_done(item: &ItemState) -> bool {
 
 /// Edits that have not landed have to pass the checks that the item has now.
 fn holds_edits_with_other_checks(ledger: &Ledger, index: usize, overrides: &TaskSpec) -> bool {
-    let item = &ledger.items[index];
     // Edits that pass a new check go on to land, which a cancel has ruled out.
-    if item.status_and_edits() != (Status::Completed, Some(Edits::Held))
-        || item.was_cancelled_by_name()
-    {
+    if !ledger.items[index].has_edits_waiting() {
         return false;
     }
     let now = ledger.spec_for(index).clone().overridden_by(overrides.clone());

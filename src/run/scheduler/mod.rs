@@ -454,7 +454,7 @@ impl Scheduler {
     }
 
     pub fn is_killed(&self) -> bool {
-        matches!(self.pace.halt, Some(StopReason::Cancelled | StopReason::Interrupted))
+        self.pace.halt.is_some_and(StopReason::is_from_outside)
     }
 
     /// Whether a job may go to a worker. After a halt, the only such job is a check.

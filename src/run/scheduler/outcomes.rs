@@ -291,7 +291,7 @@ impl Scheduler {
 
     /// Stops launches. The first reason stands, unless a later one kills what is running.
     pub(super) fn halt(&mut self, reason: StopReason) {
-        let kills = matches!(reason, StopReason::Cancelled | StopReason::Interrupted);
+        let kills = reason.is_from_outside();
         if kills && !self.is_killed() {
             self.pace.halt = Some(reason);
             self.instructions.push(Instruction::KillAll);

@@ -92,6 +92,12 @@ impl ItemState {
         self.turn.intent == Some(Intent::Cancelled)
     }
 
+    /// Whether the item's edits have passed and may still land, which a cancel rules out.
+    pub fn has_edits_waiting(&self) -> bool {
+        self.status_and_edits() == (Status::Completed, Some(Edits::Held))
+            && !self.was_cancelled_by_name()
+    }
+
     /// Why the item's edits have not landed, if they passed and were meant to.
     pub fn hold(&self) -> Option<&Hold> {
         let is_held = self.turn.phase == Phase::Completed && self.edits() == Some(Edits::Held);

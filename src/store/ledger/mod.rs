@@ -130,7 +130,7 @@ impl Ledger {
 
     /// Whether the run was stopped from outside, so that an identical call picks it up again.
     pub fn was_cut_short(&self) -> bool {
-        matches!(self.stop_reason(), Some(StopReason::Cancelled | StopReason::Interrupted))
+        self.stop_reason().is_some_and(StopReason::is_from_outside)
     }
 
     pub fn waiting_until(&self) -> Option<Timestamp> {
@@ -159,10 +159,7 @@ impl Ledger {
 
     /// The items whose edits have passed and wait for the rounds to end, in the order that they passed.
     pub fn accumulated(&self) -> Vec<usize> {
-        let mut indexes = self.indexes_where(|item| {
-            item.status_and_edits() == (Status::Completed, Some(Edits::Held))
-                && !item.was_cancelled_by_name()
-        });
+        let mut indexes = self.indexes_where(ItemState::has_edits_waiting);
         indexes.sort_by_key(|index| self.items[*index].passed_at());
         indexes
     }
